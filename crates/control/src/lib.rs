@@ -1,0 +1,11 @@
+//! Stops and reads live processes, through ptrace and `/proc`.
+//!
+//! All of it must be called from one thread, the tracer. Any call may find its thread gone. Nothing
+//! here changes a process's code, so if we die, the kernel detaches us and the process runs on.
+
+pub mod follow;
+pub mod procfs;
+mod ptrace;
+pub mod stop;
+
+pub use procfs::Pid;

@@ -1,0 +1,145 @@
+//! What `/proc` says of a process.
+
+use std::fs;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rankscope_inspect::maps::Maps;
+use rankscope_inspect::{Context, Memory, Registers, Target};
+
+/// A process or a thread, as our PID namespace numbers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pid(pub i32);
+
+/// The fields of `/proc/PID/stat` that we use.
+#[derive(Clone, Debug)]
+pub struct Stat {
+    pub name: String,
+    pub state: char,
+    pub parent: Pid,
+    pub group: Pid,
+    pub is_exiting: bool,
+    /// With the pid, this identifies the process.
+    pub start_time: u64,
+    /// As `waitpid` gives it, once the process is exiting.
+    pub wait_status: Option<i32>,
+}
+
+/// What a thread is doing, as far as can be seen without stopping it.
+pub enum Activity {
+    Running,
+    /// Only its program counter and stack pointer are known.
+    Blocked(Registers),
+}
+
+impl Pid {
+    pub fn path(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+
+    pub fn read(self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.path(name)).ok()?).into_owned())
+    }
+
+    pub fn stat(self) -> Option<Stat> {
+        const PF_EXITING: u64 = 4;
+        let text = self.read("stat")?;
+        // The name may contain anything, parentheses too.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split_ascii_whitespace().collect();
+        let number = |position: usize| fields.get(position - 3)?.parse::<u64>().ok();
+        let is_exiting = number(9)? & PF_EXITING != 0;
+        Some(Stat {
+            name: name.to_owned(),
+            state: rest.chars().next()?,
+            parent: Pid(number(4)? as i32),
+            group: Pid(number(5)? as i32),
+            is_exiting,
+            start_time: number(22)?,
+            wait_status: number(52).filter(|_| is_exiting).map(|status| status as i32),
+        })
+    }
+
+    /// A line of `/proc/PID/status`.
+    pub fn status(self, key: &str) -> Option<String> {
+        self.read("status")?
+            .lines()
+            .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+    }
+
+    /// Whether the process has a handler for `signal`, or ignores it.
+    pub fn survives(self, signal: i32) -> bool {
+        let mask = |key| u64::from_str_radix(&self.status(key)?, 16).ok();
+        (1..=64).contains(&signal)
+            && (mask("SigCgt").unwrap_or(0) | mask("SigIgn").unwrap_or(0)) >> (signal - 1) & 1 != 0
+    }
+
+    /// The main thread comes first.
+    pub fn threads(self) -> Vec<Pid> {
+        let entries = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
+        let mut threads: Vec<Pid> =
+            entries.filter_map(|it| Some(Pid(it.file_name().to_str()?.parse().ok()?))).collect();
+        threads.sort_by_key(|&thread| (thread != self, thread));
+        threads
+    }
+
+    pub fn maps(self) -> Maps {
+        Maps::parse(&self.read("maps").unwrap_or_default())
+    }
+
+    pub fn executable(self) -> Option<String> {
+        let path = fs::read_link(self.path("exe")).ok()?;
+        Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+    }
+
+    /// The soft limit of the main thread's stack; `None` if there is none.
+    pub fn stack_limit(self) -> Option<u64> {
+        let limits = self.read("limits")?;
+        limits
+            .lines()
+            .find_map(|line| line.strip_prefix("Max stack size"))?
+            .split_ascii_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    }
+
+    pub fn activity(self) -> Option<Activity> {
+        let text = self.read("syscall")?;
+        let mut numbers = text
+            .split_ascii_whitespace()
+            .rev()
+            .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        Some(match (numbers.next().flatten(), numbers.next().flatten()) {
+            (Some(pc), Some(sp)) => Activity::Blocked(Registers::from_pc_and_sp(pc, sp)),
+            _ => Activity::Running,
+        })
+    }
+
+    /// `None` if the process is gone, or its memory may not be read.
+    pub fn target(self, context: &Rc<Context>) -> Option<Target> {
+        let (maps, program) = (self.maps(), self.executable()?);
+        let memory = LiveMemory(self);
+        let readable = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?;
+        (memory.read(readable.start, &mut [0]) == 1)
+            .then(|| Target::new(context, Box::new(memory), maps.clone(), &program, Some(self.path("root"))))
+    }
+}
+
+pub struct LiveMemory(pub Pid);
+
+impl Memory for LiveMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+        // SAFETY: `local` spans exactly `buffer`; the kernel checks `remote` against the target.
+        unsafe { libc::process_vm_readv(self.0.0, &local, 1, &remote, 1, 0) }.max(0) as usize
+    }
+}
+
+/// The features of this machine's processor, as the kernel names them.
+pub fn cpu_flags() -> Option<String> {
+    use std::io::BufRead;
+    let lines = std::io::BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines();
+    lines.map_while(Result::ok).find(|line| line.starts_with("flags"))
+}

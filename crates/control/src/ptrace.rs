@@ -1,0 +1,130 @@
+//! The ptrace requests that we use, and the one place that waits for tracees.
+
+use std::io;
+use std::ptr::null_mut;
+
+use libc::{c_uint, c_void};
+use rankscope_inspect::ThreadState;
+
+use crate::Pid;
+
+const NT_X86_XSTATE: usize = 0x202;
+const RESULT: usize = 10;
+const SYSTEM_CALL: usize = 15;
+
+/// `data` must be a number, or point to as much memory as the request reads or writes.
+unsafe fn request(request: c_uint, thread: Pid, address: usize, data: *mut c_void) -> io::Result<()> {
+    // SAFETY: passed on to the caller.
+    if unsafe { libc::ptrace(request, thread.0, address, data) } == -1 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+fn command(which: c_uint, thread: Pid, number: i32) -> io::Result<()> {
+    // SAFETY: the requests that come here take a number.
+    unsafe { request(which, thread, 0, number as usize as *mut c_void) }
+}
+
+pub fn seize(thread: Pid, options: i32) -> io::Result<()> {
+    command(libc::PTRACE_SEIZE, thread, options)
+}
+
+pub fn interrupt(thread: Pid) -> io::Result<()> {
+    command(libc::PTRACE_INTERRUPT, thread, 0)
+}
+
+/// Lets a stopped thread go on, with the signal that it stopped for, if any.
+pub fn resume(thread: Pid, signal: i32) {
+    // A failure means that the thread has been killed.
+    let _ = command(libc::PTRACE_CONT, thread, signal);
+}
+
+/// Leaves a thread stopped by job control, as it would be if we did not trace it.
+pub fn listen(thread: Pid) {
+    let _ = command(libc::PTRACE_LISTEN, thread, 0);
+}
+
+pub fn detach(thread: Pid, signal: i32) {
+    let _ = command(libc::PTRACE_DETACH, thread, signal);
+}
+
+pub fn event_message(thread: Pid) -> Option<u64> {
+    let mut message = 0_u64;
+    // SAFETY: the request writes one word.
+    unsafe { request(libc::PTRACE_GETEVENTMSG, thread, 0, (&raw mut message).cast()) }.ok().map(|()| message)
+}
+
+/// The code of the signal that the thread stopped for, and the word with its address or sender.
+pub fn signal_info(thread: Pid) -> Option<(i32, u64)> {
+    let mut info = [0_u64; 16];
+    // SAFETY: the request writes a `siginfo_t` of 128 bytes.
+    unsafe { request(libc::PTRACE_GETSIGINFO, thread, 0, info.as_mut_ptr().cast()) }.ok()?;
+    Some((info[1] as i32, info[2]))
+}
+
+fn user_regs(thread: Pid) -> Option<[u64; 27]> {
+    let mut words = [0_u64; 27];
+    // SAFETY: the request writes a `user_regs_struct` of 27 words.
+    unsafe { request(libc::PTRACE_GETREGS, thread, 0, words.as_mut_ptr().cast()) }.ok().map(|()| words)
+}
+
+pub fn state(thread: Pid) -> Option<ThreadState> {
+    // Up to the end of the AVX-512 registers; the kernel cuts the area short to fit.
+    let mut vectors = vec![0_u8; 2688];
+    let mut area = libc::iovec { iov_base: vectors.as_mut_ptr().cast(), iov_len: vectors.len() };
+    // SAFETY: `area` describes `vectors`.
+    let read = unsafe { request(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, (&raw mut area).cast()) };
+    vectors.truncate(read.map_or(0, |()| area.iov_len));
+    Some(ThreadState::from_user_regs(thread.0, user_regs(thread)?, vectors))
+}
+
+/// A few system calls, such as `epoll_wait`, fail with EINTR after a mere stop. This has the kernel
+/// restart them as it does the others, unless a handler is about to run.
+pub fn hide_interruption(thread: Pid) {
+    const ERESTARTNOHAND: i64 = 514;
+    use libc::*;
+    let affected =
+        [SYS_epoll_wait, SYS_epoll_pwait, SYS_rt_sigtimedwait, SYS_semop, SYS_semtimedop, SYS_io_getevents];
+    let on_sockets =
+        [SYS_read, SYS_recvfrom, SYS_recvmsg, SYS_accept, SYS_accept4, SYS_sendto, SYS_sendmsg, SYS_write];
+    let Some(mut words) = user_regs(thread) else { return };
+    let call = words[SYSTEM_CALL] as i64;
+    if words[RESULT] as i64 == -i64::from(EINTR) && (affected.contains(&call) || on_sockets.contains(&call)) {
+        words[RESULT] = -ERESTARTNOHAND as u64;
+        // SAFETY: the request reads a `user_regs_struct` of 27 words.
+        let _ = unsafe { request(PTRACE_SETREGS, thread, 0, words.as_mut_ptr().cast()) };
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// With the status that its parent gets.
+    Gone(i32),
+    /// About to receive this signal.
+    Signal(i32),
+    /// Stopped because we asked, or because it is a new thread.
+    Interrupted,
+    /// Stopped by job control.
+    GroupStop,
+    /// One of the `PTRACE_EVENT` constants.
+    Event(i32),
+}
+
+/// The next change of `thread`, or of any tracee, if there is one now.
+pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for the write.
+    let changed = unsafe {
+        libc::wait4(thread.map_or(-1, |it| it.0), &mut status, libc::__WALL | libc::WNOHANG, null_mut())
+    };
+    let status = match (status >> 16, libc::WSTOPSIG(status)) {
+        _ if !libc::WIFSTOPPED(status) => Status::Gone(status),
+        (0, signal) => Status::Signal(signal),
+        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Status::Interrupted,
+        (libc::PTRACE_EVENT_STOP, _) => Status::GroupStop,
+        (event, _) => Status::Event(event),
+    };
+    (changed > 0).then_some((Pid(changed), status))
+}

@@ -1,0 +1,114 @@
+//! Stops threads for a look, and always lets them go again.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use rankscope_inspect::ThreadState;
+
+use crate::Pid;
+use crate::follow::Tracer;
+use crate::ptrace::{self, Status};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AttachError {
+    #[error("ended before we could look")]
+    Gone,
+    #[error("already traced by {0}")]
+    Traced(String),
+    #[error("ptrace is not allowed here")]
+    Forbidden,
+    #[error("did not stop in time, as happens in uninterruptible I/O")]
+    TooSlow,
+}
+
+impl AttachError {
+    pub(crate) fn explain(thread: Pid, error: io::Error) -> Self {
+        let tracer = thread.status("TracerPid").and_then(|text| Pid(text.parse().ok()?).stat());
+        match tracer {
+            _ if error.raw_os_error() == Some(libc::ESRCH)
+                || thread.stat().is_none_or(|it| it.is_exiting) =>
+            {
+                Self::Gone
+            }
+            Some(tracer) => Self::Traced(tracer.name),
+            None => Self::Forbidden,
+        }
+    }
+}
+
+pub(crate) fn let_go(thread: Pid, status: Status, stays_traced: bool) {
+    if status == Status::Interrupted {
+        ptrace::hide_interruption(thread);
+    }
+    match (status, stays_traced) {
+        (Status::Gone(_), _) => {}
+        (Status::Signal(signal), false) => ptrace::detach(thread, signal),
+        (_, false) => ptrace::detach(thread, 0),
+        (Status::GroupStop, true) => ptrace::listen(thread),
+        (_, true) => ptrace::resume(thread, 0),
+    }
+}
+
+/// Threads that stay stopped until this is dropped.
+pub struct Stopped<'a> {
+    tracer: &'a mut Tracer,
+    threads: HashMap<Pid, Result<Option<Status>, AttachError>>,
+}
+
+impl Tracer {
+    /// Asks all before it waits for any: on a busy node, each needs a turn on a core in order to stop.
+    pub fn stop(&mut self, threads: &[Pid], patience: Duration) -> Stopped<'_> {
+        let (mut waiting, mut results) = (Vec::new(), HashMap::new());
+        for &thread in threads {
+            let is_followed = self.process_of(thread).is_some();
+            // A followed thread may be stopped already, for a reason of its own.
+            if is_followed && ptrace::state(thread).is_some() {
+                self.deferred.extend(ptrace::poll(Some(thread)));
+                results.insert(thread, Ok(None));
+                continue;
+            }
+            let seized = if is_followed { Ok(()) } else { ptrace::seize(thread, 0) };
+            match seized.and_then(|()| ptrace::interrupt(thread)) {
+                Ok(()) => waiting.push(thread),
+                Err(error) => drop(results.insert(thread, Err(AttachError::explain(thread, error)))),
+            }
+        }
+        let deadline = Instant::now() + patience;
+        while !waiting.is_empty() && Instant::now() < deadline {
+            waiting.retain(|&thread| {
+                let Some((_, status)) = ptrace::poll(Some(thread)) else { return true };
+                results.insert(thread, Ok(Some(status)));
+                false
+            });
+            if !waiting.is_empty() {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+        // `next_halt` lets these go when they do stop.
+        results.extend(waiting.into_iter().map(|thread| (thread, Err(AttachError::TooSlow))));
+        Stopped { tracer: self, threads: results }
+    }
+}
+
+impl Stopped<'_> {
+    pub fn state(&self, thread: Pid) -> Result<ThreadState, AttachError> {
+        self.threads.get(&thread).ok_or(AttachError::Gone)?.clone()?;
+        ptrace::state(thread).ok_or(AttachError::Gone)
+    }
+}
+
+impl Drop for Stopped<'_> {
+    fn drop(&mut self) {
+        for (thread, result) in self.threads.drain() {
+            let Ok(Some(status)) = result else { continue };
+            if self.tracer.followed.contains_key(&thread)
+                && !matches!(status, Status::Interrupted | Status::GroupStop)
+            {
+                self.tracer.deferred.push_back((thread, status));
+            } else {
+                let_go(thread, status, self.tracer.followed.contains_key(&thread));
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Executables and libraries.
+
+mod catalog;
+pub(crate) mod debug_files;
+pub(crate) mod image;
+mod symbols;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub use catalog::{Binaries, Unavailable, Wanted};
+use image::Image;
+pub use image::build_id_in_headers;
+pub use symbols::Symbol;
+use symbols::Symbols;
+
+use crate::dwarf::{DebugInfo, SourceFrame};
+use crate::unwind::cfi::CallFrames;
+
+/// An address as an ELF file states it. With the build id, it means the same on every rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ElfAddr(pub u64);
+
+pub struct Binary {
+    pub path: PathBuf,
+    pub(crate) image: &'static Image,
+    debug_folders: Rc<[PathBuf]>,
+    separate: OnceCell<Option<&'static Image>>,
+    symbols: OnceCell<Symbols>,
+    call_frames: OnceCell<CallFrames>,
+    debug_info: OnceCell<Option<&'static DebugInfo>>,
+    source_frames: RefCell<HashMap<ElfAddr, Rc<[SourceFrame]>>>,
+    /// What kept us from reading parts of it, for the user to hear.
+    problems: &'static RefCell<BTreeSet<String>>,
+}
+
+impl Binary {
+    fn new(path: &Path, image: &'static Image, debug_folders: Rc<[PathBuf]>) -> &'static Self {
+        crate::leak(Self {
+            path: path.to_owned(),
+            image,
+            debug_folders,
+            separate: OnceCell::new(),
+            symbols: OnceCell::new(),
+            call_frames: OnceCell::new(),
+            debug_info: OnceCell::new(),
+            source_frames: RefCell::default(),
+            problems: crate::leak(RefCell::default()),
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&'static [u8]> {
+        self.image.build_id()
+    }
+
+    /// When it was last written, in seconds and nanoseconds since 1970.
+    pub fn modified(&self) -> Option<(i64, i64)> {
+        self.image.modified
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.problems.borrow().iter().cloned().collect()
+    }
+
+    /// The file that has the debug info: this one, or one that it names.
+    fn debug_image(&self) -> &'static Image {
+        let find = || debug_files::separate(self.image, &self.path, &self.debug_folders, self.problems);
+        self.separate.get_or_init(|| (!self.image.has_dwarf()).then(find).flatten()).unwrap_or(self.image)
+    }
+
+    fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::read(self.image, self.debug_image()))
+    }
+
+    pub fn function_at(&self, address: ElfAddr) -> Option<&Symbol> {
+        self.symbols().function_at(address)
+    }
+
+    /// The last variable that starts at or below `address`.
+    pub fn variable_below(&self, address: ElfAddr) -> Option<&Symbol> {
+        self.symbols().variable_below(address)
+    }
+
+    pub fn symbol_named(&self, name: &str) -> Option<&Symbol> {
+        self.symbols().named(name)
+    }
+
+    pub(crate) fn call_frames(&self) -> &CallFrames {
+        self.call_frames.get_or_init(|| CallFrames::read(self.image))
+    }
+
+    pub fn debug_info(&self) -> Option<&'static DebugInfo> {
+        *self.debug_info.get_or_init(|| {
+            let image = Some(self.debug_image()).filter(|image| image.has_dwarf())?;
+            let shared = debug_files::supplement(image, &self.debug_folders);
+            Some(DebugInfo::load(image, shared, &self.path, self.problems))
+        })
+    }
+
+    /// The source's functions and lines at `address`, from the innermost inlined one outwards.
+    pub fn source_frames(&self, address: ElfAddr) -> Rc<[SourceFrame]> {
+        let read = || self.debug_info().map(|info| info.frames_at(address)).unwrap_or_default().into();
+        self.source_frames.borrow_mut().entry(address).or_insert_with(read).clone()
+    }
+}

@@ -1,0 +1,147 @@
+//! Decodes x86-64 instructions, to say what a faulting one tried to do.
+
+use iced_x86::{
+    CpuidFeature, Decoder, DecoderOptions, FlowControl, Formatter, Instruction, InstructionInfoFactory,
+    IntelFormatter, Mnemonic, OpAccess, OpKind, Register,
+};
+use rankscope_model::fault::{self, Access};
+
+use crate::registers::{NAMES, Registers, SP};
+use crate::target::Target;
+
+const LONGEST: usize = 15;
+
+pub fn at(target: &Target, address: u64) -> Option<Instruction> {
+    let bytes = target.code(address, LONGEST);
+    Some(Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).decode()).filter(|it| !it.is_invalid())
+}
+
+/// The call that ends just before `address`, if the bytes there can be read as one.
+pub fn call_before(target: &Target, address: u64) -> Option<Instruction> {
+    // The usual lengths first: the tail of a long call can look like a short one.
+    [5, 6, 7, 3, 2, 4, 8].into_iter().find_map(|length| {
+        let call = at(target, address.checked_sub(length)?)?;
+        let is_plausible = !call.is_call_near() || target.maps.is_code(call.near_branch_target());
+        (call.next_ip() == address && call.mnemonic() == Mnemonic::Call && is_plausible).then_some(call)
+    })
+}
+
+pub fn register_number(register: Register) -> Option<u16> {
+    let name = format!("{:?}", register.full_register()).to_ascii_lowercase();
+    NAMES.iter().position(|known| *known == name).map(|number| number as u16)
+}
+
+fn register_value(registers: &Registers, register: Register) -> Option<u64> {
+    if register.is_segment_register() {
+        return (!matches!(register, Register::FS | Register::GS)).then_some(0);
+    }
+    let shift = if (Register::AH..=Register::BH).contains(&register) { 8 } else { 0 };
+    let value = registers.get(register_number(register)?)? >> shift;
+    Some(value & (!0 >> (64 - 8 * register.size().min(8))))
+}
+
+/// The value of the first operand, where that is a general register or memory.
+fn first_operand(target: &Target, instruction: &Instruction, registers: &Registers) -> Option<u64> {
+    match instruction.op0_kind() {
+        OpKind::Register => register_value(registers, instruction.op0_register()),
+        OpKind::Memory => {
+            let address =
+                instruction.virtual_address(0, 0, |register, _, _| register_value(registers, register))?;
+            target.memory.number(address, instruction.memory_size().size())
+        }
+        _ => None,
+    }
+}
+
+/// Where an indirect call or jump is about to go.
+pub fn destination(target: &Target, instruction: &Instruction, registers: &Registers) -> Option<u64> {
+    matches!(instruction.flow_control(), FlowControl::IndirectCall | FlowControl::IndirectBranch)
+        .then(|| first_operand(target, instruction, registers))?
+}
+
+/// Whether `call` has just run and taken the thread to where `registers` have it.
+pub fn may_lead_to(target: &Target, call: &Instruction, registers: &Registers) -> bool {
+    let mut before = *registers;
+    before.set(SP, Some(registers.sp().wrapping_add(8)));
+    destination(target, call, &before) == Some(registers.pc())
+}
+
+/// One access to memory by an instruction.
+pub struct Operand {
+    pub address: u64,
+    pub size: u64,
+    pub access: Access,
+    /// The pointer from which the address is computed: a register, or a constant address.
+    pub base: Option<u64>,
+}
+
+pub fn memory_operands(instruction: &Instruction, registers: &Registers) -> Vec<Operand> {
+    let mut factory = InstructionInfoFactory::new();
+    let operand = |used: &iced_x86::UsedMemory| {
+        let address = used.virtual_address(0, |register, _, _| register_value(registers, register))?;
+        let access = if matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
+            Access::Read
+        } else {
+            Access::Write
+        };
+        let base = match used.base() {
+            Register::None => Some(used.displacement()),
+            // Without a scale, either register may be the pointer.
+            _ if used.index() != Register::None && used.scale() == 1 => None,
+            base => register_value(registers, base),
+        };
+        Some(Operand { address, size: used.memory_size().size().max(1) as u64, access, base })
+    };
+    factory.info(instruction).used_memory().iter().filter_map(operand).collect()
+}
+
+/// The features whose absence from `/proc/cpuinfo` proves that the processor lacks them.
+const KNOWN_FLAGS: &str = "ssse3 sse41 sse42 sse4a avx avx2 fma fma4 xop tbm f16c bmi1 bmi2 adx aes popcnt movbe gfni \
+    vaes vpclmulqdq avxvnni avx512f avx512vl avx512bw avx512dq avx512cd avx512er avx512pf avx512ifma avx512vbmi \
+    avx512vbmi2 avx512vnni avx512bf16 avx512fp16 avx512bitalg avx512vpopcntdq amxtile amxint8 amxbf16 rtm waitpkg";
+
+fn has_feature(feature: &str, cpu_flags: &str) -> Option<bool> {
+    let plain = |name: &str| name.replace('_', "").to_ascii_lowercase();
+    let feature = plain(feature);
+    let is_present = cpu_flags.split_ascii_whitespace().any(|flag| plain(flag) == feature);
+    (is_present || KNOWN_FLAGS.split_ascii_whitespace().any(|flag| flag == feature)).then_some(is_present)
+}
+
+pub fn describe(
+    target: &Target,
+    instruction: &Instruction,
+    registers: &Registers,
+    cpu_flags: Option<&str>,
+) -> fault::Instruction {
+    let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_space_after_operand_separator(true);
+    options.set_rip_relative_addresses(true);
+    formatter.format(instruction, &mut text);
+    // Every x86-64 processor has the features up to SSE2.
+    let is_basic = |it: &&CpuidFeature| {
+        format!("{it:?}").starts_with("INTEL")
+            || matches!(it, CpuidFeature::X64 | CpuidFeature::SSE | CpuidFeature::SSE2)
+    };
+    let names = instruction.cpuid_features().iter().filter(|it| !is_basic(it)).map(|it| format!("{it:?}"));
+    let mnemonic = text.split(' ').next().unwrap_or("");
+    let divides = matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
+    fault::Instruction {
+        features: names
+            .map(|name| (name.clone(), cpu_flags.and_then(|flags| has_feature(&name, flags))))
+            .collect(),
+        is_trap: matches!(instruction.mnemonic(), Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2),
+        is_vector: mnemonic.ends_with("ps") || mnemonic.ends_with("pd"),
+        divisor: divides.then(|| first_operand(target, instruction, registers)).flatten(),
+        text,
+    }
+}
+
+/// Whether it merely looks at numbers. Such an instruction traps on a NaN, but never makes one.
+pub fn only_compares(instruction: &Instruction) -> bool {
+    let name = format!("{:?}", instruction.mnemonic()).to_ascii_lowercase();
+    ["cmp", "comi", "ucomi", "min", "max"].iter().any(|stem| name.trim_start_matches('v').starts_with(stem))
+}

@@ -1,0 +1,156 @@
+//! Tells the user's own code from installed libraries and from runtimes.
+//!
+//! The user's code is what shares a source tree with the program's entry point.
+
+use std::path::{Component, Path, PathBuf};
+
+use rankscope_model::Owner;
+use rankscope_model::units::file_name;
+
+use crate::elf::Binary;
+
+/// Libraries whose insides never help a user, by the start of their file's name.
+const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec libpthread libdl librt. librt- libgcc_s \
+    libstdc++ libc++ libunwind libgfortran libquadmath libflang libFortran libifcore libifport libimf libsvml libintlc \
+    libirc libnvf libnvc libgomp libomp libiomp libnvomp libmpi libopen-rte libopen-pal libopen-orted libprrte libpmi \
+    libmca_ mca_ libevent libhwloc libucp libucs libuct libucm libfabric libpsm libibverbs libasan libtsan libubsan \
+    liblsan libclang_rt libpython libffi libcuda rankscope-probe- [vdso] linux-vdso";
+
+/// The same for functions that were linked in statically, by the start of their name.
+const RUNTIME_PREFIXES: &str = "_ std:: MPI_ MPIR_ MPID MPII_ MPL_ PMPI_ PMI ompi_ opal_ orte_ mca_ GOMP_ gomp_ pthread_ \
+    operator malloc_ tcache_ for__";
+const RUNTIME_FUNCTIONS: &str = "abort raise exit malloc calloc realloc free memcpy memmove memset strlen strcpy printf \
+    fprintf vfprintf puts fputs fwrite fread fclose read write sleep usleep nanosleep clock_nanosleep pause poll qsort \
+    start_thread clone clone3 syscall sched_yield munmap_chunk unlink_chunk sysmalloc";
+
+/// Folders that hold other people's software.
+const INSTALLED: &str =
+    "site-packages dist-packages spack spack-stage spack-src easybuild _deps vcpkg_installed .conan2";
+const SYSTEM_HEADERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
+const REPOSITORY_MARKS: [&str; 3] = [".git", ".hg", ".svn"];
+const BUILD_FILES: [&str; 7] =
+    ["CMakeLists.txt", "Makefile", "makefile", "configure", "meson.build", "fpm.toml", "pyproject.toml"];
+/// Folders that are, by their name, part of a larger project.
+const PROJECT_PARTS: &str =
+    "src source sources app apps bin build main driver drivers example examples test tests";
+
+fn is_listed(list: &str, name: &str) -> bool {
+    list.split_ascii_whitespace().any(|word| word == name)
+}
+
+fn has_listed_prefix(list: &str, name: &str) -> bool {
+    list.split_ascii_whitespace().any(|prefix| name.starts_with(prefix))
+}
+
+pub fn is_runtime_library(path: &str) -> bool {
+    has_listed_prefix(RUNTIME_LIBRARIES, file_name(path))
+}
+
+/// Whether unrelated things live in it, so that sharing it says nothing.
+fn is_common_ground(folder: &Path) -> bool {
+    let depth = folder.components().filter(|part| matches!(part, Component::Normal(_))).count();
+    let is_top = |name| folder == Path::new(name);
+    let tops = [
+        "/",
+        "/tmp",
+        "/var",
+        "/var/tmp",
+        "/usr",
+        "/usr/local",
+        "/opt",
+        "/home",
+        "/scratch",
+        "/work",
+        "/root",
+    ];
+    tops.into_iter().any(is_top)
+        || (folder.starts_with("/home") && depth == 2)
+        || std::env::var_os("HOME").is_some_and(|home| folder == Path::new(&home))
+}
+
+/// The root of the project that `folder` is part of.
+pub(crate) fn project_root(folder: &Path) -> PathBuf {
+    let mut above = folder.ancestors().take_while(|folder| folder.is_absolute() && !is_common_ground(folder));
+    let has = |folder: &Path, names: &[&str]| names.iter().any(|name| folder.join(name).exists());
+    if let Some(repository) = above.clone().find(|folder| has(folder, &REPOSITORY_MARKS)) {
+        return repository.to_owned();
+    }
+    let mut root = above.next().unwrap_or(folder);
+    for parent in above {
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        if !is_listed(PROJECT_PARTS, &name) && !has(parent, &BUILD_FILES) {
+            break;
+        }
+        root = parent;
+    }
+    root.to_owned()
+}
+
+pub struct UserCode {
+    program: String,
+    roots: Vec<PathBuf>,
+    /// The user named the roots, so nothing else counts.
+    is_given: bool,
+}
+
+impl UserCode {
+    pub fn find(program: &str, binary: Option<&Binary>, given: &[PathBuf]) -> Self {
+        let mut roots = given.to_vec();
+        if given.is_empty() {
+            let entry = binary.and_then(|binary| {
+                let main = ["MAIN__", "_QQmain", "main"].iter().find_map(|name| binary.symbol_named(name))?;
+                let unit = binary.debug_info()?.unit_at(main.address)?;
+                let source = unit.source().or_else(|| Some(unit.line_at(main.address)?.file.path.clone()))?;
+                Some((PathBuf::from(source), PathBuf::from(unit.folder())))
+            });
+            match entry {
+                Some((source, built_in)) => {
+                    let folder = source.parent().unwrap_or(&source);
+                    roots.push(project_root(folder));
+                    // A build folder beside the sources shows how far the tree goes; it also has generated code.
+                    let shared = built_in.ancestors().take(2).find(|above| folder.starts_with(above));
+                    let more = [shared, Some(built_in.as_path())].into_iter().flatten();
+                    roots.extend(
+                        more.filter(|it| it.is_absolute() && !is_common_ground(it)).map(Path::to_owned),
+                    );
+                }
+                None => roots.extend(
+                    Path::new(program).parent().filter(|it| !it.starts_with("/usr")).map(project_root),
+                ),
+            }
+        }
+        Self { program: program.to_owned(), roots, is_given: !given.is_empty() }
+    }
+
+    pub(crate) fn contains(&self, path: &str) -> bool {
+        self.roots.iter().any(|root| {
+            let Ok(rest) = Path::new(path).strip_prefix(root) else { return false };
+            let parts = rest.parent().into_iter().flatten().map(|part| part.to_string_lossy());
+            let is_installed = parts.clone().any(|part| is_listed(INSTALLED, &part));
+            // An empty root, from a build that records relative paths, takes in no absolute ones.
+            rest.is_relative()
+                && (self.is_given || !(is_installed || (is_common_ground(root) && parts.count() > 0)))
+        })
+    }
+
+    /// `file` is the frame's source file, where there is debug info.
+    pub fn owner(&self, module: &str, file: Option<&str>, function: Option<&str>) -> Owner {
+        let is_program = module == self.program;
+        let is_runtime_function =
+            |name| has_listed_prefix(RUNTIME_PREFIXES, name) || is_listed(RUNTIME_FUNCTIONS, name);
+        match file {
+            _ if is_runtime_library(module) => Owner::Runtime,
+            Some(file) if SYSTEM_HEADERS.iter().any(|mark| file.contains(mark)) && !self.is_given => {
+                Owner::Runtime
+            }
+            // Distributions record relative paths, which say nothing outside the program itself.
+            Some(file) if self.contains(file) && (file.starts_with('/') || is_program) => Owner::User,
+            Some(file) if !file.starts_with('/') && !is_program && self.contains(module) => Owner::User,
+            _ if function.is_some_and(is_runtime_function) && (is_program || file.is_some()) => {
+                Owner::Runtime
+            }
+            None if (is_program && !self.is_given) || self.contains(module) => Owner::User,
+            _ => Owner::Library,
+        }
+    }
+}

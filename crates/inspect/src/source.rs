@@ -1,0 +1,68 @@
+//! Reads source lines, and notices when they are no longer the ones that were compiled.
+
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use md5::{Digest, Md5};
+use rankscope_model::report::Excerpt;
+use rankscope_model::units::file_name;
+
+use crate::dwarf::Line;
+use crate::elf::image::open_regular;
+
+const LARGEST_FILE: u64 = 64 << 20;
+const LONGEST_LINE: usize = 400;
+const LINES_BEFORE: u32 = 2;
+const LINES_AFTER: u32 = 1;
+
+/// Times in seconds and nanoseconds since 1970, against which a source file's age is judged.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ages {
+    pub binary: Option<(i64, i64)>,
+    pub job: Option<(i64, i64)>,
+}
+
+pub struct SourceText {
+    pub lines: Vec<String>,
+    /// Why the lines may not be the ones that were compiled.
+    pub doubt: Option<String>,
+}
+
+/// Gives the reason where the text is missing or known to be another.
+pub fn read(path: &str, md5: Option<[u8; 16]>, ages: Ages) -> Result<SourceText, String> {
+    let name = file_name(path);
+    let unreadable = |error: std::io::Error| format!("{path} cannot be read: {error}");
+    let file = open_regular(Path::new(path)).map_err(unreadable)?;
+    let modified = file.metadata().map(|status| (status.mtime(), status.mtime_nsec())).map_err(unreadable)?;
+    let mut bytes = Vec::new();
+    file.take(LARGEST_FILE).read_to_end(&mut bytes).map_err(unreadable)?;
+    let is_newer = |time: Option<(i64, i64)>| time.is_some_and(|time| modified > time);
+    let doubt = match md5 {
+        Some(sum) if Md5::digest(&bytes)[..] == sum => None,
+        _ if is_newer(ages.job) => {
+            return Err(format!("{name} was edited after the job started, so its lines are not shown"));
+        }
+        Some(_) => {
+            return Err(format!("{name} was edited after it was compiled, so its lines are not shown"));
+        }
+        None => is_newer(ages.binary)
+            .then(|| format!("{name} is newer than the program, so these lines may have moved")),
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    let lines =
+        text.trim_start_matches('\u{feff}').lines().map(|line| line.chars().take(LONGEST_LINE).collect());
+    Ok(SourceText { lines: lines.collect(), doubt })
+}
+
+pub fn excerpt(place: Line, ages: Ages) -> Option<Excerpt> {
+    let line = Some(place.line).filter(|&line| line != 0)?;
+    let first_line = line.saturating_sub(LINES_BEFORE).max(1);
+    Some(match read(&place.file.path, place.file.md5, ages) {
+        Ok(text) => {
+            let lines = text.lines.into_iter().take(line.saturating_add(LINES_AFTER) as usize);
+            Excerpt { first_line, lines: lines.skip(first_line as usize - 1).collect(), warning: text.doubt }
+        }
+        Err(reason) => Excerpt { first_line, lines: Vec::new(), warning: Some(reason) },
+    })
+}

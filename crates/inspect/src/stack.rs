@@ -1,0 +1,182 @@
+//! Turns a backtrace into the frames that a user reads.
+
+use rankscope_model::end::Thread;
+use rankscope_model::frame::{self, Frame, Location, Owner};
+
+use crate::dwarf::{Language, SourceFrame};
+use crate::elf::image::hex;
+use crate::ownership::is_runtime_library;
+use crate::target::{Module, Target};
+use crate::unwind::{Backtrace, PhysicalFrame};
+use crate::{Registers, names};
+
+/// The probe's file is named so, followed by its hash.
+pub const PROBE_PREFIX: &str = "rankscope-probe-";
+
+/// A frame, with what it takes to read its variables.
+#[derive(Clone)]
+pub struct Entry {
+    pub frame: Frame,
+    /// Its index in the backtrace.
+    pub physical: usize,
+    pub source: SourceFrame,
+}
+
+#[derive(Clone, Default)]
+pub struct Stack {
+    pub backtrace: Backtrace,
+    /// From the innermost outwards, without the probe's frames and the runtime's start-up.
+    pub entries: Vec<Entry>,
+    pub thread: Thread,
+}
+
+/// The probe's frames are hidden, apart from those that stand for a call to MPI.
+fn probe_wrapper(symbol: &str) -> Option<String> {
+    let name = &symbol[symbol.find("MPI_")?..];
+    Some(name.split(|letter: char| letter.is_ascii_digit()).next()?.to_owned())
+}
+
+fn describe_in(target: &Target, module: &Module, physical: &PhysicalFrame) -> Vec<(Frame, SourceFrame)> {
+    let (path, address) = (module.path(), physical.address());
+    let mut base = Frame::default();
+    base.location.module = Some(path.to_owned());
+    let Some(loaded) = target.load(module) else {
+        base.location.offset = Some(address - module.start);
+        base.owner = target.user_code().owner(path, None, None);
+        return vec![(base, SourceFrame::default())];
+    };
+    let address = loaded.in_file(address);
+    let symbol = loaded.binary.function_at(address);
+    base.location.offset = Some(address.0);
+    base.build_id = loaded.binary.build_id().map(hex);
+    if base.module_name().starts_with(PROBE_PREFIX) {
+        base.location.function = symbol.and_then(|symbol| probe_wrapper(symbol.name));
+        return base.is_mpi_call().then(|| (base, SourceFrame::default())).into_iter().collect();
+    }
+    // A runtime's lines help nobody, and libc's alone take 25 MB to read.
+    let mut sources =
+        if is_runtime_library(path) { Vec::new() } else { loaded.binary.source_frames(address).to_vec() };
+    if sources.is_empty() {
+        sources.push(SourceFrame::default());
+    }
+    let count = sources.len();
+    let describe = |(depth, source): (usize, SourceFrame)| {
+        let symbol = symbol.filter(|_| source.function.is_none());
+        let mut function = source.function.clone().or(symbol.map(|symbol| names::of_symbol(symbol.name)));
+        let file = source.line.map(|line| line.file.path.clone());
+        let owner = target.user_code().owner(path, file.as_deref(), function.as_deref());
+        if owner == Owner::Runtime {
+            function = function.as_deref().and_then(names::mpi_function).or(function);
+        }
+        let line = source.line.map(|line| line.line).filter(|&line| line != 0);
+        let location = Location {
+            file,
+            line,
+            function,
+            column: source.line.map(|line| line.column).filter(|&column| column != 0),
+            function_offset: symbol.filter(|_| line.is_none()).map(|symbol| address.0 - symbol.address.0),
+            ..base.location.clone()
+        };
+        let openmp = source.openmp || symbol.is_some_and(|symbol| names::is_outlined(symbol.name));
+        (Frame { location, owner, inlined: depth + 1 < count, openmp, ..base.clone() }, source)
+    };
+    sources.into_iter().enumerate().map(describe).collect()
+}
+
+fn describe(target: &Target, physical: &PhysicalFrame) -> Vec<(Frame, SourceFrame)> {
+    match target.module_at(physical.address()) {
+        _ if physical.is_signal_frame => Vec::new(),
+        Some(module) => describe_in(target, module, physical),
+        None => {
+            let location = Location { offset: Some(physical.registers.pc()), ..Location::default() };
+            vec![(Frame { location, ..Frame::default() }, SourceFrame::default())]
+        }
+    }
+}
+
+/// Frames that a compiler or the probe adds around what the user wrote once.
+fn is_scaffolding(inner: &Entry, outer: &Entry) -> bool {
+    let is_fortran =
+        |entry: &Entry| entry.source.scopes.first().is_some_and(|it| it.unit.language() == Language::Fortran);
+    let (a, b) = (&inner.frame, &outer.frame);
+    (a.is_mpi_call() && a.function() == b.function())
+        || (a.openmp && b.openmp && a.function() == b.function() && a.repeat.is_none())
+        || (b.function() == "main" && ((is_fortran(inner) && is_fortran(outer)) || a.function() == "MAIN__"))
+}
+
+fn is_openmp_runtime(frame: &Frame) -> bool {
+    ["libgomp", "libomp", "libiomp", "libnvomp"].iter().any(|name| frame.module_name().starts_with(name))
+        || ["gomp_thread_start", "__kmp_launch"].iter().any(|name| frame.function().starts_with(name))
+}
+
+impl Stack {
+    pub fn of_thread(target: &Target, registers: Registers, is_main: bool) -> Self {
+        Self::new(target, crate::unwind::unwind(target, registers), is_main)
+    }
+
+    pub fn of_addresses(target: &Target, addresses: &[u64]) -> Self {
+        Self::new(target, Backtrace::from_addresses(addresses), true)
+    }
+
+    pub fn new(target: &Target, backtrace: Backtrace, is_main: bool) -> Self {
+        let mut entries: Vec<Entry> = Vec::new();
+        for (index, physical) in backtrace.frames.iter().enumerate() {
+            let start = entries.len();
+            for (frame, source) in describe(target, physical) {
+                entries.push(Entry {
+                    frame: Frame { guessed: physical.guessed, ..frame },
+                    physical: index,
+                    source,
+                });
+            }
+            if let Some(first) = entries.get_mut(start) {
+                (first.frame.interrupted, first.frame.repeat) = (physical.interrupted, physical.repeat);
+            }
+            if let Some(last) = entries.last_mut() {
+                last.frame.omitted += physical.omitted;
+            }
+        }
+        entries.dedup_by(|outer, inner| is_scaffolding(inner, outer));
+        // A cycle was counted in the processor's frames.
+        for index in 0..entries.len() {
+            if let Some(mut repeat) = entries[index].frame.repeat {
+                let end = entries[index].physical + repeat.frames as usize;
+                repeat.frames =
+                    entries[index..].iter().take_while(|entry| entry.physical < end).count() as u32;
+                entries[index].frame.repeat = Some(repeat);
+            }
+        }
+        let is_start_up = |entry: &&Entry| entry.frame.owner == Owner::Runtime;
+        let start_up = entries.iter().rev().take_while(is_start_up).count();
+        let thread = match entries.iter().rev().take(start_up).any(|entry| is_openmp_runtime(&entry.frame)) {
+            _ if is_main => Thread::Main,
+            true => Thread::OpenMp,
+            false => Thread::Other,
+        };
+        if start_up < entries.len() {
+            entries.truncate(entries.len() - start_up);
+        }
+        Self { backtrace, entries, thread }
+    }
+
+    pub fn frames(&self) -> Vec<Frame> {
+        self.entries.iter().map(|entry| entry.frame.clone()).collect()
+    }
+
+    /// For comparing ranks: without what goes on inside MPI, which differs from moment to moment, and
+    /// without the insides of the runtime function that the thread is in.
+    pub fn outline(&self) -> Vec<Frame> {
+        let mut frames = self.frames();
+        let in_runtime = frames.iter().take_while(|frame| frame.owner == Owner::Runtime).count();
+        let entered = if in_runtime < frames.len() { in_runtime.saturating_sub(1) } else { 0 };
+        let is_header = |index: &usize| frames[*index].location.file.is_some() && *index > 0;
+        let entered = (0..=entered).rev().find(|index| !is_header(index)).unwrap_or(0);
+        frames.drain(..frame::mpi_call(&frames).unwrap_or(entered));
+        frames.retain(|frame| !is_openmp_runtime(frame) || frame.location.function.is_some());
+        frames
+    }
+
+    pub fn has_user_code(&self) -> bool {
+        self.entries.iter().any(|entry| entry.frame.owner == Owner::User)
+    }
+}

@@ -1,0 +1,161 @@
+//! Walks a thread's stack. Where call frame information is missing or the stack is damaged, it
+//! searches for return addresses, and marks what it finds so as guessed.
+
+pub(crate) mod cfi;
+mod fold;
+
+use rankscope_model::frame::Repeat;
+
+use crate::instruction;
+use crate::registers::{FP, PC, Registers, SP};
+use crate::target::Target;
+
+/// Enough for 128 MB of the smallest frames.
+const MOST_FRAMES: usize = 8 << 20;
+const MOST_GUESSES: usize = 24;
+const SEARCHED_WORDS: u64 = 64 * 1024;
+
+/// A frame as the processor sees it. Several of the source's may be inlined into it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PhysicalFrame {
+    pub registers: Registers,
+    /// The stack pointer before the call that made this frame.
+    pub frame_address: Option<u64>,
+    /// Its program counter is a return address, and so lies after the instruction that is running.
+    pub is_caller: bool,
+    pub interrupted: bool,
+    pub is_signal_frame: bool,
+    pub guessed: bool,
+    pub repeat: Option<Repeat>,
+    pub omitted: u32,
+}
+
+impl PhysicalFrame {
+    /// A frame of which only an address inside its instruction is known.
+    pub fn at(address: u64) -> Self {
+        let mut registers = Registers::default();
+        registers.set(PC, Some(address));
+        Self { registers, ..Self::default() }
+    }
+
+    /// An address inside the instruction that the frame is running.
+    pub fn address(&self) -> u64 {
+        self.registers.pc().wrapping_sub(self.is_caller.into())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Backtrace {
+    pub frames: Vec<PhysicalFrame>,
+    /// A return address on the stack is no address of code.
+    pub damaged: bool,
+}
+
+impl Backtrace {
+    /// From addresses that the probe recorded.
+    pub fn from_addresses(addresses: &[u64]) -> Self {
+        let mut folder = fold::Folder::default();
+        addresses.iter().for_each(|&address| folder.push(PhysicalFrame::at(address)));
+        Self { frames: folder.finish(), damaged: false }
+    }
+
+    /// The index of the frame that a signal interrupted with these registers.
+    pub fn position_of(&self, registers: &Registers) -> Option<usize> {
+        let is_it =
+            |it: &PhysicalFrame| (it.registers.pc(), it.registers.sp()) == (registers.pc(), registers.sp());
+        self.frames.iter().position(|frame| !frame.is_caller && is_it(frame))
+    }
+}
+
+fn is_return_address(target: &Target, address: u64) -> bool {
+    target.maps.is_code(address) && instruction::call_before(target, address).is_some()
+}
+
+/// Whether the thread came to its program counter by `ret`, which leaves the address below the stack.
+pub(crate) fn has_just_returned(target: &Target, registers: &Registers) -> bool {
+    let (pc, sp) = (registers.pc(), registers.sp());
+    let called = target.memory.word(sp).and_then(|address| instruction::call_before(target, address));
+    // A zero may lie there by chance, so an indirect call that is known to lead to `pc` counts for more.
+    target.memory.word(sp.wrapping_sub(8)) == Some(pc)
+        && !called.is_some_and(|call| instruction::may_lead_to(target, &call, registers))
+}
+
+fn caller_at(slot: u64, target: &Target, registers: &Registers) -> Option<Registers> {
+    let mut caller = registers.preserved();
+    caller.set(PC, Some(target.memory.word(slot).filter(|&address| is_return_address(target, address))?));
+    caller.set(SP, Some(slot.checked_add(8)?));
+    Some(caller)
+}
+
+fn search(target: &Target, registers: &Registers, has_rules: bool) -> Option<Registers> {
+    let by_frame_pointer =
+        registers.get(FP).filter(|&fp| !has_rules && fp >= registers.sp()).and_then(|fp| {
+            let mut caller = caller_at(fp.checked_add(8)?, target, &Registers::default())?;
+            caller.set(FP, target.memory.word(fp));
+            Some(caller)
+        });
+    by_frame_pointer.or_else(|| {
+        // After an overflow the stack pointer is below the stack.
+        let stack =
+            target.maps.all().iter().find(|mapping| mapping.end > registers.sp() && mapping.writable)?;
+        let slots =
+            (registers.sp().max(stack.start) & !7..stack.end).step_by(8).take(SEARCHED_WORDS as usize);
+        slots.into_iter().find_map(|slot| caller_at(slot, target, &Registers::default()))
+    })
+}
+
+/// A function that has returned to nowhere is no longer on the stack, but the last call that it made
+/// has left its return address below it.
+fn last_caller_below(target: &Target, registers: &Registers) -> Option<PhysicalFrame> {
+    let slots = (2..SEARCHED_WORDS).map_while(|words| registers.sp().checked_sub(8 * words));
+    let mut words = slots.map_while(|slot| target.memory.word(slot));
+    let address = words.find(|&word| is_return_address(target, word))?;
+    Some(PhysicalFrame { is_caller: true, guessed: true, ..PhysicalFrame::at(address) })
+}
+
+pub fn unwind(target: &Target, registers: Registers) -> Backtrace {
+    let (mut folder, mut damaged, mut guesses) = (fold::Folder::default(), false, 0);
+    let mut frame = PhysicalFrame { registers, ..PhysicalFrame::default() };
+    for _ in 0..MOST_FRAMES {
+        let registers = frame.registers;
+        let row =
+            target.binary_at(frame.address()).and_then(|(binary, address)| binary.call_frames().row(address));
+        let is_astray = !frame.is_caller && !target.maps.is_code(registers.pc());
+        let has_returned = is_astray && has_just_returned(target, &registers);
+        frame.frame_address = row.as_ref().and_then(|row| row.frame_address(&registers, &target.memory));
+        frame.is_signal_frame = row.as_ref().is_some_and(|row| row.is_signal_frame);
+        folder.push(frame);
+        if row.as_ref().is_some_and(|row| row.is_outermost()) {
+            break;
+        }
+        let mut caller = match (&row, frame.frame_address) {
+            (Some(row), Some(address)) => Some(row.caller(address, &registers, &target.memory)),
+            _ if is_astray && !has_returned => caller_at(registers.sp(), target, &registers),
+            _ => None,
+        };
+        // Only a signal may move to another stack, or have come from an address that is not code.
+        let is_sane = |it: &Registers| it.sp() > registers.sp() && target.maps.is_code(it.pc());
+        if !frame.is_signal_frame && caller.is_some_and(|it| !is_sane(&it)) {
+            // Coroutine libraries end their stacks with a zero, far from any of the user's arrays.
+            damaged |= !frame.guessed && (!frame.is_caller || caller.is_some_and(|it| it.get(PC) != Some(0)));
+            caller = None;
+        }
+        if has_returned {
+            damaged = true;
+            last_caller_below(target, &registers).into_iter().for_each(|frame| folder.push(frame));
+        }
+        let guessed = frame.guessed || caller.is_none();
+        guesses += usize::from(caller.is_none() || frame.is_signal_frame);
+        let found = caller.or_else(|| search(target, &registers, row.is_some()));
+        let Some(registers) = found.filter(|_| guesses <= MOST_GUESSES) else { break };
+        let interrupted = frame.is_signal_frame;
+        frame = PhysicalFrame {
+            registers,
+            is_caller: !interrupted,
+            interrupted,
+            guessed,
+            ..PhysicalFrame::default()
+        };
+    }
+    Backtrace { frames: folder.finish(), damaged }
+}

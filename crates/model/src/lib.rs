@@ -1,0 +1,22 @@
+//! The words that every other crate shares: ranks, stacks, observations and findings. No I/O.
+//!
+//! An [`Observation`] holds facts and a [`Report`] holds conclusions. Observations merge
+//! associatively and commutatively, so the order in which ranks answer never changes a verdict.
+
+pub mod end;
+pub mod fault;
+pub mod frame;
+pub mod memory;
+pub mod observation;
+pub mod rank;
+pub mod report;
+pub mod signal;
+pub mod stacks;
+pub mod units;
+pub mod values;
+
+pub use frame::{Frame, Location, Owner};
+pub use observation::Observation;
+pub use rank::{Rank, RankSet};
+pub use report::{Confidence, Finding, Kind, Report};
+pub use signal::Signal;

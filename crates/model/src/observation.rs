@@ -1,0 +1,93 @@
+//! All that is known of one launch of a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::end::{End, Moment, MpiLibrary, Sender};
+use crate::memory::NodeMemory;
+use crate::rank::RankSet;
+use crate::signal::Signal;
+use crate::stacks::Stacks;
+use crate::values::Comparisons;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    /// How many ranks the launcher was to start.
+    pub size: u32,
+    pub watched: RankSet,
+    /// The abnormal ends, the earliest first.
+    pub ends: Vec<End>,
+    /// From when the launcher could know that a rank had failed. Later ends may be its doing.
+    pub known_since: Option<Moment>,
+    /// The first signal that asked the job to end.
+    pub stop: Option<StopRequest>,
+    pub stacks: Stacks,
+    pub comparisons: Comparisons,
+    /// Why ranks have no stack.
+    pub missing: BTreeMap<String, RankSet>,
+    /// Processes that a launcher started together, but that each form a world of one.
+    pub alone: BTreeMap<Mismatch, RankSet>,
+    pub memory: Vec<NodeMemory>,
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StopRequest {
+    pub at: Moment,
+    pub signal: Signal,
+    pub sender: Sender,
+    /// The scheduler under which the job runs.
+    pub scheduler: Option<String>,
+    /// The seconds that were left until the time limit, where the scheduler states it.
+    pub seconds_left: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mismatch {
+    pub launcher: Launcher,
+    pub library: MpiLibrary,
+    pub library_path: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Launcher {
+    OpenMpi,
+    /// Hydra, or another that speaks PMI.
+    Pmi,
+}
+
+fn earliest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).min()
+}
+
+impl Observation {
+    pub fn add_end(&mut self, mut end: End) {
+        if let Some(index) = self.ends.iter().position(|known| known.is_like(&end)) {
+            let mut later = self.ends.remove(index);
+            if (later.at, later.ranks.first()) < (end.at, end.ranks.first()) {
+                std::mem::swap(&mut later, &mut end);
+            }
+            end.ranks.add(&later.ranks);
+        }
+        self.ends.push(end);
+        self.ends.sort_by_key(|end| (end.at, end.ranks.first()));
+    }
+
+    pub fn merge(&mut self, other: Observation) {
+        self.size = self.size.max(other.size);
+        self.watched.add(&other.watched);
+        other.ends.into_iter().for_each(|end| self.add_end(end));
+        self.known_since = earliest(self.known_since, other.known_since);
+        self.stop = earliest(self.stop.take(), other.stop);
+        self.stacks.merge(other.stacks);
+        self.comparisons.merge(other.comparisons);
+        for (reason, ranks) in other.missing {
+            self.missing.entry(reason).or_default().add(&ranks);
+        }
+        for (mismatch, ranks) in other.alone {
+            self.alone.entry(mismatch).or_default().add(&ranks);
+        }
+        self.memory.extend(other.memory);
+        self.memory.sort_by(|a, b| a.host.cmp(&b.host));
+        self.notes.extend(other.notes);
+    }
+}

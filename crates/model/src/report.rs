@@ -1,0 +1,126 @@
+//! The verdict as it is stored. Fields may be added; none may be renamed or removed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::frame::{Frame, Location, is_default};
+use crate::memory::Growth;
+use crate::rank::RankSet;
+use crate::stacks::Stack;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub format: u32,
+    /// The first is the root cause.
+    pub findings: Vec<Finding>,
+    pub stacks: Vec<Stack>,
+    pub missing: Vec<Missing>,
+    pub notes: Vec<String>,
+    pub job: Job,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub command: Vec<String>,
+    pub host: String,
+    pub size: u32,
+    /// Seconds since 1970.
+    pub started: u64,
+    /// The job's age when this report was written.
+    pub elapsed_ms: u64,
+    /// False in a report that was written while the job ran, and that nothing replaced.
+    pub finished: bool,
+    /// The launcher's own exit status; 128 + N where signal N ended it.
+    pub status: Option<i32>,
+    /// In the report of a running job: the memory of the largest rank and of the others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Vec<Growth>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Missing {
+    pub ranks: RankSet,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Finding {
+    pub kind: Kind,
+    pub ranks: RankSet,
+    pub summary: String,
+    pub confidence: Confidence,
+    pub evidence: Vec<String>,
+    pub advice: Vec<String>,
+    /// The innermost place in the user's own code.
+    pub location: Option<Location>,
+    pub related: Vec<Related>,
+    pub variables: Vec<Variable>,
+    /// The stack that `location` is taken from.
+    pub frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub source: Option<Excerpt>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Vec<Growth>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Segfault,
+    StackOverflow,
+    BusError,
+    IllegalInstruction,
+    Arithmetic,
+    Abort,
+    Exception,
+    RuntimeError,
+    #[default]
+    Exit,
+    MpiAbort,
+    MpiError,
+    OutOfMemory,
+    Killed,
+    TimeLimit,
+    LaunchFailure,
+}
+
+/// How sure the summary is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Confidence {
+    #[default]
+    Proven,
+    Likely,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Related {
+    pub role: String,
+    pub location: Location,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+    /// Shown beside the value, such as what the other ranks have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+}
+
+/// Source lines around a finding's location, kept so that a report can be read elsewhere.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Excerpt {
+    pub first_line: u32,
+    pub lines: Vec<String>,
+    /// Why the lines are missing, or may not be the ones that were compiled.
+    pub warning: Option<String>,
+}

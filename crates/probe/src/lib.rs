@@ -1,0 +1,62 @@
+//! The library that is preloaded into every process of a job.
+//!
+//! It records what could not be read after a process's death, and holds a dying process until the
+//! agent has looked at it. What an event means is the agent's business. Rules for all code here:
+//! never allocate, keep no descriptor open, leave `errno` alone, and do without the agent.
+#![no_std]
+// The exported functions have the contracts of the C functions whose names they take.
+#![allow(clippy::missing_safety_doc)]
+
+#[macro_use]
+mod next;
+mod arch;
+mod ending;
+mod exec;
+mod float;
+mod handler;
+mod heap;
+mod kill;
+mod mpi;
+mod process;
+mod signals;
+mod thread;
+mod throw;
+mod trace;
+mod words;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = start;
+
+extern "C" fn start() {
+    let _errno = process::KeepErrno::new();
+    next::resolve_all();
+    if process::start() {
+        exec::start();
+        thread::start_main();
+        signals::take_over();
+        ending::watch_exit();
+        float::start();
+    }
+}
+
+#[cfg(feature = "standalone")]
+mod runtime {
+    #[link(name = "c")]
+    #[link(name = "dl")]
+    #[link(name = "pthread")]
+    unsafe extern "C" {}
+
+    #[panic_handler]
+    fn panic(_: &core::panic::PanicInfo) -> ! {
+        // SAFETY: `abort` has no preconditions.
+        unsafe { libc::abort() }
+    }
+
+    // The precompiled `core` refers to a personality routine, which nothing calls.
+    core::arch::global_asm!(
+        ".hidden rust_eh_personality",
+        ".weak rust_eh_personality",
+        "rust_eh_personality: ud2"
+    );
+}

@@ -1,0 +1,88 @@
+//! Keeps the end of what runtimes write to standard error, where they explain why they give up.
+//! A wrapper may send it to `/dev/null`, and a launcher mixes it with that of all other ranks.
+
+use core::ffi::{CStr, c_char, c_int};
+use core::slice;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use libc::{FILE, STDERR_FILENO, iovec};
+use rankscope_record::layout::WORDS;
+
+use crate::{mpi, next, process};
+
+unsafe extern "C" {
+    static stderr: *mut FILE;
+}
+
+/// Call it only after the bytes have been written, which proves that they are readable.
+unsafe fn keep(bytes: *const u8, length: usize) {
+    let Some(record) = process::record().filter(|_| length > 0) else { return };
+    // SAFETY: the record is mapped, and each index is taken modulo the ring's length.
+    unsafe {
+        let bytes = &slice::from_raw_parts(bytes, length)[length.saturating_sub(WORDS)..];
+        let start =
+            AtomicU64::from_ptr(&raw mut (*record).head.words_written).fetch_add(bytes.len() as u64, Relaxed);
+        for (index, &byte) in bytes.iter().enumerate() {
+            (*record).head.words[(start as usize).wrapping_add(index) % WORDS] = byte;
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn write(descriptor: c_int, bytes: *const u8, length: usize) -> isize {
+    // SAFETY: passed on unchanged. Only MPI's client writes to `PMI_FD`, from valid buffers.
+    unsafe {
+        if descriptor >= 0
+            && length > 0
+            && process::settings().is_some_and(|it| it.pmi_descriptor == descriptor)
+        {
+            mpi::notice_pmi_command(slice::from_raw_parts(bytes, length.min(128)));
+        }
+        let written = next::write(descriptor, bytes, length);
+        if descriptor == STDERR_FILENO {
+            keep(bytes, written.max(0) as usize);
+        }
+        written
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn writev(descriptor: c_int, parts: *const iovec, count: c_int) -> isize {
+    // SAFETY: passed on unchanged; only as much is kept as was written.
+    unsafe {
+        let written = next::writev(descriptor, parts, count);
+        if descriptor == STDERR_FILENO && written > 0 {
+            let mut left = written as usize;
+            for part in slice::from_raw_parts(parts, count as usize) {
+                let length = part.iov_len.min(left);
+                keep(part.iov_base.cast(), length);
+                left -= length;
+            }
+        }
+        written
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fputs(text: *const c_char, stream: *mut FILE) -> c_int {
+    // SAFETY: passed on unchanged; `text` is a C string.
+    unsafe {
+        let result = next::fputs(text, stream);
+        if stream == stderr {
+            keep(text.cast(), CStr::from_ptr(text).count_bytes());
+        }
+        result
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fwrite(bytes: *const u8, size: usize, count: usize, stream: *mut FILE) -> usize {
+    // SAFETY: passed on unchanged; only as much is kept as was written.
+    unsafe {
+        let written = next::fwrite(bytes, size, count, stream);
+        if stream == stderr {
+            keep(bytes, written * size);
+        }
+        written
+    }
+}

@@ -1,0 +1,36 @@
+//! What the probe and the agent share: the layout of a process's record, and their messages.
+//!
+//! The probe is embedded in the binary that runs the agent, so both sides always come from one
+//! build. Everything here may run in a signal handler or after `vfork`: nothing allocates or locks.
+#![no_std]
+
+pub mod channel;
+pub mod layout;
+pub mod message;
+pub mod placement;
+pub mod program;
+
+/// Names the abstract socket on which the node's agent listens.
+pub const AGENT_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_AGENT";
+/// Set when floating-point exceptions are to trap.
+pub const TRAP_FP_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_TRAP_FP";
+
+/// The clock of all timestamps in records and messages.
+pub fn now_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The bytes before the first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}
+
+/// Copies as much of `text` as fits with a NUL after it.
+pub fn store_text(field: &mut [u8], text: &[u8]) {
+    let length = text.len().min(field.len() - 1);
+    field[..length].copy_from_slice(&text[..length]);
+    field[length] = 0;
+}
