@@ -2,7 +2,8 @@
 
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use md5::{Digest, Md5};
 use rankscope_model::report::Excerpt;
@@ -15,6 +16,20 @@ const LARGEST_FILE: u64 = 64 << 20;
 const LONGEST_LINE: usize = 400;
 const LINES_BEFORE: u32 = 2;
 const LINES_AFTER: u32 = 1;
+
+static MOVED_FOLDERS: OnceLock<Vec<(PathBuf, PathBuf)>> = OnceLock::new();
+
+/// Says, once for our whole process, where folders of sources are now: pairs of the old and the new place.
+pub fn set_moved_folders(folders: Vec<(PathBuf, PathBuf)>) {
+    MOVED_FOLDERS.get_or_init(|| folders);
+}
+
+/// Where the file that a compiler knew as `path` is now.
+pub fn locate(path: &str) -> PathBuf {
+    let moved = |(old, new): &(PathBuf, PathBuf)| Some(new.join(Path::new(path).strip_prefix(old).ok()?));
+    let mut places = MOVED_FOLDERS.get().into_iter().flatten().filter_map(moved);
+    places.find(|place| place.exists()).unwrap_or_else(|| path.into())
+}
 
 /// Times in seconds and nanoseconds since 1970, against which a source file's age is judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,7 +48,7 @@ pub struct SourceText {
 pub fn read(path: &str, md5: Option<[u8; 16]>, ages: Ages) -> Result<SourceText, String> {
     let name = file_name(path);
     let unreadable = |error: std::io::Error| format!("{path} cannot be read: {error}");
-    let file = open_regular(Path::new(path)).map_err(unreadable)?;
+    let file = open_regular(&locate(path)).map_err(unreadable)?;
     let modified = file.metadata().map(|status| (status.mtime(), status.mtime_nsec())).map_err(unreadable)?;
     let mut bytes = Vec::new();
     file.take(LARGEST_FILE).read_to_end(&mut bytes).map_err(unreadable)?;

@@ -23,7 +23,11 @@ pub struct Context {
 impl Context {
     /// `my_code` says which sources are the user's; if it is empty, the program's entry point does.
     pub fn new(my_code: &[PathBuf], debug_folders: &[PathBuf]) -> Rc<Self> {
-        let (binaries, my_code) = (Binaries::new(debug_folders), my_code.to_vec());
+        Self::with_binaries(my_code, Binaries::new(debug_folders))
+    }
+
+    pub fn with_binaries(my_code: &[PathBuf], binaries: Binaries) -> Rc<Self> {
+        let my_code = my_code.to_vec();
         Rc::new(Self { binaries, my_code, user_code: RefCell::default(), unavailable: RefCell::default() })
     }
 

@@ -2,15 +2,15 @@
 //! one once.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::image::{Image, build_id_in_headers, open_regular};
-use super::{Binary, debug_files};
-use crate::memory::PAGE;
+use super::image::{Image, build_id_of_file, hex, open_regular};
+use super::{Binary, Places, debug_files, debuginfod};
+use crate::ownership::is_runtime_library;
 
 /// What a process tells of one of its binaries.
 #[derive(Clone, Debug, Default)]
@@ -32,11 +32,22 @@ pub enum Unavailable {
     Overwritten(String),
     #[error("{0} cannot be read ({1}), so its frames have no names or lines")]
     Unreadable(String, String),
+    #[error(
+        "{path} was not used: its build id is {found}, and the core needs {wanted}. Its frames have no names \
+         or lines; name the right file with --binary or --sysroot"
+    )]
+    AnotherBuild { path: String, found: String, wanted: String },
+    #[error(
+        "{0} was not found, so its frames have no names or lines; say where it is with --binary or --sysroot"
+    )]
+    NotFound(String),
 }
 
 /// An open file, which stays what it is when its path is given to another.
 struct Held {
     file: File,
+    /// Where it is now, if that is not where the process had it.
+    moved_to: Option<PathBuf>,
     inode: u64,
     modified: (i64, i64),
     build_id: Option<Vec<u8>>,
@@ -47,12 +58,19 @@ impl Held {
     fn new(file: File) -> Option<Self> {
         let status = file.metadata().ok()?;
         let (inode, modified) = (status.ino(), (status.mtime(), status.mtime_nsec()));
-        Some(Self { build_id: read_build_id(&file), file, inode, modified, binary: OnceCell::new() })
+        Some(Self {
+            build_id: build_id_of_file(&file),
+            file,
+            moved_to: None,
+            inode,
+            modified,
+            binary: OnceCell::new(),
+        })
     }
 
     fn is_overwritten(&self) -> bool {
         let touched = self.file.metadata().is_ok_and(|now| (now.mtime(), now.mtime_nsec()) != self.modified);
-        touched && (self.build_id.is_none() || read_build_id(&self.file) != self.build_id)
+        touched && (self.build_id.is_none() || build_id_of_file(&self.file) != self.build_id)
     }
 
     fn is(&self, wanted: &Wanted) -> bool {
@@ -63,23 +81,36 @@ impl Held {
     }
 }
 
-fn read_build_id(file: &File) -> Option<Vec<u8>> {
-    let mut start = vec![0; PAGE as usize];
-    let length = file.read_at(&mut start, 0).ok()?;
-    build_id_in_headers(&start[..length])
-}
-
 pub struct Binaries {
     debug_folders: Rc<[PathBuf]>,
     held: RefCell<HashMap<String, Vec<Held>>>,
     in_memory: RefCell<HashMap<Vec<u8>, Option<&'static Binary>>>,
+    /// Set for cores.
+    places: Option<Places>,
+    /// The searches of `places` that failed, so that hundreds of cores do not repeat them.
+    absent: RefCell<HashMap<(String, Vec<u8>), Unavailable>>,
+    problems: RefCell<BTreeSet<String>>,
 }
 
 impl Binaries {
     /// Separate debug files are looked for in `debug_folders` and in the system's.
     pub fn new(debug_folders: &[PathBuf]) -> Self {
         let debug_folders = debug_folders.iter().cloned().chain(["/usr/lib/debug".into()]).collect();
-        Self { debug_folders, held: RefCell::default(), in_memory: RefCell::default() }
+        Self {
+            debug_folders,
+            held: RefCell::default(),
+            in_memory: RefCell::default(),
+            places: None,
+            absent: RefCell::default(),
+            problems: RefCell::default(),
+        }
+    }
+
+    /// For cores, whose binaries may have moved.
+    pub fn in_places(debug_folders: &[PathBuf], places: Places) -> Self {
+        let in_sysroot = places.sysroot.iter().map(|root| root.join("usr/lib/debug"));
+        let debug_folders: Vec<PathBuf> = debug_folders.iter().cloned().chain(in_sysroot).collect();
+        Self { places: Some(places), ..Self::new(&debug_folders) }
     }
 
     /// Keeps the file of a process that has just started. Nothing but its first page is read yet.
@@ -114,13 +145,26 @@ impl Binaries {
         let index = match versions.iter().rposition(|known| known.is(wanted)) {
             Some(index) => index,
             None => {
-                versions.push(self.search(wanted)?);
+                versions.push(match &self.places {
+                    Some(places) => self.search_once(places, wanted)?,
+                    None => self.search(wanted)?,
+                });
                 versions.len() - 1
             }
         };
-        let (found, path) = (&versions[index], Path::new(&wanted.path));
-        let parse =
-            || Some(Binary::new(path, Image::from_file(&found.file, path)?, self.debug_folders.clone()));
+        let found = &versions[index];
+        let path = found.moved_to.as_deref().unwrap_or(Path::new(&wanted.path));
+        // A runtime's debug info is large, and we would not read it.
+        let may_download =
+            self.places.as_ref().is_some_and(|places| places.debuginfod) && !is_runtime_library(&wanted.path);
+        let parse = || {
+            Some(Binary::new(
+                path,
+                Image::from_file(&found.file, path)?,
+                self.debug_folders.clone(),
+                may_download,
+            ))
+        };
         let malformed = || Unavailable::Unreadable(wanted.path.clone(), "not a 64-bit ELF file".to_owned());
         found.binary.get_or_init(parse).ok_or_else(malformed)
     }
@@ -146,17 +190,64 @@ impl Binaries {
         Err(failure.unwrap_or(Unavailable::Rebuilt(wanted.path.clone())))
     }
 
+    fn search_once(&self, places: &Places, wanted: &Wanted) -> Result<Held, Unavailable> {
+        let key = (wanted.path.clone(), wanted.build_id.clone().unwrap_or_default());
+        if let Some(why) = self.absent.borrow().get(&key) {
+            return Err(why.clone());
+        }
+        self.search_places(places, wanted)
+            .inspect_err(|why| drop(self.absent.borrow_mut().insert(key, why.clone())))
+    }
+
+    fn search_places(&self, places: &Places, wanted: &Wanted) -> Result<Held, Unavailable> {
+        let open = |path: PathBuf| {
+            let held = Held::new(open_regular(&path).ok()?)?;
+            Some(Held { moved_to: Some(path), ..held })
+        };
+        let candidates = places.candidates(&wanted.path, wanted.build_id.is_some());
+        let Some(id) = &wanted.build_id else {
+            let is_replacement = |path: &PathBuf| wanted.deleted && path == Path::new(&wanted.path);
+            let found = candidates.into_iter().filter(|path| !is_replacement(path)).find_map(open);
+            let found = found.ok_or_else(|| Unavailable::NotFound(wanted.path.clone()))?;
+            self.problems.borrow_mut().insert(format!(
+                "the core has no build id for {}, so the file was used unchecked; if it has been rebuilt, its \
+                 names and lines are wrong",
+                wanted.path
+            ));
+            return Ok(found);
+        };
+        let download = || debuginfod::fetch("executable", id, &self.problems);
+        let candidates = candidates
+            .into_iter()
+            .chain(debug_files::by_build_id(id, &self.debug_folders, ""))
+            .chain(std::iter::once_with(|| places.debuginfod.then(download).flatten()).flatten());
+        let mut namesake = None;
+        for found in candidates.filter_map(open) {
+            if found.is(wanted) {
+                return Ok(found);
+            }
+            let path = found.moved_to.filter(|path| path.file_name() == Path::new(&wanted.path).file_name());
+            namesake = namesake.or(path.map(|path| Unavailable::AnotherBuild {
+                path: path.display().to_string(),
+                found: found.build_id.as_deref().map_or("missing".to_owned(), hex),
+                wanted: hex(id),
+            }));
+        }
+        Err(namesake.unwrap_or_else(|| Unavailable::NotFound(wanted.path.clone())))
+    }
+
     /// For the vDSO, which has no file.
     pub fn from_memory(&self, name: &str, bytes: Vec<u8>) -> Option<&'static Binary> {
         *self.in_memory.borrow_mut().entry(bytes).or_insert_with_key(|bytes| {
             let image = Image::from_bytes(bytes.clone().leak(), Path::new(name), None)?;
-            Some(Binary::new(Path::new(name), image, self.debug_folders.clone()))
+            Some(Binary::new(Path::new(name), image, self.debug_folders.clone(), false))
         })
     }
 
     /// What kept us from reading parts of the binaries that were used.
     pub fn problems(&self) -> Vec<String> {
         let held = self.held.borrow();
-        held.values().flatten().filter_map(|known| *known.binary.get()?).flat_map(Binary::problems).collect()
+        let used = held.values().flatten().filter_map(|known| *known.binary.get()?);
+        used.flat_map(Binary::problems).chain(self.problems.borrow().iter().cloned()).collect()
     }
 }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use object::elf::{FileHeader64, NT_GNU_BUILD_ID, PT_LOAD};
+use object::elf::{FileHeader64, NT_GNU_BUILD_ID, PF_W, PT_LOAD};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection};
 
@@ -92,9 +92,17 @@ impl Image {
 
     /// The bytes of the file from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> Option<&'static [u8]> {
+        self.bytes_in_segments(address, 0)
+    }
+
+    pub fn constant_bytes_at(&self, address: u64) -> Option<&'static [u8]> {
+        self.bytes_in_segments(address, PF_W)
+    }
+
+    fn bytes_in_segments(&self, address: u64, without_flags: u32) -> Option<&'static [u8]> {
         let loads =
             self.elf.elf_program_headers().iter().filter(|header| header.p_type(LittleEndian) == PT_LOAD);
-        loads.into_iter().find_map(|load| {
+        loads.filter(|load| load.p_flags(LittleEndian) & without_flags == 0).find_map(|load| {
             let skip = address.checked_sub(load.p_vaddr(LittleEndian))?;
             load.data(LittleEndian, self.bytes).ok()?.get(skip as usize..).filter(|rest| !rest.is_empty())
         })
@@ -110,6 +118,12 @@ pub fn build_id_in_headers(start: &[u8]) -> Option<Vec<u8>> {
             .find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == NT_GNU_BUILD_ID)
             .map(|note| note.desc().to_vec())
     })
+}
+
+pub fn build_id_of_file(file: &File) -> Option<Vec<u8>> {
+    let mut start = vec![0; PAGE as usize];
+    let length = file.read_at(&mut start, 0).ok()?;
+    build_id_in_headers(&start[..length])
 }
 
 pub fn hex(bytes: &[u8]) -> String {

@@ -2,7 +2,9 @@
 
 mod catalog;
 pub(crate) mod debug_files;
+mod debuginfod;
 pub(crate) mod image;
+mod places;
 mod symbols;
 
 use std::cell::{OnceCell, RefCell};
@@ -12,7 +14,8 @@ use std::rc::Rc;
 
 pub use catalog::{Binaries, Unavailable, Wanted};
 use image::Image;
-pub use image::build_id_in_headers;
+pub use image::{build_id_in_headers, build_id_of_file, hex, open_regular};
+pub use places::Places;
 pub use symbols::Symbol;
 use symbols::Symbols;
 
@@ -27,6 +30,7 @@ pub struct Binary {
     pub path: PathBuf,
     pub(crate) image: &'static Image,
     debug_folders: Rc<[PathBuf]>,
+    may_download: bool,
     separate: OnceCell<Option<&'static Image>>,
     symbols: OnceCell<Symbols>,
     call_frames: OnceCell<CallFrames>,
@@ -37,11 +41,17 @@ pub struct Binary {
 }
 
 impl Binary {
-    fn new(path: &Path, image: &'static Image, debug_folders: Rc<[PathBuf]>) -> &'static Self {
+    fn new(
+        path: &Path,
+        image: &'static Image,
+        debug_folders: Rc<[PathBuf]>,
+        may_download: bool,
+    ) -> &'static Self {
         crate::leak(Self {
             path: path.to_owned(),
             image,
             debug_folders,
+            may_download,
             separate: OnceCell::new(),
             symbols: OnceCell::new(),
             call_frames: OnceCell::new(),
@@ -64,9 +74,29 @@ impl Binary {
         self.problems.borrow().iter().cloned().collect()
     }
 
+    /// From its first page to the end of its zeroed variables.
+    pub fn size_in_memory(&self) -> u64 {
+        let span = self.image.span();
+        span.end.saturating_sub(span.start)
+    }
+
+    /// Code and constants, which no process changes and so cores leave out, up to their segment's end.
+    pub fn constant_bytes(&self, distance_from_start: u64) -> Option<&'static [u8]> {
+        self.image.constant_bytes_at(self.image.span().start.checked_add(distance_from_start)?)
+    }
+
+    fn download_debug_image(&self) -> Option<&'static Image> {
+        let id = self.build_id().filter(|_| self.may_download)?;
+        Image::open(&debuginfod::fetch("debuginfo", id, self.problems)?)
+            .filter(|it| it.build_id() == Some(id))
+    }
+
     /// The file that has the debug info: this one, or one that it names.
     fn debug_image(&self) -> &'static Image {
-        let find = || debug_files::separate(self.image, &self.path, &self.debug_folders, self.problems);
+        let find = || {
+            debug_files::separate(self.image, &self.path, &self.debug_folders, self.problems)
+                .or_else(|| self.download_debug_image())
+        };
         self.separate.get_or_init(|| (!self.image.has_dwarf()).then(find).flatten()).unwrap_or(self.image)
     }
 

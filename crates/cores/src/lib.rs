@@ -1,0 +1,20 @@
+//! Core files of x86-64 Linux: reads those of the kernel and of `gcore`, observes a job through them,
+//! and writes small ones.
+//!
+//! A core is untrusted and often cut short. It may be many gigabytes, and there may be thousands, so
+//! only its notes are read whole, and only a bounded number are open at a time.
+
+mod ending;
+mod exception;
+mod files;
+mod format;
+mod job;
+mod ranks;
+mod read;
+mod remarks;
+mod signal_frame;
+mod write;
+
+pub use job::{Job, JobError, observe};
+pub use read::{Core, CoreError};
+pub use write::{Snapshot, save};
