@@ -1,1 +1,58 @@
+//! The agent that watches a node's ranks, and how a job is started under it.
+//!
+//! It observes and does not diagnose: what it sees goes to a [`Reporter`].
 
+mod agent;
+mod launch;
+mod probe_file;
+mod socket;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub use launch::{LaunchError, is_inside_launcher, run};
+use rankscope_model::Observation;
+use rankscope_model::memory::NodeMemory;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub command: Vec<OsString>,
+    pub trap_fp: bool,
+    pub prints: Vec<String>,
+    pub my_code: Vec<PathBuf>,
+    pub debug_folders: Vec<PathBuf>,
+    /// The folder for cores.
+    pub save_cores: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// Nothing is wrong, but everything may be killed at any moment.
+    Routine,
+    /// The job has been asked to stop. It may yet end well.
+    StopRequested,
+    Failure,
+    Finished,
+}
+
+pub struct JobState {
+    pub occasion: Occasion,
+    /// One for each time that the job ran a launcher, in their order.
+    pub launches: Vec<Observation>,
+    pub memory: NodeMemory,
+    pub elapsed_ms: u64,
+    /// The launcher's status, as a shell would give it.
+    pub status: Option<i32>,
+    /// False on a node that does not have rank 0, in the inside form.
+    pub leads: bool,
+}
+
+/// Runs in the agent's process.
+pub trait Reporter {
+    /// Returns whether the job has failed.
+    fn report(&mut self, state: JobState) -> bool;
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

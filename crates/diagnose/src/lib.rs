@@ -1,1 +1,61 @@
+//! Pure functions from merged observations to findings, with a file for each family of faults.
+//!
+//! A summary states only what was observed, unless the finding's confidence says that it is likely.
 
+mod abort;
+mod exit;
+mod fault;
+mod finding;
+mod launch;
+mod memory;
+mod mpi;
+mod stop;
+mod values;
+
+pub use memory::growth;
+use rankscope_model::end::{End, Ending};
+use rankscope_model::{Finding, Observation, Signal};
+
+/// The ends that no other end can have caused, in the order in which to tell them.
+fn causes(seen: &Observation) -> Vec<&End> {
+    let is_independent = |end: &&End| seen.known_since.is_none_or(|known| end.at <= known);
+    let mut causes: Vec<&End> = seen.ends.iter().filter(is_independent).collect();
+    // A large process takes long to die, and its peers may complain of it before we hear.
+    if causes.iter().any(|end| end.ending.is_sudden()) {
+        causes.retain(|end| !mpi::is_library_error(end));
+        causes.sort_by_key(|end| !end.ending.is_sudden());
+    }
+    // However a program chooses to leave when it is told to, it was told to.
+    if let Some(stop) = &seen.stop {
+        causes.retain(|end| end.at < stop.at || end.ending.is_crash());
+    }
+    causes
+}
+
+fn explain(end: &End, seen: &Observation) -> Finding {
+    let mut finding = match &end.ending {
+        Ending::Fault(fault) => fault::explain(end, fault, seen),
+        Ending::Signalled { signal: Signal::ABRT, sender } => abort::explain(end, sender, seen),
+        Ending::Uncaught => abort::uncaught_in_script(end, seen),
+        Ending::Signalled { signal: Signal::KILL, .. } | Ending::Vanished => memory::explain_kill(end, seen),
+        Ending::Signalled { signal, sender } => stop::explain_signal(end, *signal, sender, seen),
+        Ending::Exit { status } => exit::explain(end, *status, seen),
+        Ending::MpiAbort { code, library } => mpi::explain(end, *code, *library, seen),
+        Ending::NotStarted(failure) => launch::explain(end, failure, seen),
+    };
+    finding::add_circumstances(&mut finding, end);
+    values::explain(&mut finding, end, &seen.comparisons);
+    finding
+}
+
+/// The root cause comes first. Ranks that only waited, or were killed afterwards, are left out.
+pub fn diagnose(seen: &Observation) -> Vec<Finding> {
+    let causes = causes(seen);
+    let stop = seen.stop.as_ref().filter(|stop| causes.first().is_none_or(|first| stop.at <= first.at));
+    let mismatches = seen.alone.iter().map(|(mismatch, ranks)| launch::explain_mismatch(mismatch, ranks));
+    let ends = causes.iter().map(|end| explain(end, seen));
+    let mut findings: Vec<Finding> =
+        mismatches.chain(stop.map(|stop| stop::explain(stop, seen))).chain(ends).collect();
+    findings.iter_mut().for_each(finding::advise_debug_info);
+    findings
+}

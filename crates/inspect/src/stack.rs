@@ -167,6 +167,13 @@ impl Stack {
     /// without the insides of the runtime function that the thread is in.
     pub fn outline(&self) -> Vec<Frame> {
         let mut frames = self.frames();
+        // The probe's handler, or a runtime's, says nothing of where the program was.
+        let mut innermost = frames
+            .iter()
+            .enumerate()
+            .take_while(|(at, _)| *at == 0 || frames[at - 1].owner == Owner::Runtime);
+        let in_handler = innermost.find(|(_, frame)| frame.interrupted).map_or(0, |(at, _)| at);
+        frames.drain(..in_handler);
         let in_runtime = frames.iter().take_while(|frame| frame.owner == Owner::Runtime).count();
         let entered = if in_runtime < frames.len() { in_runtime.saturating_sub(1) } else { 0 };
         let is_header = |index: &usize| frames[*index].location.file.is_some() && *index > 0;

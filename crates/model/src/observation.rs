@@ -35,6 +35,8 @@ pub struct StopRequest {
     pub at: Moment,
     pub signal: Signal,
     pub sender: Sender,
+    /// The sender is the launcher, which knows of something that we do not.
+    pub by_launcher: bool,
     /// The scheduler under which the job runs.
     pub scheduler: Option<String>,
     /// The seconds that were left until the time limit, where the scheduler states it.

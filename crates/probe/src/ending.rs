@@ -98,6 +98,14 @@ pub fn mpi_abort(code: c_int) {
     core::hint::black_box(&registers);
 }
 
+/// Python is printing a traceback. If it is the script's last, this is when its frames still exist.
+#[inline(never)]
+pub fn traceback() {
+    let registers = arch::registers_here();
+    propose(|| event(event::EXIT, 1, registers), Some(Topic::Traceback));
+    core::hint::black_box(&registers);
+}
+
 #[inline(never)]
 fn exiting(status: c_int) {
     let (Some(record), Some(settings)) = (process::own_record(), process::settings()) else { return };

@@ -8,7 +8,9 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::{FILE, STDERR_FILENO, iovec};
 use rankscope_record::layout::WORDS;
 
-use crate::{mpi, next, process};
+use crate::{ending, mpi, next, process};
+
+const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
 
 unsafe extern "C" {
     static stderr: *mut FILE;
@@ -41,6 +43,11 @@ pub unsafe extern "C" fn write(descriptor: c_int, bytes: *const u8, length: usiz
         let written = next::write(descriptor, bytes, length);
         if descriptor == STDERR_FILENO {
             keep(bytes, written.max(0) as usize);
+            if written >= TRACEBACK.len() as isize
+                && slice::from_raw_parts(bytes, TRACEBACK.len()) == TRACEBACK
+            {
+                ending::traceback();
+            }
         }
         written
     }

@@ -29,6 +29,13 @@ pub enum Topic {
     StopSignal,
     /// About to send signal `number` to `other`, as `kill` takes it. It waits.
     Kill,
+    /// It is about to print a Python traceback, which may be that of an uncaught exception. It waits.
+    Traceback,
+    /// From the waiter: it got signal `number` from `other`. It waits; `Resume` means that the
+    /// launcher got the signal too.
+    WaiterSignalled,
+    /// From the waiter: the launcher ended with the wait status `number`. `Die` means that a rank failed.
+    JobEnded,
 }
 
 impl Topic {
@@ -36,6 +43,7 @@ impl Topic {
         use Topic::*;
         [Hello, Exec, ExecFailed, MpiStarted, Ending, MaybeAborting, FloatTrap, StopSignal, Kill]
             .into_iter()
+            .chain([Traceback, WaiterSignalled, JobEnded])
             .find(|topic| *topic as u32 == number)
     }
 }
@@ -74,9 +82,9 @@ impl Header {
 pub enum Answer {
     /// The agent is alive and at work.
     Wait,
-    /// The trap is the user's: end the process.
+    /// The event is fatal.
     Die,
-    /// The trap is harmless this time.
+    /// The event is harmless this time.
     Resume,
     /// Traps of this instruction are harmless, so do not ask again.
     ResumeAlways,

@@ -1,0 +1,395 @@
+//! The agent: one process, with one thread, for all ranks of a node.
+//!
+//! It sleeps until a probe speaks, a process dies or it is time to sample memory. Nothing in the job
+//! depends on it: whoever waits for it does so with a deadline, and goes on at once if it dies.
+
+mod blame;
+mod cores;
+mod happening;
+mod limits;
+mod memory;
+mod news;
+mod processes;
+mod record;
+mod start_failure;
+mod survey;
+mod watchdog;
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::time::{Duration, Instant, SystemTime};
+
+use blame::Launch;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use processes::{Id, Processes};
+use rankscope_control::Pid;
+use rankscope_control::follow::Tracer;
+use rankscope_inspect::Context;
+use rankscope_model::Rank;
+use rankscope_model::end::{End, Moment};
+use rankscope_observe::Observer;
+use rankscope_record::message::{Answer, Topic};
+use rankscope_record::now_ns;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::socket::{self, Caller, Message, Received};
+use crate::{JobState, Occasion, Options, Reporter};
+
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_LIMIT_SAMPLE: u64 = 10;
+/// The report of a healthy job is renewed after this time, and then at doubling intervals.
+const FIRST_GLANCE: Duration = Duration::from_secs(2);
+const LONGEST_BETWEEN_GLANCES: Duration = Duration::from_secs(60);
+/// In the inside form, how long to wait for ranks that the launcher has yet to start.
+const LATECOMERS: Duration = Duration::from_secs(1);
+/// Every other token is the id of a process that has died.
+const NEWS: Token = Token(0);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Outer { waiter: Pid },
+    Inside,
+}
+
+struct Agent<'a> {
+    form: Form,
+    options: &'a Options,
+    reporter: &'a mut dyn Reporter,
+    observer: Observer,
+    tracer: Tracer,
+    limits: limits::Limits,
+    poll: Poll,
+    listener: OwnedFd,
+    /// Connections whose message has not come yet, in the order of their arrival.
+    silent: Vec<Caller>,
+    /// Messages that were read while we were busy with another.
+    inbox: VecDeque<(Caller, Message)>,
+    processes: Processes,
+    launches: BTreeMap<usize, Launch>,
+    launch_by_launcher: HashMap<i32, usize>,
+    launcher_pids: HashSet<i32>,
+    /// How the job's first process failed, if it was a launcher or ran one.
+    launcher_end: Option<End>,
+    /// The waiter, and the launcher's wait status.
+    job_ended: Option<(Caller, i32)>,
+    last_passed_on_ns: u64,
+    started_ns: u64,
+}
+
+/// The scheduler's name, and the seconds until its time limit where it states one.
+fn scheduler() -> (Option<String>, Option<i64>) {
+    let known =
+        [("SLURM_JOB_ID", "Slurm"), ("PBS_JOBID", "PBS"), ("LSB_JOBID", "LSF"), ("FLUX_JOB_ID", "Flux")];
+    let name = known
+        .iter()
+        .find(|(variable, _)| std::env::var_os(variable).is_some())
+        .map(|(_, name)| name.to_string());
+    let end = std::env::var("SLURM_JOB_END_TIME").ok().and_then(|text| text.parse::<i64>().ok());
+    (name, end.map(|end| end.saturating_sub(wall_clock().0)))
+}
+
+fn wall_clock() -> (i64, i64) {
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    (time.as_secs() as i64, time.subsec_nanos().into())
+}
+
+/// Blocks all signals, since schedulers send theirs to every process of a job, and returns a
+/// descriptor that tells of SIGCHLD.
+fn take_signals() -> io::Result<File> {
+    // SAFETY: zeros are an empty set, and the descriptor is new.
+    unsafe {
+        let (mut all, mut child) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::sigprocmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::sigaddset(&mut child, libc::SIGCHLD);
+        match libc::signalfd(-1, &child, libc::SFD_NONBLOCK | libc::SFD_CLOEXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
+}
+
+pub fn serve(
+    listener: OwnedFd,
+    form: Form,
+    options: &Options,
+    mut reporter: impl Reporter,
+) -> io::Result<()> {
+    let children = take_signals()?;
+    // Each process costs three descriptors.
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ =
+        setrlimit(Resource::Nofile, rustix::process::Rlimit { current: descriptors.maximum, ..descriptors });
+    let poll = Poll::new()?;
+    for descriptor in [listener.as_raw_fd(), children.as_raw_fd()] {
+        poll.registry().register(&mut SourceFd(&descriptor), NEWS, Interest::READABLE)?;
+    }
+    let context = Context::new(&options.my_code, &options.debug_folders);
+    let agent = Agent {
+        form,
+        options,
+        reporter: &mut reporter,
+        observer: Observer { context, prints: options.prints.clone(), job_started: Some(wall_clock()) },
+        tracer: Tracer::default(),
+        limits: limits::Limits::find(),
+        poll,
+        listener,
+        silent: Vec::new(),
+        inbox: VecDeque::new(),
+        processes: Processes::default(),
+        launches: BTreeMap::from([(0, Launch::default())]),
+        launch_by_launcher: HashMap::new(),
+        launcher_pids: HashSet::new(),
+        launcher_end: None,
+        job_ended: None,
+        last_passed_on_ns: 0,
+        started_ns: now_ns(),
+    };
+    agent.run(children)
+}
+
+impl Agent<'_> {
+    fn run(mut self, mut children: File) -> io::Result<()> {
+        let (watchdog, started) = (watchdog::Watchdog::start(), Instant::now());
+        let mut events = Events::with_capacity(1024);
+        let (mut next_tick, mut next_glance, mut last_busy, mut ticks) =
+            (started, started + FIRST_GLANCE, started, 0);
+        while !self.is_over(last_busy) {
+            let alarms =
+                self.launches.values().flat_map(|launch| [launch.survey_at, launch.report_at]).flatten();
+            let wake = if self.inbox.is_empty() { alarms.fold(next_tick, Instant::min) } else { started };
+            if self.form != Form::Inside && !self.processes.iter().any(|(_, process)| process.is_traced) {
+                watchdog.rest();
+            }
+            match self.poll.poll(&mut events, Some(wake.saturating_duration_since(Instant::now()))) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+                _ => watchdog.rewind(),
+            }
+            while children.read(&mut [0; 1024]).is_ok() {}
+            // A process's last messages are older than its death, and the kernel lists deaths in order.
+            self.read_news();
+            for id in events.iter().map(|event| event.token().0) {
+                let status = self.processes.get(id).and_then(processes::Process::wait_status);
+                self.on_death(id, status);
+            }
+            while let Some((caller, message)) = self.inbox.pop_front() {
+                self.on_message(caller, message);
+                self.read_news();
+            }
+            while let Some(halt) = self.tracer.next_halt() {
+                self.on_halt(halt);
+            }
+            self.ring_alarms(Instant::now());
+            if self.has_ranks_alive() {
+                last_busy = Instant::now();
+            }
+            if Instant::now() >= next_tick {
+                ticks += 1;
+                next_tick = Instant::now() + TICK * (1 + self.processes.iter().count() as u32 / 256);
+                self.tick(ticks);
+            }
+            if Instant::now() >= next_glance {
+                next_glance = Instant::now() + started.elapsed().min(LONGEST_BETWEEN_GLANCES);
+                self.keep_report_current();
+            }
+        }
+        self.finish();
+        Ok(())
+    }
+
+    /// Takes in all messages. Those of processes that wait go to the inbox: acting on one can take
+    /// long, and may itself call this.
+    fn read_news(&mut self) {
+        while let Some(caller) = socket::accept(&self.listener) {
+            let _ = self.poll.registry().register(
+                &mut SourceFd(&caller.socket.as_raw_fd()),
+                NEWS,
+                Interest::READABLE,
+            );
+            self.silent.push(caller);
+        }
+        for caller in std::mem::take(&mut self.silent) {
+            match caller.receive() {
+                Received::NotYet => self.silent.push(caller),
+                Received::Nothing => {}
+                Received::Message(message) => match message.topic {
+                    Topic::Hello | Topic::Exec | Topic::ExecFailed | Topic::MpiStarted => {
+                        self.on_message(caller, message)
+                    }
+                    _ => {
+                        caller.answer(Answer::Wait);
+                        self.inbox.push_back((caller, message));
+                    }
+                },
+            }
+        }
+    }
+
+    /// Without a pidfd, as before Linux 5.3, the next tick finds the death.
+    fn watch_for_death(&mut self, id: Id, pidfd: Option<OwnedFd>) {
+        let Some(process) = self.processes.get_mut(id).filter(|it| it.pidfd.is_none()) else { return };
+        let registry = self.poll.registry();
+        process.pidfd = pidfd.filter(|it| {
+            registry.register(&mut SourceFd(&it.as_raw_fd()), Token(id), Interest::READABLE).is_ok()
+        });
+        if process.pidfd.is_none() {
+            process.start_time = process.pid().stat().map(|stat| stat.start_time);
+        }
+    }
+
+    fn ring_alarms(&mut self, now: Instant) {
+        for index in self.launches.keys().copied().collect::<Vec<_>>() {
+            // Ranks that have failed meanwhile are part of this verdict.
+            if self.inbox.is_empty()
+                && self.launches.get(&index).and_then(|it| it.survey_at).is_some_and(|at| at <= now)
+            {
+                self.conclude(index);
+            }
+            if self
+                .launches
+                .get_mut(&index)
+                .is_some_and(|launch| launch.report_at.take_if(|at| *at <= now).is_some())
+            {
+                self.publish(Occasion::Failure);
+            }
+        }
+    }
+
+    fn tick(&mut self, ticks: u64) {
+        if self.processes.iter().any(|(_, process)| process.pidfd.is_none()) {
+            self.sweep();
+        }
+        let ms = self.now().0 / 1000;
+        for process in self.processes.iter_mut() {
+            process.memory.sample(Pid(process.pid), ms);
+        }
+        if ticks.is_multiple_of(TICKS_PER_LIMIT_SAMPLE) {
+            self.limits.sample(self.processes.iter().map(|(_, process)| process.memory.bytes()).sum());
+        }
+        // Programs without MPI have loaded their libraries by now. The early report replaces a stale one.
+        if ticks == 3 && !self.launches.values().any(Launch::is_troubled) {
+            self.hold_libraries_of_ranks();
+            self.publish(Occasion::Routine);
+        }
+    }
+
+    fn hold_libraries_of_ranks(&self) {
+        let ranks =
+            self.active_launches().into_iter().flat_map(|index| self.processes.ranks(index).into_values());
+        let programs: HashMap<_, _> =
+            ranks.filter_map(|id| self.processes.get(id)).map(|it| (&it.program, it.pid())).collect();
+        programs.into_values().for_each(|pid| self.hold_libraries(pid));
+    }
+
+    fn keep_report_current(&mut self) {
+        if !self.launches.values().any(|launch| !launch.ends.is_empty() || launch.seen.stop.is_some()) {
+            self.hold_libraries_of_ranks();
+            self.active_launches().into_iter().for_each(|index| self.glance(index));
+            self.publish(Occasion::Routine);
+        }
+    }
+
+    /// The launches with ranks that are alive. The job's own process counts only if there are none.
+    fn active_launches(&self) -> Vec<usize> {
+        let mut active: Vec<usize> = self
+            .processes
+            .iter()
+            .filter(|(_, it)| it.is_top && it.launch != 0)
+            .map(|(_, it)| it.launch)
+            .collect();
+        active.sort();
+        active.dedup();
+        if active.is_empty() { vec![0] } else { active }
+    }
+
+    fn has_ranks_alive(&self) -> bool {
+        self.processes.iter().any(|(_, process)| process.is_top || process.uses_mpi)
+    }
+
+    fn is_over(&self, last_busy: Instant) -> bool {
+        match self.form {
+            Form::Outer { waiter } => {
+                let has_waiter =
+                    rustix::process::getppid().is_some_and(|pid| pid.as_raw_nonzero().get() == waiter.0);
+                self.job_ended.is_some() || !(has_waiter || self.has_ranks_alive())
+            }
+            Form::Inside => {
+                let is_complete =
+                    |it: &Launch| it.local_size > 0 && it.seen.watched.len() >= it.local_size.into();
+                !self.has_ranks_alive()
+                    && (self.launches.values().any(is_complete) || last_busy.elapsed() > LATECOMERS)
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        let wait_status = self.job_ended.as_ref().map(|(_, status)| *status);
+        let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0).map(|(id, _)| id);
+        self.sweep();
+        root.into_iter().for_each(|id| self.on_death(id, wait_status));
+        match self.status() {
+            Some(status) if status != 0 => self.explain_status(status),
+            Some(_) => self.launches.values_mut().for_each(Launch::forgive),
+            None => self.launches.values_mut().filter(|it| !it.had_casualty).for_each(Launch::forgive),
+        }
+        for launch in
+            self.launches.values_mut().filter(|it| it.seen.known_since.is_none() || !it.is_troubled())
+        {
+            if launch.seen.stop.is_none() {
+                (launch.seen.stacks, launch.seen.missing) = Default::default();
+            }
+        }
+        let has_failed = self.publish(Occasion::Finished);
+        if let Some((waiter, _)) = self.job_ended.take() {
+            waiter.answer(if has_failed { Answer::Die } else { Answer::Resume });
+        }
+    }
+
+    fn status(&self) -> Option<i32> {
+        let (_, status) = *self.job_ended.as_ref()?;
+        Some(if libc::WIFEXITED(status) { libc::WEXITSTATUS(status) } else { 128 + libc::WTERMSIG(status) })
+    }
+
+    fn now(&self) -> Moment {
+        self.moment(0)
+    }
+
+    /// A time from a record, or the present where the record has none.
+    fn moment(&self, time_ns: u64) -> Moment {
+        let now = now_ns();
+        Moment(
+            if (self.started_ns..now).contains(&time_ns) { time_ns } else { now }
+                .saturating_sub(self.started_ns)
+                / 1000,
+        )
+    }
+
+    /// Returns whether the job has failed.
+    fn publish(&mut self, occasion: Occasion) -> bool {
+        let latest = self.launches.keys().last().copied().unwrap_or(0);
+        let told = self.launches.iter().filter(|(index, launch)| launch.is_troubled() || **index == latest);
+        let mut told: Vec<&Launch> = told.map(|(_, launch)| launch).collect();
+        told.sort_by_key(|launch| (!launch.is_troubled(), launch.ends.first().map(|end| end.at)));
+        let mut launches: Vec<_> = told.iter().map(|launch| launch.observation()).collect();
+        if let Some(first) = launches.first_mut().filter(|_| told[0].is_troubled()) {
+            first.notes.extend(self.observer.context.problems());
+        }
+        let state = JobState {
+            occasion,
+            leads: self.form != Form::Inside || launches.iter().any(|it| it.watched.contains(Rank(0))),
+            launches,
+            memory: if occasion == Occasion::Routine {
+                self.node_memory(latest, None)
+            } else {
+                Default::default()
+            },
+            elapsed_ms: self.now().0 / 1000,
+            status: self.status(),
+        };
+        self.reporter.report(state)
+    }
+}

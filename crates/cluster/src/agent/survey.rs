@@ -1,0 +1,161 @@
+//! Looks at where every rank is.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use rankscope_control::Pid;
+use rankscope_control::procfs::Activity;
+use rankscope_control::stop::AttachError;
+use rankscope_inspect::ThreadState;
+use rankscope_model::stacks::Stack;
+use rankscope_model::{Observation, RankSet, frame};
+use rankscope_observe::{Subject, Thread};
+
+use super::happening::{Examination, What};
+use super::{Agent, cores};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const ROUTINE_PATIENCE: Duration = Duration::from_millis(100);
+const MOST_CORES: usize = 16;
+
+/// The count of a process's reads and writes so far.
+fn transfers(pid: Pid) -> Option<String> {
+    Some(pid.read("io")?.lines().filter(|line| line.starts_with("sysc")).collect())
+}
+
+impl Agent<'_> {
+    /// Stops all threads of all ranks. Only for a job that is failing or has been told to end.
+    pub(super) fn survey(&mut self, index: usize) {
+        let ranks = self.processes.ranks(index);
+        let Some(launch) = self.launches.get_mut(&index) else { return };
+        let mut seen = Observation::default();
+        let mut failed = RankSet::default();
+        for end in launch.ends.iter().filter(|end| !end.frames.is_empty()) {
+            let from = frame::mpi_call(&end.frames).or(frame::user_frame(&end.frames)).unwrap_or(0);
+            let worker = end.thread != rankscope_model::end::Thread::Main;
+            seen.stacks.add(Stack { ranks: end.ranks.clone(), frames: end.frames[from..].to_vec(), worker });
+            failed.add(&end.ranks);
+        }
+        let failure = launch.ends.first().filter(|end| !end.frames.is_empty());
+        let folder = self.options.save_cores.as_deref().filter(|_| !launch.ends.is_empty());
+        let living = ranks.iter().filter_map(|(&rank, &id)| Some((rank, id, self.processes.get(id)?)));
+        let living: Vec<_> =
+            living.map(|(rank, id, process)| (rank, id, process, process.pid().threads())).collect();
+        let all: Vec<Pid> = living.iter().flat_map(|(.., threads)| threads.iter().copied()).collect();
+        let stopped = self.tracer.stop(&all, PATIENCE);
+        let mut groups = HashSet::new();
+        for (rank, id, process, tids) in living {
+            let has_failed = failed.contains(rank);
+            if has_failed && (folder.is_none() || failure.is_none_or(|first| !first.ranks.contains(rank))) {
+                continue;
+            }
+            let pid = process.pid();
+            let target =
+                stopped.state(pid).and_then(|_| pid.target(&self.observer.context).ok_or(AttachError::Gone));
+            let target = match target {
+                Ok(target) => target,
+                Err(_) if has_failed => continue,
+                Err(why) => {
+                    seen.missing.entry(why.to_string()).or_default().add(&rank.into());
+                    continue;
+                }
+            };
+            let thread = |&tid: &Pid| Some(Thread::new(&target, stopped.state(tid).ok()?, tid == pid));
+            let mut threads: Vec<Thread> = tids.iter().filter_map(thread).collect();
+            let subject = Subject { rank, target: &target };
+            let mut raised = None;
+            if let Some(cause) =
+                launch.holds.iter().find(|hold| hold.process == id && has_failed).map(|hold| &hold.cause)
+            {
+                let examination = Examination::new(&self.observer, process, true);
+                let cause = examination.origin(cause);
+                threads.retain(|thread| thread.state.tid != cause.state.tid);
+                threads.insert(0, examination.thread(&cause));
+                raised = match cause.what {
+                    What::Fault(raised) => Some(raised),
+                    What::Sent { signal, .. } => {
+                        Some(rankscope_inspect::fault::Raised { signal, code: libc::SI_TKILL, address: 0 })
+                    }
+                    _ => None,
+                };
+            }
+            if !has_failed {
+                self.observer.survey(subject, &threads, failure, &mut seen);
+            }
+            if let Some((folder, first)) = folder.zip(threads.first())
+                && groups.len() < MOST_CORES
+                && groups.insert(format!("{has_failed} {:?}", frame::sites(&first.stack.outline())))
+            {
+                seen.notes.extend(cores::save(folder, pid, subject, &threads, raised));
+            }
+        }
+        let with_stacks: RankSet =
+            seen.stacks.to_vec().iter().map(|stack| &stack.ranks).chain(seen.missing.values()).collect();
+        let ended: RankSet = launch.ends.iter().map(|end| &end.ranks).chain([&with_stacks]).collect();
+        let gone = launch.seen.watched.without(&ended);
+        if !gone.is_empty() {
+            seen.missing.entry(AttachError::Gone.to_string()).or_default().add(&gone);
+        }
+        (launch.seen.stacks, launch.seen.missing) = (seen.stacks, seen.missing);
+        launch.seen.comparisons = seen.comparisons;
+        launch.seen.notes.extend(seen.notes);
+    }
+
+    /// Notes where each main thread of a healthy job is, in case everything is killed at once.
+    ///
+    /// A stop can cut a system call short, so a thread that is in one is read as it is, and one that
+    /// is busy reading or writing is left out.
+    pub(super) fn glance(&mut self, index: usize) {
+        let ranks = self.processes.ranks(index);
+        let living = ranks.into_iter().filter_map(|(rank, id)| Some((rank, self.processes.get(id)?.pid())));
+        let living: Vec<_> = living.map(|(rank, pid)| (rank, pid, transfers(pid))).collect();
+        std::thread::sleep(Duration::from_millis(10));
+        let mut seen = Observation::default();
+        for (rank, pid, transfers_before) in living {
+            let Some(target) = pid.target(&self.observer.context) else { continue };
+            let thread = match pid.activity() {
+                Some(Activity::Blocked(registers)) => Some(Thread::new(
+                    &target,
+                    ThreadState { tid: pid.0, registers, ..ThreadState::default() },
+                    true,
+                )),
+                Some(Activity::Running) if transfers(pid) == transfers_before => {
+                    let stopped = self.tracer.stop(&[pid], ROUTINE_PATIENCE);
+                    // Naming the frames can take long, and needs no stop.
+                    let unwound = stopped
+                        .state(pid)
+                        .ok()
+                        .map(|it| (rankscope_inspect::unwind::unwind(&target, it.registers), it));
+                    drop(stopped);
+                    unwound.map(|(backtrace, state)| Thread::unwound(&target, backtrace, state, true))
+                }
+                _ => None,
+            };
+            match thread {
+                Some(thread) => {
+                    self.observer.survey(Subject { rank, target: &target }, &[thread], None, &mut seen)
+                }
+                None => {
+                    seen.missing.entry("busy, and not disturbed".to_owned()).or_default().add(&rank.into())
+                }
+            }
+        }
+        if let Some(launch) = self.launches.get_mut(&index) {
+            (launch.seen.stacks, launch.seen.missing) = (seen.stacks, seen.missing);
+        }
+    }
+
+    /// Opens the user's libraries now, so that a rebuild during the job does not take them from us.
+    pub(super) fn hold_libraries(&self, pid: Pid) {
+        let binaries = &self.observer.context.binaries;
+        for mapping in pid.maps().all().iter().filter(|it| it.executable && it.is_file() && !it.deleted) {
+            let is_system = ["/usr/lib", "/lib"].iter().any(|folder| mapping.path.starts_with(folder));
+            if !is_system
+                && !binaries.holds(&mapping.path, mapping.inode)
+                && let Ok(file) = std::fs::File::open(pid.path("root").join(&mapping.path[1..]))
+            {
+                binaries.hold(&mapping.path, file);
+            }
+        }
+    }
+}

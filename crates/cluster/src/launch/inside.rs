@@ -1,0 +1,61 @@
+//! `mpirun rankscope run ./app`: each rank becomes the program, and the first on a node starts the agent.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::{env, io};
+
+use rankscope_control::Pid;
+
+use super::{become_agent, become_job, fork, leave, run_unwatched};
+use crate::agent::Form;
+use crate::{Options, Reporter, socket};
+
+/// The process that starts this node's ranks. Hydra's is at the other end of `PMI_FD`, however many
+/// wrappers stand between.
+fn node_launcher() -> Pid {
+    let descriptor = env::var("PMI_FD").ok().and_then(|text| text.parse::<i32>().ok()).filter(|&it| it >= 0);
+    // SAFETY: it is borrowed for one call, which merely fails if it is not open.
+    let peer = descriptor
+        .and_then(|it| rustix::net::sockopt::socket_peercred(unsafe { BorrowedFd::borrow_raw(it) }).ok());
+    Pid(peer.map(|peer| peer.pid).or(rustix::process::getppid()).map_or(0, |pid| pid.as_raw_nonzero().get()))
+}
+
+/// The same for all ranks of one launch on one node, and for no other.
+fn agent_name() -> String {
+    let mut hasher = DefaultHasher::new();
+    let launch =
+        ["PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "OMPI_MCA_ess_base_jobid", "PMI_PORT"].map(env::var_os);
+    let step = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(env::var_os);
+    (&launch, step).hash(&mut hasher);
+    let is_named = launch.iter().any(Option::is_some)
+        || super::placement().launcher == rankscope_record::placement::SLURM;
+    if env::var_os("PMI_FD").is_some() || !is_named {
+        let launcher = node_launcher();
+        (launcher, launcher.stat().map(|stat| stat.start_time)).hash(&mut hasher);
+    }
+    format!("rankscope-{}-{:016x}", rustix::process::geteuid().as_raw(), hasher.finish())
+}
+
+pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
+    let name = agent_name();
+    match socket::listen(&name) {
+        // By way of a second fork, so that the program does not find a child that it never started.
+        Ok(listener) => match fork() {
+            Ok(None) if matches!(fork(), Ok(None)) => become_agent(listener, Form::Inside, options, reporter),
+            Ok(None) => leave(0),
+            // SAFETY: a null status is allowed.
+            Ok(Some(child)) => drop(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }),
+            Err(error) => run_unwatched(options, &format!("the agent cannot start: {error}")),
+        },
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            // The winner is between its `bind` and its `listen` for an instant, unless it loses its core.
+            let is_listening = || rankscope_record::channel::Connection::open(name.as_bytes()).is_some();
+            for _ in (0..100).take_while(|_| !is_listening()) {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+            }
+        }
+        Err(error) => run_unwatched(options, &format!("the agent cannot listen: {error}")),
+    }
+    become_job(options, probe, &name)
+}

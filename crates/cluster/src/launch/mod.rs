@@ -1,0 +1,160 @@
+//! Starts the agent and then the job, in either form.
+//!
+//! The caller must have a single thread: this forks, and changes the environment.
+
+mod inside;
+mod outer;
+
+use std::ffi::{CString, OsStr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{env, io};
+
+use rankscope_record::channel::Connection;
+use rankscope_record::message::{Answer, Header, Topic};
+use rankscope_record::placement::Placement;
+use rankscope_record::{AGENT_VARIABLE, TRAP_FP_VARIABLE, program};
+
+use crate::agent::{self, Form};
+use crate::{Options, Reporter, probe_file};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error("cannot start the job: {0}")]
+    Fork(io::Error),
+    #[error(
+        "no program to run\nhelp: put the launch line after `--`, as in `rankscope run -- mpirun -n 4 ./app`"
+    )]
+    NoCommand,
+}
+
+fn placement() -> Placement {
+    Placement::from_environment(|name| env::var(name).ok())
+}
+
+/// Whether we are a rank that a launcher has started.
+pub fn is_inside_launcher() -> bool {
+    placement().is_rank()
+}
+
+/// Returns the status to exit with. In the inside form, it becomes the program instead.
+pub fn run(options: &Options, reporter: impl Reporter) -> Result<i32, LaunchError> {
+    if options.command.is_empty() {
+        return Err(LaunchError::NoCommand);
+    }
+    let probe = probe_file::install().unwrap_or_else(|tried| {
+        let help = "set RANKSCOPE_CACHE to a folder of yours from which libraries may be loaded";
+        run_unwatched(options, &format!("there is no place for the probe ({tried})\nhelp: {help}"))
+    });
+    if is_inside_launcher() {
+        inside::run(options, &probe, reporter)
+    } else {
+        outer::run(options, &probe, reporter)
+    }
+}
+
+/// Whatever is wrong with us, the job has waited for its turn and must run.
+fn run_unwatched(options: &Options, reason: &str) -> ! {
+    if placement().rank == 0 {
+        eprintln!("rankscope: the job runs unwatched: {reason}");
+    }
+    let error = exec(options);
+    eprintln!("rankscope: cannot run {}: {error}", options.command[0].display());
+    leave(status_of_failed_exec(&error))
+}
+
+fn leave(status: i32) -> ! {
+    // SAFETY: no preconditions. A forked copy must not run the exit handlers of its parent.
+    unsafe { libc::_exit(status) }
+}
+
+/// As shells have it.
+fn status_of_failed_exec(error: &io::Error) -> i32 {
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+}
+
+fn c_string(text: &OsStr) -> CString {
+    CString::new(text.as_bytes()).unwrap_or_default()
+}
+
+/// Not `Command::exec`, which would reset the action of SIGPIPE.
+fn exec(options: &Options) -> io::Error {
+    let words: Vec<CString> = options.command.iter().map(|word| c_string(word)).collect();
+    let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+    // SAFETY: `pointers` are C strings followed by a null pointer.
+    unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
+    io::Error::last_os_error()
+}
+
+fn ask(agent: &str, topic: Topic, number: i32, other: i32) -> Option<Answer> {
+    let connection = Connection::open(agent.as_bytes())?;
+    let header = Header { number, other, placement: placement(), ..Header::new(topic) };
+    connection.send(&header, &[], &[]).then(|| connection.wait())?
+}
+
+/// Replaces this process by the job's command, with the probe preloaded.
+fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
+    let mut preload = probe.as_os_str().to_owned();
+    if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+        preload.extend([OsStr::new(":"), &others]);
+    }
+    // AddressSanitizer refuses to start behind another preloaded library, unless told that it may.
+    let mut sanitizer = std::ffi::OsString::from("verify_asan_link_order=0");
+    sanitizer.extend(env::var_os("ASAN_OPTIONS").iter().flat_map(|others| [OsStr::new(":"), others]));
+    let name = |variable: &'static std::ffi::CStr| OsStr::from_bytes(variable.to_bytes());
+    // SAFETY: the process has one thread.
+    unsafe {
+        env::set_var("LD_PRELOAD", preload);
+        env::set_var("ASAN_OPTIONS", sanitizer);
+        env::set_var(name(AGENT_VARIABLE), agent);
+        if options.trap_fp {
+            env::set_var(name(TRAP_FP_VARIABLE), "1");
+        }
+    }
+    let variable = |name| env::var_os(name).unwrap_or_default();
+    let (word, mut buffer) = (c_string(&options.command[0]), [0; 4096]);
+    let path = program::search(&word, variable("PATH").as_bytes(), &mut buffer);
+    let header = Header { placement: placement(), ..Header::new(Topic::Exec) };
+    program::announce_exec(agent.as_bytes(), header, path, variable("LD_LIBRARY_PATH").as_bytes());
+    let error = exec(options);
+    ask(agent, Topic::ExecFailed, error.raw_os_error().unwrap_or(0), 0);
+    leave(status_of_failed_exec(&error))
+}
+
+/// Returns the child's pid in the parent, and `None` in the child.
+fn fork() -> io::Result<Option<i32>> {
+    // SAFETY: the process has one thread, so the child may do anything.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(None),
+        child => Ok(Some(child)),
+    }
+}
+
+/// Turns a forked child into the agent. It keeps none of the job's descriptors but standard error,
+/// and leaves the job's session, so that signals for the job pass it by.
+fn become_agent(listener: OwnedFd, form: Form, options: &Options, reporter: impl Reporter) -> ! {
+    let _ = rustix::process::setsid();
+    let listener = rustix::io::fcntl_dupfd_cloexec(&listener, 3).unwrap_or(listener);
+    let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // SAFETY: this process never returns to the code that owned the other descriptors.
+    unsafe {
+        for descriptor in
+            open.into_iter().filter(|&it| it != libc::STDERR_FILENO && it != listener.as_raw_fd())
+        {
+            libc::close(descriptor);
+        }
+        while (0..=libc::STDERR_FILENO).contains(&libc::open(c"/dev/null".as_ptr(), libc::O_RDWR)) {}
+        libc::prctl(libc::PR_SET_NAME, c"rankscope-agent".as_ptr());
+    }
+    // A panic must not unwind into the code that this process was forked from.
+    let served = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        agent::serve(listener, form, options, reporter)
+    }));
+    if let Ok(Err(error)) = &served {
+        eprintln!("rankscope: the job runs on unwatched, because the agent failed: {error}");
+    }
+    leave(0)
+}

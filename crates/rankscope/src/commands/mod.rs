@@ -1,0 +1,32 @@
+//! One file for each command, and the options that several share.
+
+pub mod core;
+pub mod report;
+pub mod run;
+
+use std::path::PathBuf;
+
+/// Options of the commands that give a verdict.
+#[derive(clap::Args)]
+pub struct VerdictOptions {
+    /// Save the report, as .json or .txt; may be repeated
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Vec<PathBuf>,
+
+    /// Show this expression's value at the failure; may be repeated
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    pub print: Vec<String>,
+
+    /// Count only sources below this path as your own code; may be repeated
+    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    pub my_code: Vec<PathBuf>,
+
+    /// Look here too for separate debug files, as in /usr/lib/debug; may be repeated
+    #[arg(long, value_name = "FOLDER", value_parser = absolute)]
+    pub debug_dir: Vec<PathBuf>,
+}
+
+/// The path need not exist: sources may have been on another machine.
+pub fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    Ok(rankscope_inspect::dwarf::normalize(&std::path::absolute(path)?.to_string_lossy()).into())
+}

@@ -1,0 +1,143 @@
+//! `rankscope run`
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use rankscope_cluster::{JobState, Occasion, Options, Reporter, host_name};
+use rankscope_model::Report;
+use rankscope_model::report::Job;
+
+use crate::output::Output;
+use crate::text::{self, Detail, Style};
+use crate::verdict;
+
+/// Without `--output`, a healthy job that is younger than this leaves no file even for a moment.
+const DEFAULT_REPORT_AFTER_MS: u64 = 10_000;
+
+/// Run a job, and say why if it fails
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  rankscope run -- mpirun -n 200 ./app\n  srun rankscope run ./app")]
+pub struct Arguments {
+    #[command(flatten)]
+    verdict: super::VerdictOptions,
+
+    /// Stop where the first NaN, infinity or division by zero is born in your code
+    #[arg(long)]
+    trap_fp: bool,
+
+    /// Save small cores of the failing rank, and of one rank from each other group
+    #[arg(long, value_name = "FOLDER", num_args = 0..=1, require_equals = true, default_missing_value = ".", value_parser = super::absolute)]
+    save_cores: Option<PathBuf>,
+
+    /// The launch line, or the program
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+struct Publisher {
+    job: Job,
+    outputs: Vec<Output>,
+    /// Without `--output`, the report is kept only if there is something in it.
+    default: Option<Output>,
+    /// The findings that have been shown.
+    shown: BTreeSet<String>,
+    has_complained: bool,
+}
+
+/// `rankscope-48213.json`, after the scheduler's job where there is one.
+fn default_output() -> Option<Output> {
+    let variable = |name| std::env::var(name).ok().filter(|text| !text.contains('/'));
+    let job = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].into_iter().find_map(variable);
+    let own = std::process::id();
+    Output::new(
+        format!("rankscope-{}.json", job.map_or(own.to_string(), |job| format!("{job}-{own}"))).as_ref(),
+    )
+    .ok()
+}
+
+impl Publisher {
+    /// Returns the name of a file that now has the report.
+    fn save(&mut self, report: &Report, state: &JobState) -> Option<String> {
+        let is_needed = !report.findings.is_empty()
+            || (state.occasion != Occasion::Finished && state.elapsed_ms > DEFAULT_REPORT_AFTER_MS);
+        if let Some(default) = self.default.as_mut().filter(|_| !is_needed) {
+            default.remove();
+        }
+        // Each node has its own agent. Only that of rank 0 writes the files that were asked for.
+        if !state.leads && report.findings.is_empty() {
+            return None;
+        }
+        let mut saved = None;
+        for output in self.outputs.iter().chain(self.default.iter().filter(|_| is_needed)) {
+            let output = if state.leads { output.clone() } else { output.for_host(&self.job.host) };
+            match output.write(report) {
+                Ok(()) => _ = saved.get_or_insert(output.name()),
+                Err(_) if self.default.is_some() || std::mem::replace(&mut self.has_complained, true) => {}
+                Err(error) => text::tell(&format!("rankscope: {error}\n")),
+            }
+        }
+        saved
+    }
+
+    /// Shows what is new. The launcher's own messages may follow by the page, so the last line says it again.
+    fn show(&mut self, mut report: Report, is_last: bool, saved: Option<String>) {
+        let style = Style::of(&std::io::stderr());
+        let headline = report.findings.first().map(|finding| text::headline(finding, style));
+        report.findings.retain(|it| {
+            self.shown.insert(format!("{:?} {:?}", it.kind, it.location.as_ref().map(|it| it.to_string())))
+        });
+        let mut shown = match (report.findings.is_empty(), headline) {
+            (false, _) => text::render(&report, Detail::Brief, style),
+            (true, Some(headline)) if is_last => headline,
+            (true, None) if is_last && report.job.status.is_some_and(|status| status != 0) => {
+                return report.notes.iter().for_each(|note| text::tell(&format!("rankscope: {note}\n")));
+            }
+            _ => return,
+        };
+        shown.extend(saved.map(|name| format!("  full report: {name}\n")));
+        text::tell(&shown);
+    }
+}
+
+impl Reporter for Publisher {
+    fn report(&mut self, state: JobState) -> bool {
+        let is_last = state.occasion == Occasion::Finished;
+        let memory = rankscope_diagnose::growth(&state.memory);
+        let job = Job {
+            elapsed_ms: state.elapsed_ms,
+            finished: is_last,
+            status: state.status,
+            memory,
+            ..self.job.clone()
+        };
+        let report = verdict::report(&state.launches, job);
+        let (has_failed, saved) = (!report.findings.is_empty(), self.save(&report, &state));
+        if is_last || state.occasion == Occasion::Failure {
+            self.show(report, is_last, saved);
+        }
+        has_failed
+    }
+}
+
+pub fn execute(arguments: Arguments) -> crate::Outcome {
+    let Arguments { verdict, trap_fp, save_cores, command } = arguments;
+    let outputs = Output::checked(&verdict.output)?;
+    if let Some(folder) = &save_cores {
+        crate::output::check_folder(folder)?;
+    }
+    let job = Job {
+        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        host: host_name(),
+        started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+        ..Job::default()
+    };
+    let default = outputs.is_empty().then(default_output).flatten();
+    let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false };
+    let (prints, my_code, debug_folders) = (verdict.print, verdict.my_code, verdict.debug_dir);
+    Ok(rankscope_cluster::run(
+        &Options { command, trap_fp, prints, my_code, debug_folders, save_cores },
+        publisher,
+    )?)
+}

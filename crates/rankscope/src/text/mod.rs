@@ -1,0 +1,194 @@
+//! A report as text.
+
+mod chart;
+mod stacks;
+mod style;
+
+use std::io::Write;
+
+use rankscope_model::report::Excerpt;
+use rankscope_model::stacks::Stack;
+use rankscope_model::units::Millis;
+use rankscope_model::{Finding, Kind, RankSet, Report, frame};
+pub use style::Style;
+use style::printable;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// What fits a screen.
+    Brief,
+    Full,
+}
+
+impl Detail {
+    fn limit(self, brief: usize) -> usize {
+        if self == Detail::Brief { brief } else { usize::MAX }
+    }
+}
+
+/// Writes to standard error in one piece, so that the job's own lines do not cut into it.
+pub fn tell(text: &str) {
+    // Nobody may be reading any more, and there is nowhere else to say so.
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// The summary and its place, on one line.
+pub fn headline(finding: &Finding, style: Style) -> String {
+    let place = finding.location.as_ref().map(|location| format!(", at {location}")).unwrap_or_default();
+    format!("{} {}{}\n", style.alarm("rankscope:"), style.strong(&finding.summary), printable(&place))
+}
+
+fn excerpt(source: &Excerpt, marked: Option<u32>, style: Style) -> Vec<String> {
+    let numbered = (u64::from(source.first_line)..).zip(&source.lines);
+    let shown = numbered.map(|(number, text)| match Some(number) == marked.map(u64::from) {
+        true => style.strong(&format!("> {number:>4} | {text}")),
+        false => style.faint(format!("  {number:>4} | {text}").trim_end()),
+    });
+    shown.chain(source.warning.iter().map(|warning| printable(&format!("({warning})")))).collect()
+}
+
+/// The user's line with its source, and how the program came there.
+fn place(finding: &Finding, detail: Detail, style: Style) -> Vec<String> {
+    let user = frame::user_frame(&finding.frames).filter(|_| finding.location.is_some());
+    let mut lines = Vec::new();
+    if let Some(location) = &finding.location {
+        let region =
+            if user.is_some_and(|index| finding.frames[index].openmp) { " (OpenMP region)" } else { "" };
+        lines.push(style.strong(&format!("{location}{region}")));
+        lines.extend(finding.source.iter().flat_map(|source| excerpt(source, location.line, style)));
+    }
+    if let Some(user) = user.filter(|_| detail == Detail::Brief) {
+        let callers =
+            finding.frames[user..].windows(2).filter(|pair| pair[1].owner != rankscope_model::Owner::Runtime);
+        let callers: Vec<_> = callers.collect();
+        for pair in callers.iter().take(6) {
+            let how = if pair[0].inlined { "inlined into" } else { "called from" };
+            lines.push(format!(
+                "{} {}",
+                style.faint(how),
+                stacks::frame(&pair[1], style).replace(" (inlined)", "")
+            ));
+        }
+        lines.extend(
+            (callers.len() > 6).then(|| style.faint(&format!("and {} more callers", callers.len() - 6))),
+        );
+    } else if !finding.frames.is_empty() {
+        lines.extend(finding.location.is_some().then(String::new));
+        lines.push("stack, from the innermost frame:".to_owned());
+        lines.extend(
+            finding.frames.iter().take(detail.limit(10)).map(|it| format!("  {}", stacks::frame(it, style))),
+        );
+    }
+    lines
+}
+
+fn variables(finding: &Finding, style: Style) -> Vec<String> {
+    let width =
+        finding.variables.iter().map(|variable| variable.name.chars().count()).max().unwrap_or(0).min(28);
+    let line = |it: &rankscope_model::report::Variable| {
+        let note = it.note.as_ref().map(|note| format!("    {}", style.faint(note))).unwrap_or_default();
+        format!("{:width$} = {}{note}", printable(&it.name), style.strong(&it.value))
+    };
+    finding.variables.iter().map(line).collect()
+}
+
+fn reasons(finding: &Finding, style: Style) -> Vec<String> {
+    let is_told = |place: &str| finding.evidence.iter().any(|evidence| evidence.contains(place));
+    let related = finding.related.iter().filter(|related| !is_told(&related.location.to_string()));
+    let related = related.map(|related| format!("{}: {}", related.role, related.location));
+    let facts = finding.evidence.iter().cloned().chain(related).map(|text| format!("- {}", printable(&text)));
+    facts
+        .chain(finding.advice.iter().map(|advice| format!("{} {}", style.strong("help:"), printable(advice))))
+        .collect()
+}
+
+/// Where the ranks were that have no finding of their own: a sentence each if few, and else a tree.
+fn bystanders(report: &Report, detail: Detail, style: Style) -> Vec<String> {
+    let is_about_all = |it: &&Finding| {
+        matches!(it.kind, Kind::TimeLimit | Kind::Killed) && it.ranks.len() >= report.job.size.into()
+    };
+    let blamed: RankSet =
+        report.findings.iter().filter(|it| !is_about_all(it)).map(|finding| &finding.ranks).collect();
+    let apart = |stack: &Stack| Stack { ranks: stack.ranks.without(&blamed), ..stack.clone() };
+    let stacks =
+        report.stacks.iter().map(apart).filter(|stack| !stack.ranks.is_empty() && !stack.frames.is_empty());
+    let (workers, mains): (Vec<Stack>, Vec<Stack>) = stacks.partition(|stack| stack.worker);
+    let sentence = |stack: &Stack| {
+        let doing = if stack.frames[0].is_mpi_call() { " waiting" } else { "" };
+        format!(
+            "{} {}{doing} {}",
+            style.ranks(&stack.ranks.phrase()),
+            stack.ranks.agree("was", "were"),
+            printable(&stacks::place(stack))
+        )
+    };
+    let mut lines = Vec::new();
+    if detail == Detail::Brief && mains.len() <= 4 {
+        lines.extend(mains.iter().filter(|_| report.job.size > 1).map(sentence));
+    } else {
+        let groups = [("where the ranks were, from main inwards:", mains), ("their other threads:", workers)];
+        for (title, stacks) in groups.iter().take(detail.limit(1)).filter(|(_, stacks)| !stacks.is_empty()) {
+            let tree = stacks::tree(stacks, style);
+            lines.push((*title).to_owned());
+            lines.extend(tree.iter().take(detail.limit(30)).map(|line| format!("  {line}")));
+            lines.extend((tree.len() > detail.limit(30)).then(|| "  ...".to_owned()));
+        }
+    }
+    let missing = report
+        .missing
+        .iter()
+        .map(|it| (it.ranks.without(&blamed), &it.reason))
+        .filter(|(ranks, _)| !ranks.is_empty());
+    lines.extend(
+        missing.map(|(ranks, reason)| format!("{}: {}", style.ranks(&ranks.phrase()), printable(reason))),
+    );
+    lines.extend(report.notes.iter().map(|note| format!("note: {}", printable(note))));
+    lines
+}
+
+fn job(report: &Report) -> Vec<String> {
+    let job = &report.job;
+    let state = match (job.finished, job.status) {
+        (true, Some(status)) => format!("ended with status {status} after"),
+        (true, None) => "ended after".to_owned(),
+        (false, _) => "was still running when this was written, after".to_owned(),
+    };
+    let line = format!("`{}` on {} {state} {}", job.command.join(" "), job.host, Millis(job.elapsed_ms));
+    (!job.command.is_empty()).then(|| printable(&line)).into_iter().collect()
+}
+
+fn add(text: &mut String, paragraph: Vec<String>) {
+    if !paragraph.is_empty() {
+        text.push('\n');
+        paragraph.iter().for_each(|line| *text += &format!("{}\n", format!("  {line}").trim_end()));
+    }
+}
+
+pub fn render(report: &Report, detail: Detail, style: Style) -> String {
+    let mut text = String::new();
+    if report.findings.is_empty() {
+        let so_far = if report.job.finished { "" } else { " so far" };
+        text += &format!("{} nothing was found{so_far}\n", style.strong("rankscope:"));
+    }
+    for (index, finding) in report.findings.iter().enumerate() {
+        let gap = if index > 0 || detail == Detail::Brief { "\n" } else { "" };
+        let also = if index > 0 { "also, " } else { "" };
+        text += &format!(
+            "{gap}{} {}\n",
+            style.alarm("rankscope:"),
+            style.strong(&format!("{also}{}", finding.summary))
+        );
+        if index < detail.limit(3) {
+            add(&mut text, place(finding, detail, style));
+            add(&mut text, variables(finding, style));
+            add(&mut text, chart::render(&finding.memory));
+            add(&mut text, reasons(finding, style));
+        }
+    }
+    add(&mut text, bystanders(report, detail, style));
+    if detail == Detail::Full {
+        add(&mut text, chart::render(&report.job.memory));
+        add(&mut text, job(report));
+    }
+    text
+}
