@@ -83,3 +83,28 @@ impl ThreadState {
         Self { tid, registers, thread_pointer: Some(words[21]), vector_state, user_regs: Some(words) }
     }
 }
+
+/// The bytes of an x87 or vector register, by its DWARF number, from an FXSAVE or XSAVE area.
+pub fn vector_register(state: &[u8], number: u16) -> Option<Vec<u8>> {
+    // Offsets in the area. AMD's processors leave out the 256 bytes that Intel's keep for MPX.
+    const PARTS_IN_USE: usize = 512;
+    const INTEL_SIZE: usize = 2688;
+    let gap = if state.len() >= INTEL_SIZE { 256 } else { 0 };
+    let part = |bit: u8, start: usize, size: usize, index: u16| {
+        let bytes = state.get(start + size * usize::from(index)..)?.get(..size)?;
+        // The processor does not save a part that is all zeros.
+        Some(if state.get(PARTS_IN_USE)? >> bit & 1 == 0 { vec![0; size] } else { bytes.to_vec() })
+    };
+    let legacy =
+        |start: usize, index: u16| Some(state.get(start + 16 * usize::from(index)..)?.get(..16)?.to_vec());
+    match number {
+        17..=32 => {
+            let index = number - 17;
+            let upper = [part(2, 576, 16, index), part(6, 896 + gap, 32, index)];
+            Some(legacy(160, index)?.into_iter().chain(upper.into_iter().flatten().flatten()).collect())
+        }
+        33..=40 => legacy(32, number - 33),
+        67..=82 => part(7, 1408 + gap, 64, number - 67),
+        _ => None,
+    }
+}

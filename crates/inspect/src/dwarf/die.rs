@@ -22,6 +22,14 @@ impl PartialEq for Die {
     }
 }
 
+impl Eq for Die {}
+
+impl std::hash::Hash for Die {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (std::ptr::from_ref(self.unit), self.offset).hash(state);
+    }
+}
+
 impl Die {
     pub fn at(unit: &'static Unit, offset: UnitOffset) -> Option<Self> {
         Some(Self { unit, offset, tag: unit.raw.entry(offset).ok()?.tag() })
@@ -31,7 +39,7 @@ impl Die {
         self.unit.raw.entry(self.offset).ok()
     }
 
-    pub(crate) fn attribute(self, name: DwAt) -> Option<AttributeValue<Reader>> {
+    pub fn attribute(self, name: DwAt) -> Option<AttributeValue<Reader>> {
         self.entry()?.attr_value(name).ok()?
     }
 
@@ -43,11 +51,11 @@ impl Die {
     }
 
     /// The attribute, with the entry that has it: its meaning depends on that entry's unit.
-    pub(crate) fn inherited(self, name: DwAt) -> Option<(Die, AttributeValue<Reader>)> {
+    pub fn inherited(self, name: DwAt) -> Option<(Die, AttributeValue<Reader>)> {
         self.with_origins().find_map(|die| Some((die, die.attribute(name)?)))
     }
 
-    pub(crate) fn resolve(self, reference: AttributeValue<Reader>) -> Option<Die> {
+    pub fn resolve(self, reference: AttributeValue<Reader>) -> Option<Die> {
         match reference {
             AttributeValue::UnitRef(offset) => Die::at(self.unit, offset),
             AttributeValue::DebugInfoRef(offset) => self.unit.file.entry(offset),

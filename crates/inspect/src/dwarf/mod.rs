@@ -1,11 +1,13 @@
 //! DWARF, read one compilation unit at a time and only where an address asks for it.
 
+mod data;
 mod die;
 mod file;
 mod functions;
 mod lines;
 mod ranges;
 mod split;
+mod thread_local;
 mod unit;
 
 use std::cell::{OnceCell, RefCell};
@@ -17,6 +19,7 @@ use file::DwarfFile;
 pub use functions::SourceFrame;
 pub use lines::{Line, SourceFile, normalize};
 use ranges::RangeMap;
+pub use thread_local::ThreadBlock;
 pub use unit::{Language, Unit};
 
 use crate::elf::ElfAddr;

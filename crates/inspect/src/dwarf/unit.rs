@@ -49,7 +49,7 @@ impl Unit {
         })
     }
 
-    pub(crate) fn reference(&'static self) -> gimli::UnitRef<'static, Reader> {
+    pub fn reference(&'static self) -> gimli::UnitRef<'static, Reader> {
         self.raw.unit_ref(&self.file.dwarf)
     }
 

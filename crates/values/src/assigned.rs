@@ -1,0 +1,129 @@
+//! Tells from the machine code that a local has not been assigned yet.
+//!
+//! It claims so only if no path to the frame's instruction writes the variable or takes its address.
+//! It understands frames that are addressed through `rbp`, as unoptimised code has them; optimised
+//! code has no location for such a variable in the first place.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gimli::{Operation, constants as dw};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
+use rankscope_inspect::ElfAddr;
+use rankscope_inspect::dwarf::Die;
+use rankscope_inspect::registers::FP;
+
+use crate::Scope;
+use crate::types::{Type, type_entry};
+
+const LARGEST_FUNCTION: u64 = 1 << 16;
+
+fn touches(instruction: &Instruction, slot: &Range<i64>) -> bool {
+    let start = instruction.memory_displacement64() as i64;
+    let size = instruction.memory_size().size().max(1) as i64;
+    instruction.memory_base() == Register::RBP && start < slot.end && slot.start < start.saturating_add(size)
+}
+
+fn may_assign(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> bool {
+    let is_written =
+        |used: &iced_x86::UsedMemory| used.base() == Register::RBP && used.access() != OpAccess::Read;
+    instruction.mnemonic() == Mnemonic::Lea || factory.info(instruction).used_memory().iter().any(is_written)
+}
+
+/// The instructions that can have run before the one at `current`. None if that cannot be told.
+fn before(code: &[Instruction], current: usize) -> Option<Vec<bool>> {
+    let positions: HashMap<u64, usize> =
+        code.iter().enumerate().map(|(index, it)| (it.ip(), index)).collect();
+    let mut sources = vec![Vec::new(); code.len() + 1];
+    for (index, instruction) in code.iter().enumerate() {
+        let flow = instruction.flow_control();
+        if matches!(flow, FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch) {
+            sources[*positions.get(&instruction.near_branch_target())?].push(index);
+        }
+        match flow {
+            FlowControl::IndirectBranch => return None,
+            FlowControl::UnconditionalBranch | FlowControl::Return => {}
+            _ => sources[index + 1].push(index),
+        }
+    }
+    let (mut reached, mut pending) = (vec![false; code.len()], vec![current]);
+    while let Some(index) = pending.pop() {
+        // An exception lands here, from we know not where.
+        if index > 0 && sources[index].is_empty() {
+            return None;
+        }
+        pending
+            .extend(sources[index].iter().filter(|&&source| !std::mem::replace(&mut reached[source], true)));
+    }
+    Some(reached)
+}
+
+impl Scope<'_> {
+    pub(crate) fn is_declared_later(&self, variable: Die) -> bool {
+        let here = self.stack.entries.get(self.entry).and_then(|entry| entry.source.line);
+        let is_later = variable.declared_at().zip(here).is_some_and(|(declared, here)| {
+            here.line != 0 && declared.line > here.line && declared.file.path == here.file.path
+        });
+        is_later && !self.is_fortran() && variable.tag == dw::DW_TAG_variable
+    }
+
+    /// Where the variable lies from `rbp`, if it has one fixed place in such a frame.
+    fn slot(&self, variable: Die) -> Option<Range<i64>> {
+        let mut code = variable.attribute(dw::DW_AT_location)?.exprloc_value()?.0;
+        let first = Operation::parse(&mut code, variable.unit.reference().encoding()).ok()?;
+        let frame = self
+            .frame()
+            .ok()
+            .filter(|_| matches!(first, Operation::FrameOffset { .. }) && code.is_empty())?;
+        let base =
+            frame.registers.get(FP).filter(|base| Some(base.wrapping_add(16)) == frame.frame_address)?;
+        let start = self.place_of(variable).ok()?.address()?.wrapping_sub(base) as i64;
+        let size = self.size_of(&Type::of(variable)).unwrap_or(8);
+        Some(start..start.checked_add_unsigned(size)?).filter(|_| start < 0)
+    }
+
+    fn is_never_written(&self, variable: Die, slot: &Range<i64>) -> Option<bool> {
+        let function = self.physical_function().ok()?;
+        // A contained procedure writes its host's variables, and `longjmp` keeps what is volatile.
+        let has_contained = || function.children().iter().any(|child| child.tag == dw::DW_TAG_subprogram);
+        if type_entry(variable)?.tag == dw::DW_TAG_volatile_type || has_contained() {
+            return None;
+        }
+        let [range] = function.ranges().take(2).collect::<Vec<_>>()[..] else { return None };
+        let length = range.end.checked_sub(range.begin).filter(|&length| length <= LARGEST_FUNCTION)?;
+        let start = self.loaded?.live(ElfAddr(range.begin));
+        let bytes = self.target.code(start, length as usize);
+        let code: Vec<Instruction> =
+            Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE).into_iter().collect();
+        let copies_base = |it: &Instruction| {
+            it.op_count() > 1
+                && it.op1_kind() == OpKind::Register
+                && it.op1_register() == Register::RBP
+                && it.op0_register() != Register::RSP
+        };
+        let is_opaque = |it: &Instruction| it.is_invalid() || copies_base(it);
+        if code.iter().any(is_opaque) || !code.iter().any(|it| touches(it, slot)) {
+            return None;
+        }
+        let address = self.frame().ok()?.address();
+        let reached = before(&code, code.iter().position(|it| (it.ip()..it.next_ip()).contains(&address))?)?;
+        let mut factory = InstructionInfoFactory::new();
+        let mut earlier = code.iter().zip(reached).filter(|(it, reached)| *reached && touches(it, slot));
+        Some(!earlier.any(|(it, _)| may_assign(it, &mut factory)))
+    }
+
+    /// Whether the local of this name still holds whatever was on the stack.
+    pub fn is_unassigned(&self, name: &str) -> bool {
+        let Some((variable, slot)) = self.local(name).and_then(|it| Some((it, self.slot(it)?))) else {
+            return false;
+        };
+        let is_scalar = Type::of(variable).scalar().is_some();
+        match is_scalar.then(|| self.is_never_written(variable, &slot)).flatten() {
+            Some(true) => true,
+            _ => self.is_declared_later(variable),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! From a parsed expression to its value.
+
+use rankscope_inspect::registers::{FP, NAMES, PC, SP};
+
+use super::{Expression, Node, Subscript};
+use crate::array::{Array, Dimension, Pick};
+use crate::containers::Contents;
+use crate::types::{Scalar, Type};
+use crate::value::{Place, invalid};
+use crate::{Absent, Number, Result, Scope, Value};
+
+/// How far a list or a map is walked for one element.
+const MOST_ITEMS: u64 = 1 << 20;
+
+impl Scope<'_> {
+    pub(crate) fn value_of(&self, expression: &Expression) -> Result<Value> {
+        match &expression.node {
+            Node::Literal(value) => Ok(value.clone()),
+            Node::Name(name) => self.lookup(name).or_else(|why| match (name.as_str(), &why) {
+                ("NULL" | "nullptr", Absent::NoSuchName(_)) => Ok(Value::pointer(Type::Void, 0)),
+                ("true" | "false", Absent::NoSuchName(_)) => Ok(truth(name == "true")),
+                _ => Err(why),
+            }),
+            Node::Register(name) => self.named_register(name),
+            Node::Unary("&", operand) => {
+                let value = self.value_of(operand)?;
+                let Some(address) = value.address() else {
+                    return invalid("it is not in memory, so it has no address");
+                };
+                Ok(Value::pointer(value.ty, address))
+            }
+            Node::Unary("*", operand) => self.followed(self.value_of(operand)?),
+            Node::Unary("sizeof", operand) => {
+                Ok(Number::Integer(self.size_of(&self.value_of(operand)?.ty)?.into()).value(Scalar::SIZE))
+            }
+            Node::Unary(operator, operand) => self.unary(operator, &self.operand(operand)?),
+            Node::Binary(operator, left, right) => {
+                let left = self.operand(left)?;
+                match (*operator, self.number(&left).map(Number::is_true)) {
+                    ("&&", Ok(decided @ false)) | ("||", Ok(decided @ true)) => Ok(truth(decided)),
+                    _ => self.binary(operator, &left, &self.operand(right)?),
+                }
+            }
+            Node::Conditional(parts) => {
+                self.value_of(&parts[if self.number(&self.operand(&parts[0])?)?.is_true() { 1 } else { 2 }])
+            }
+            Node::Cast(ty, operand) => self.cast(ty, self.operand(operand)?),
+            Node::Member(base, name) => self.select(self.value_of(base)?, name),
+            Node::Index(base, subscripts) => self.index(self.value_of(base)?, subscripts),
+            Node::Call(callee, arguments) => self.call(callee, arguments),
+        }
+    }
+
+    pub(crate) fn operand(&self, expression: &Expression) -> Result<Value> {
+        self.plain(self.value_of(expression)?)
+    }
+
+    fn named_register(&self, name: &str) -> Result<Value> {
+        let vector =
+            name.get(1..).and_then(|rest| rest.strip_prefix("mm")?.parse::<u16>().ok()).filter(|it| *it < 32);
+        if let (Some(index), Some(width)) = (vector, "xyz".find(&name[..name.len().min(1)])) {
+            let bytes = self.register(if index < 16 { 17 + index } else { 51 + index })?;
+            return Ok(Array::row(Type::Scalar(Scalar::DOUBLE), 2 << width, 8).at(Place::holding(bytes)));
+        }
+        let number = match name {
+            "pc" => PC,
+            "sp" => SP,
+            "fp" => FP,
+            _ => match NAMES.iter().position(|known| *known == name) {
+                Some(number) => number as u16,
+                None => return invalid(format!("there is no register ${name}")),
+            },
+        };
+        let ty = match number {
+            PC => Type::Pointer(Type::Function.into()),
+            SP | FP => Type::Pointer(Type::Void.into()),
+            _ => Type::Scalar(Scalar::LONG),
+        };
+        Ok(Value { ty, place: Place::holding(self.register(number)?) })
+    }
+
+    /// `*value`
+    pub(crate) fn followed(&self, value: Value) -> Result<Value> {
+        if let Some(Ok(Contents::Maybe(held))) = self.contents(&value, 0) {
+            return held.map_or_else(|| invalid("it holds no value"), Ok);
+        }
+        let value = self.plain(value)?;
+        match &value.ty {
+            Type::Array(array) => self.pick(array, &value.place, &[Pick::One(0)]),
+            _ => self.dereference(&value),
+        }
+    }
+
+    /// An array as the pointer to its first element.
+    pub(crate) fn decayed(&self, value: Value) -> Value {
+        let (Type::Array(array), Some(address)) = (&value.ty, value.address()) else { return value };
+        let dimensions = array.dimensions[1..].to_vec();
+        let row = Array { dimensions, ..(**array).clone() };
+        Value::pointer(if row.dimensions.is_empty() { row.element } else { Type::Array(row.into()) }, address)
+    }
+
+    fn cast(&self, ty: &Type, value: Value) -> Result<Value> {
+        let Some(scalar) = ty.scalar() else {
+            return invalid("only casts to numbers and pointers are possible");
+        };
+        let converted = self.number(&self.decayed(value))?.value(scalar);
+        Ok(if scalar.is_real() { converted } else { Value { ty: ty.clone(), ..converted } })
+    }
+
+    /// `base.name`, `base->name` or `base%name`.
+    pub(crate) fn select(&self, base: Value, name: &str) -> Result<Value> {
+        let base = self.target_of(base)?;
+        let own = match &base.ty {
+            Type::Record(_) => match self.member(&base, name)? {
+                None => self.member(&self.most_derived(base.clone()), name)?,
+                found => found,
+            },
+            Type::Complex(part) if self.is_fortran() => {
+                ["re", "im"].iter().position(|it| name.eq_ignore_ascii_case(it)).map(|index| Value {
+                    ty: Type::Scalar(*part),
+                    place: base.place.offset(index as i64 * part.size as i64),
+                })
+            }
+            // `cells(:)%mass` is an array with the same strides.
+            Type::Array(array) if self.is_fortran() => {
+                let first = self.select(self.object(array.element.clone(), base.place.clone())?, name)?;
+                if !matches!(first.ty, Type::Scalar(_) | Type::Complex(_) | Type::Record(_) | Type::Text(_)) {
+                    return invalid(format!("pick one element before `%{name}`"));
+                }
+                Some(Array { element: first.ty, ..(**array).clone() }.at(first.place))
+            }
+            _ => None,
+        };
+        let behind = || match base.ty {
+            Type::Pointer(_) => self.member(&self.dereference(&base)?, name),
+            _ if self.contents(&base, 0).is_some() => self.member(&self.followed(base.clone())?, name),
+            _ => Ok(None),
+        };
+        // A member of the static type comes before one of the same name in the dynamic type.
+        let declared = || match &base.ty {
+            Type::Pointer(to) => self
+                .member(&Value { ty: (**to).clone(), place: self.pointee(&base.place).ok()? }, name)
+                .transpose(),
+            _ => None,
+        };
+        let found = own.map(Ok).or_else(declared).or_else(|| behind().transpose());
+        found.unwrap_or_else(|| invalid(format!("it has no member `{name}`")))
+    }
+
+    pub(crate) fn picks(&self, subscripts: &[Subscript]) -> Result<Vec<Pick>> {
+        let integer = |expression: &Expression| self.integer(&self.operand(expression)?);
+        let pick = |subscript: &Subscript| match subscript {
+            Subscript::One(index) => Ok(Pick::One(integer(index)?)),
+            Subscript::Range(parts) => {
+                let part = |index: usize| parts[index].as_ref().map(integer).transpose();
+                // In C the end is left out, as in a loop.
+                let last = part(1)?.map(|end| if self.is_fortran() { end } else { end.saturating_sub(1) });
+                Ok(Pick::Range { first: part(0)?, last, step: part(2)?.unwrap_or(1) })
+            }
+        };
+        subscripts.iter().map(pick).collect()
+    }
+
+    fn item(&self, container: &Value, subscript: &Expression) -> Result<Value> {
+        let wanted = self.operand(subscript)?;
+        let items = |limit| match self.contents(container, limit) {
+            Some(Ok(Contents::Items { items, .. })) => Ok(items),
+            Some(Err(why)) => Err(why),
+            _ => invalid("it cannot be indexed"),
+        };
+        let found = if items(1)?.first().is_some_and(|item| item.key.is_some()) {
+            let is_it = |key: &Value| self.number(&self.binary("==", &self.plain(key.clone())?, &wanted)?);
+            items(MOST_ITEMS)?
+                .into_iter()
+                .find(|it| it.key.as_ref().is_some_and(|key| is_it(key).is_ok_and(Number::is_true)))
+        } else {
+            let index = self.integer(&wanted)? as u64;
+            items(index.saturating_add(1).min(MOST_ITEMS))?.into_iter().nth(index as usize)
+        };
+        found.map_or_else(|| invalid("no such element was found"), |item| item.value)
+    }
+
+    /// A pointer, an array or a string, as an array.
+    pub(crate) fn as_array(&self, value: &Value) -> Result<(Array, Place)> {
+        let is_fortran = self.is_fortran();
+        let row = |element, lower, count, stride| Array {
+            element,
+            dimensions: vec![Dimension { lower, count, stride }],
+            column_major: is_fortran,
+        };
+        Ok(match &value.ty {
+            Type::Array(array) => ((**array).clone(), value.place.clone()),
+            Type::Text(length) => {
+                (row(Type::Scalar(Scalar::CHAR), is_fortran.into(), Some(*length), 1), value.place.clone())
+            }
+            Type::Pointer(to) => {
+                (row((**to).clone(), 0, None, self.size_of(to)? as i64), self.pointee(&value.place)?)
+            }
+            _ => return invalid("it is not an array"),
+        })
+    }
+
+    pub(crate) fn index(&self, base: Value, subscripts: &[Subscript]) -> Result<Value> {
+        let base = self.plain(base)?;
+        if let (Type::Record(_), [Subscript::One(key)]) = (&base.ty, subscripts) {
+            return self.item(&base, key);
+        }
+        let ((array, place), picks) = (self.as_array(&base)?, self.picks(subscripts)?);
+        match (&base.ty, &picks[..]) {
+            (_, []) => invalid("a subscript is missing"),
+            (Type::Pointer(_), [Pick::One(index)]) => {
+                self.object(array.element, place.offset(array.dimensions[0].distance_to(*index)))
+            }
+            (Type::Text(_), [Pick::Range { step: 1, .. }]) => {
+                let part = self.pick(&array, &place, &picks)?;
+                Ok(Value { ty: Type::Text(self.size_of(&part.ty)?), ..part })
+            }
+            _ => self.pick(&array, &place, &picks),
+        }
+    }
+}
+
+pub(crate) fn truth(value: bool) -> Value {
+    Number::Integer(value.into()).value(Scalar::BOOL)
+}

@@ -1,0 +1,32 @@
+//! Variables and expressions of C, C++ and Fortran, from DWARF and a [`Target`](rankscope_inspect::Target).
+//!
+//! It never runs the program's code, so a core does as well as a live process. Start from a [`Scope`].
+//! A value that cannot be had is [`Absent`] for a reason, and spoils only itself. Debug info and
+//! memory are untrusted: every walk has a bound.
+
+mod array;
+mod assigned;
+mod containers;
+mod dynamic;
+pub mod exception;
+mod expression;
+mod format;
+mod gist;
+mod globals;
+mod location;
+mod lookup;
+mod number;
+mod object;
+mod record;
+mod scope;
+pub mod statement;
+mod summary;
+mod types;
+mod value;
+
+pub use number::Number;
+pub use scope::{Effort, Scope};
+pub use value::{Absent, Value};
+
+type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+type Result<T> = std::result::Result<T, Absent>;

@@ -1,0 +1,107 @@
+//! Where a variable is at the frame's instruction, and the attributes that are computed like it.
+
+mod entry_value;
+mod machine;
+
+use gimli::{AttributeValue, DwAt, Expression, constants as dw};
+use rankscope_inspect::dwarf::Die;
+
+use crate::types::Type;
+use crate::value::Place;
+use crate::{Absent, Reader, Result, Scope, Value};
+pub(crate) use machine::Inputs;
+
+pub(crate) fn constant(value: &AttributeValue<Reader>) -> Option<i128> {
+    match value {
+        AttributeValue::Sdata(number) => Some((*number).into()),
+        other => other.udata_value().map(i128::from),
+    }
+}
+
+impl Scope<'_> {
+    /// The expression that holds at this instruction, from a single one or from a list.
+    pub(crate) fn expression(&self, owner: Die, value: AttributeValue<Reader>) -> Result<Expression<Reader>> {
+        if let Some(expression) = value.exprloc_value() {
+            return Ok(expression);
+        }
+        let address = self.address()?.0;
+        let mut list = owner.unit.reference().attr_locations(value).ok().flatten();
+        let mut entries = std::iter::from_fn(|| list.as_mut()?.next().ok()?);
+        let entry = entries.find(|entry| (entry.range.begin..entry.range.end).contains(&address));
+        entry.map(|entry| entry.data).ok_or(Absent::OptimisedOut)
+    }
+
+    pub(crate) fn place_of(&self, variable: Die) -> Result<Place> {
+        if let Some((owner, location)) = variable.inherited(dw::DW_AT_location) {
+            return self.locate(owner, self.expression(owner, location)?, Inputs::default());
+        }
+        let (owner, value) = variable.inherited(dw::DW_AT_const_value).ok_or(Absent::OptimisedOut)?;
+        let bytes = match (constant(&value), value) {
+            (Some(number), _) => number.to_le_bytes().to_vec(),
+            (_, AttributeValue::Block(bytes)) => bytes.to_vec(),
+            (_, text) => {
+                let text = owner.unit.reference().attr_string(text).map_err(|_| Absent::OptimisedOut)?;
+                [text.slice(), &[0]].concat()
+            }
+        };
+        Ok(Place::holding(bytes))
+    }
+
+    /// Types and expressions may name the abstract entry of a variable, which has no location.
+    pub(crate) fn instance_of(&self, variable: Die) -> Die {
+        if variable.attribute(dw::DW_AT_location).is_some() {
+            return variable;
+        }
+        let physical = self.stack.entries.get(self.entry).map(|entry| entry.physical);
+        let entries =
+            self.stack.entries.iter().skip(self.entry).take_while(|it| Some(it.physical) == physical);
+        let mut all = entries.flat_map(|entry| &entry.source.scopes).flat_map(|block| block.children());
+        all.find(|die| die.with_origins().any(|origin| origin == variable)).unwrap_or(variable)
+    }
+
+    pub(crate) fn integer_in(&self, variable: Die) -> Result<i64> {
+        self.nested(|| {
+            let variable = self.instance_of(variable);
+            let (ty, place) = (Type::of(variable), self.place_of(variable)?);
+            match ty {
+                Type::Reference(to) => {
+                    self.integer(&Value { ty: (*to).clone(), place: self.pointee(&place)? })
+                }
+                ty => self.integer(&Value { ty, place }),
+            }
+        })
+    }
+
+    /// A bound, a stride or the like: a constant, an expression on the object, or a variable.
+    pub(crate) fn property(&self, owner: Die, name: DwAt, object: Option<&Place>) -> Result<Option<i64>> {
+        let Some(value) = owner.attribute(name) else { return Ok(None) };
+        Ok(Some(match (constant(&value), owner.resolve(value)) {
+            (Some(number), _) => number as i64,
+            (_, Some(variable)) => self.integer_in(variable)?,
+            _ => self.compute(owner, self.expression(owner, value)?, Inputs { object, pushed: None })? as i64,
+        }))
+    }
+
+    /// Where the pointer or reference at `place` leads.
+    pub(crate) fn pointee(&self, place: &Place) -> Result<Place> {
+        match place.implicit_pointer() {
+            Some((target, offset)) => Ok(self.place_of(self.instance_of(target))?.offset(offset)),
+            None => Ok(Place::Memory(self.word(place)?)),
+        }
+    }
+
+    /// Bounds locations that refer to each other.
+    fn nested<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        const MOST_DEPTH: usize = 24;
+        let depth = self.depth.get();
+        if depth == 0 {
+            self.steps.set(0);
+        } else if depth > MOST_DEPTH {
+            return Err(Absent::OptimisedOut);
+        }
+        self.depth.set(depth + 1);
+        let result = work();
+        self.depth.set(depth);
+        result
+    }
+}

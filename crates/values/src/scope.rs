@@ -1,0 +1,184 @@
+//! One frame of one thread, as the place from which names are seen and registers are read.
+
+use std::cell::{Cell, OnceCell};
+use std::time::{Duration, Instant};
+
+use rankscope_inspect::dwarf::{Die, Language, ThreadBlock, Unit};
+use rankscope_inspect::registers::{self, NAMES};
+use rankscope_inspect::target::Loaded;
+use rankscope_inspect::unwind::PhysicalFrame;
+use rankscope_inspect::{ElfAddr, Stack, Target, ThreadState};
+
+use crate::{Absent, Result};
+
+/// How much reading a value is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// Nobody asked for it: a short text, at once, and only names that the frame's code could mean.
+    Glance,
+    Asked,
+}
+
+#[derive(Clone)]
+pub struct Scope<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) thread: &'a ThreadState,
+    pub(crate) stack: &'a Stack,
+    pub(crate) effort: Effort,
+    pub(crate) language: Language,
+    /// The index among the stack's entries.
+    pub(crate) entry: usize,
+    /// The index in the backtrace; none for a variable that belongs to no frame.
+    pub(crate) physical: Option<usize>,
+    /// The binary that the addresses in the debug info belong to.
+    pub(crate) loaded: Option<Loaded>,
+    pub(crate) declared: OnceCell<Vec<Die>>,
+    /// What is left of the time for searching through units.
+    pub(crate) patience: Cell<Duration>,
+    /// How deep we are in locations that refer to other locations, and how much they have cost.
+    pub(crate) depth: Cell<usize>,
+    pub(crate) steps: Cell<usize>,
+}
+
+/// Where a `ucontext_t` has its pointer to the FXSAVE area.
+const SAVED_VECTOR_STATE: i64 = 224;
+const FXSAVE_SIZE: usize = 512;
+
+impl<'a> Scope<'a> {
+    /// `thread` has the registers of the stack's innermost frame.
+    pub fn new(
+        target: &'a Target,
+        thread: &'a ThreadState,
+        stack: &'a Stack,
+        entry: usize,
+        effort: Effort,
+    ) -> Self {
+        let found = stack.entries.get(entry);
+        let function = found.and_then(|entry| entry.source.scopes.first());
+        let scope = Self {
+            target,
+            thread,
+            stack,
+            effort,
+            language: function.map(|function| function.unit.language()).unwrap_or_default(),
+            entry,
+            physical: None,
+            loaded: None,
+            declared: OnceCell::new(),
+            patience: Cell::new(Duration::from_millis(if effort == Effort::Asked { 2000 } else { 100 })),
+            depth: Cell::new(0),
+            steps: Cell::new(0),
+        };
+        found.map_or_else(|| scope.clone(), |entry| scope.in_frame(entry.physical))
+    }
+
+    pub(crate) fn in_frame(&self, physical: usize) -> Self {
+        let module =
+            self.stack.backtrace.frames.get(physical).and_then(|it| self.target.module_at(it.address()));
+        Self { physical: Some(physical), loaded: module.and_then(|it| self.target.load(it)), ..self.clone() }
+    }
+
+    pub(crate) fn outside_frames(&self, loaded: Loaded) -> Self {
+        Self { physical: None, loaded: Some(loaded), ..self.clone() }
+    }
+
+    /// The same place in the source, from which only globals are seen.
+    pub fn without_locals(&self) -> Self {
+        let is_kept = |die: &Die| !crate::lookup::is_variable(die);
+        let declared = self.declared().iter().copied().filter(is_kept).collect::<Vec<_>>().into();
+        Self { physical: None, declared, ..self.clone() }
+    }
+
+    pub(crate) fn is_fortran(&self) -> bool {
+        self.language == Language::Fortran
+    }
+
+    /// The function, and then the blocks in it that the frame is in.
+    pub(crate) fn blocks(&self) -> &'a [Die] {
+        self.stack.entries.get(self.entry).map_or(&[], |entry| &entry.source.scopes)
+    }
+
+    pub(crate) fn frame(&self) -> Result<&'a PhysicalFrame> {
+        let frame = self.physical.and_then(|index| self.stack.backtrace.frames.get(index));
+        match frame.ok_or(Absent::Unknown("its function is not running in this thread"))? {
+            frame if frame.guessed => Err(Absent::Unknown("the frame was found by searching the stack")),
+            frame => Ok(frame),
+        }
+    }
+
+    pub(crate) fn loaded(&self) -> Result<Loaded> {
+        self.loaded.ok_or(Absent::Unknown("the binary is missing"))
+    }
+
+    pub(crate) fn address(&self) -> Result<ElfAddr> {
+        Ok(self.loaded()?.in_file(self.frame()?.address()))
+    }
+
+    /// The function that has the frame, into which the scope's own may be inlined.
+    pub(crate) fn physical_function(&self) -> Result<Die> {
+        function_at(self.loaded()?, self.address()?).ok_or(Absent::OptimisedOut)
+    }
+
+    pub(crate) fn register(&self, number: u16) -> Result<Vec<u8>> {
+        let frame = self.frame()?;
+        let bytes = match self.physical {
+            _ if usize::from(number) < NAMES.len() => {
+                frame.registers.get(number).map(|it| it.to_le_bytes().to_vec())
+            }
+            // No call preserves a vector register.
+            _ if frame.is_caller => None,
+            Some(index @ 1..) if frame.interrupted => {
+                let context = self.stack.backtrace.frames[index - 1].registers.sp();
+                let state =
+                    self.target.memory.some_bytes(self.word_at(context, SAVED_VECTOR_STATE)?, FXSAVE_SIZE);
+                registers::vector_register(&state, number)
+            }
+            Some(0) => registers::vector_register(&self.thread.vector_state, number),
+            _ => None,
+        };
+        bytes.ok_or(Absent::OptimisedOut)
+    }
+
+    /// The address of what lies at `offset` in this thread's block of the binary's thread-locals.
+    pub(crate) fn thread_local(&self, offset: u64) -> Result<u64> {
+        const NO_BLOCK: Absent = Absent::Unknown("the thread-local storage cannot be found");
+        let (loaded, pointer) =
+            (self.loaded()?, self.thread.thread_pointer.filter(|&it| it != 0).ok_or(NO_BLOCK)?);
+        if self.target.executable().is_some_and(|it| std::ptr::eq(it.binary, loaded.binary)) {
+            let distance = loaded.binary.thread_block_distance().ok_or(NO_BLOCK)?;
+            return Ok(pointer.wrapping_sub(distance).wrapping_add(offset));
+        }
+        let start = match loaded.binary.thread_block().ok_or(NO_BLOCK)? {
+            ThreadBlock::Fixed { slot, offset } => {
+                pointer.wrapping_add(self.word_at(loaded.live(slot), 0)?).wrapping_sub(offset)
+            }
+            // glibc's table has entries of 16 bytes, after one that holds its length.
+            ThreadBlock::Indexed { slot } => {
+                let (index, table) = (self.word_at(loaded.live(slot), 0)?, self.word_at(pointer, 8)?);
+                let is_listed = index <= self.word_at(table, -16)?;
+                let start = if is_listed { self.word_at(table, (index as i64).wrapping_mul(16))? } else { 0 };
+                if matches!(start, 0 | u64::MAX) {
+                    return Err(Absent::Unknown("this thread has not used the library's thread-locals yet"));
+                }
+                start
+            }
+        };
+        Ok(start.wrapping_add(offset))
+    }
+
+    /// The last resort: goes through the binary's units, for as long as the effort allows.
+    pub(crate) fn search_units<T>(&self, find: impl Fn(&'static Unit) -> Option<T>) -> Option<T> {
+        const ALWAYS_SEARCHED: usize = 8;
+        let (started, patience) = (Instant::now(), self.patience.get());
+        let units = self.loaded?.binary.debug_info()?.units().enumerate();
+        let mut units =
+            units.take_while(|(index, _)| *index < ALWAYS_SEARCHED || started.elapsed() < patience);
+        let found = units.find_map(|(_, unit)| find(unit));
+        self.patience.set(patience.saturating_sub(started.elapsed()));
+        found
+    }
+}
+
+pub(crate) fn function_at(loaded: Loaded, address: ElfAddr) -> Option<Die> {
+    loaded.binary.debug_info()?.unit_at(address)?.function_at(address)
+}
