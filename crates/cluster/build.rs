@@ -21,6 +21,8 @@ fn main() {
         // Exceptions and thread cancellation unwind through the probe's frames. Its calls to its own
         // exports must not go to another library's, and nothing may be bound inside a signal handler.
         .args(["--", "-Cforce-unwind-tables=yes", "-Clink-arg=-Wl,-Bsymbolic,-z,now,-z,nodelete,--build-id"])
+        // Before glibc 2.34, some of what the probe calls is in these.
+        .arg("-Clink-arg=-Wl,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_ENCODED_RUSTFLAGS");
     assert!(cargo.status().is_ok_and(|status| status.success()), "the probe did not build");

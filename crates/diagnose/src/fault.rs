@@ -160,9 +160,11 @@ fn stack_overflow(mut finding: Finding, end: &End, overflow: &StackOverflow) -> 
             "check the condition that should end the recursion, and the data that it follows".to_owned(),
         );
     } else {
-        finding
-            .evidence
-            .push(format!("at least {} are needed, more than {stack} has", Bytes(overflow.needed)));
+        // A frame that is probed page by page faults before it has shown its size.
+        finding.evidence.push(match overflow.size.is_none_or(|size| overflow.needed > size + size / 8) {
+            true => format!("at least {} are needed, more than {stack} has", Bytes(overflow.needed)),
+            false => format!("{stack} is full"),
+        });
         if let Some((size, function)) =
             overflow.largest_frame.as_ref().filter(|(size, _)| *size >= overflow.needed / 4)
         {

@@ -262,8 +262,12 @@ impl Scene<'_> {
             return Some(self.block(block, address, false));
         }
         let is_close = |start, size| gap(start, size).is_some_and(|gap| gap <= CLOSE);
+        // A few scalars may lie between an array and the end of the mapping.
+        let variables = std::iter::successors(self.variable_below(address), |(_, start, _)| {
+            self.variable_below(start.checked_sub(1)?)
+        });
         if let Some(variable) =
-            self.variable_below(address).filter(|(_, start, size)| is_close(*start, *size) && *size >= 64)
+            variables.take(32).find(|(_, start, size)| is_close(*start, *size) && *size >= 256)
         {
             return Some(self.variable(variable, address, false));
         }

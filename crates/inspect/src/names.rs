@@ -49,6 +49,14 @@ pub fn mpi_function(symbol: &str) -> Option<String> {
 pub fn of_symbol(symbol: &str) -> String {
     // Optimisers name their copies `f.cold`, `f.constprop.0` and so on.
     let symbol = symbol.split('.').next().filter(|stem| !stem.is_empty()).unwrap_or(symbol);
+    // glibc has a version of each string function for each CPU, such as `__strlen_evex`.
+    let is_version =
+        |rest: &str| ["sse", "ssse", "avx", "evex", "erms", "fma"].iter().any(|it| rest.starts_with(it));
+    if let Some((name, _)) =
+        symbol.strip_prefix("__").and_then(|it| it.split_once('_')).filter(|it| is_version(it.1))
+    {
+        return name.to_owned();
+    }
     let in_module = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
     demangle_cpp(symbol).unwrap_or_else(|| in_module.map_or(symbol, |(_, name)| name).to_owned())
 }

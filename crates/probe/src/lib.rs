@@ -43,9 +43,17 @@ extern "C" fn start() {
 #[cfg(feature = "standalone")]
 mod runtime {
     #[link(name = "c")]
-    #[link(name = "dl")]
-    #[link(name = "pthread")]
     unsafe extern "C" {}
+
+    // glibc 2.34 gave these a new version. A library that asks for it stops any program with an older
+    // glibc from starting, as one in a container may have.
+    macro_rules! oldest_version {
+        ($($name:literal),*) => {
+            core::arch::global_asm!($(concat!(".symver ", $name, ", ", $name, "@GLIBC_2.2.5")),*);
+        };
+    }
+    oldest_version!("dladdr", "dlclose", "dlerror", "dlopen", "dlsym");
+    oldest_version!("pthread_attr_getstacksize", "pthread_key_create", "pthread_setspecific");
 
     #[panic_handler]
     fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -74,6 +74,7 @@ c_library! {
     fn write(descriptor: c_int, bytes: *const u8, length: usize) -> isize;
     fn writev(descriptor: c_int, parts: *const iovec, count: c_int) -> isize;
     fn fputs(text: *const c_char, stream: *mut FILE) -> c_int;
+    fn fputc(letter: c_int, stream: *mut FILE) -> c_int;
     fn fwrite(bytes: *const u8, size: usize, count: usize, stream: *mut FILE) -> usize;
 }
 

@@ -93,3 +93,15 @@ pub unsafe extern "C" fn fwrite(bytes: *const u8, size: usize, count: usize, str
         written
     }
 }
+
+/// Compilers turn the `fputs` of a lone newline into this.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fputc(letter: c_int, stream: *mut FILE) -> c_int {
+    // SAFETY: passed on unchanged.
+    unsafe {
+        if stream == stderr {
+            keep(&(letter as u8), 1);
+        }
+        next::fputc(letter, stream)
+    }
+}

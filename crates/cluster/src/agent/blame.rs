@@ -359,9 +359,11 @@ impl Agent<'_> {
             return;
         }
         let (at, is_sudden) = (end.at, end.ending.is_sudden());
+        // The other ranks are still being started, and will fail in the same way.
+        let delay = if matches!(end.ending, Ending::NotStarted(_)) { SETTLING } else { Duration::ZERO };
         if self.add_failure(index, end) {
             let launch = self.launches.entry(index).or_default();
-            launch.survey_at = Some(Instant::now());
+            launch.survey_at = Some(Instant::now() + delay);
             // A launcher without the probe kills the other ranks unannounced, and at once.
             if is_sudden && self.form == Form::Inside && launch.holds.is_empty() {
                 launch.seen.known_since = Some(at);

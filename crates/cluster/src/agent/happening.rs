@@ -248,6 +248,14 @@ impl<'a> Examination<'a> {
                 ..known
             });
         }
+        let is_replaced = std::fs::read_link(self.process.pid().path("exe"))
+            .is_ok_and(|it| it.as_os_str() != end.program.as_str());
+        if self.is_live && is_replaced && std::path::Path::new(&end.program).exists() {
+            let name = rankscope_model::units::file_name(&end.program);
+            end.caveats.push(format!(
+                "{name} has been rebuilt since the job started; these lines are those of the one that ran"
+            ));
+        }
         if !self.is_live && end.ending.is_crash() {
             end.caveats.push(match end.frames.is_empty() {
                 true => "no handler could run, as when the signal is blocked or comes before `main`, so the place is unknown",

@@ -28,6 +28,7 @@ use processes::{Id, Processes};
 use rankscope_control::Pid;
 use rankscope_control::follow::Tracer;
 use rankscope_inspect::Context;
+use rankscope_inspect::elf::{Unavailable, Wanted};
 use rankscope_model::Rank;
 use rankscope_model::end::{End, Moment};
 use rankscope_observe::Observer;
@@ -75,6 +76,7 @@ struct Agent<'a> {
     launcher_end: Option<End>,
     /// The waiter, and the launcher's wait status.
     job_ended: Option<(Caller, i32)>,
+    held_libraries: Vec<Wanted>,
     last_passed_on_ns: u64,
     started_ns: u64,
 }
@@ -146,6 +148,7 @@ pub fn serve(
         launcher_pids: HashSet::new(),
         launcher_end: None,
         job_ended: None,
+        held_libraries: Vec::new(),
         last_passed_on_ns: 0,
         started_ns: now_ns(),
     };
@@ -277,11 +280,11 @@ impl Agent<'_> {
         }
     }
 
-    fn hold_libraries_of_ranks(&self) {
+    fn hold_libraries_of_ranks(&mut self) {
         let ranks =
             self.active_launches().into_iter().flat_map(|index| self.processes.ranks(index).into_values());
         let programs: HashMap<_, _> =
-            ranks.filter_map(|id| self.processes.get(id)).map(|it| (&it.program, it.pid())).collect();
+            ranks.filter_map(|id| self.processes.get(id)).map(|it| (it.program.clone(), it.pid())).collect();
         programs.into_values().for_each(|pid| self.hold_libraries(pid));
     }
 
@@ -376,7 +379,14 @@ impl Agent<'_> {
         told.sort_by_key(|launch| (!launch.is_troubled(), launch.ends.first().map(|end| end.at)));
         let mut launches: Vec<_> = told.iter().map(|launch| launch.observation()).collect();
         if let Some(first) = launches.first_mut().filter(|_| told[0].is_troubled()) {
-            first.notes.extend(self.observer.context.problems());
+            // An overwritten library breaks a program in places that have nothing to do with it.
+            let context = &self.observer.context;
+            let failures =
+                self.held_libraries.iter().filter_map(|library| context.binaries.find(library).err());
+            first.notes.extend(
+                failures.filter(|it| matches!(it, Unavailable::Overwritten(_))).map(|it| it.to_string()),
+            );
+            first.notes.extend(context.problems());
         }
         let state = JobState {
             occasion,

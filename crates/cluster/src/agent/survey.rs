@@ -7,6 +7,7 @@ use rankscope_control::Pid;
 use rankscope_control::procfs::Activity;
 use rankscope_control::stop::AttachError;
 use rankscope_inspect::ThreadState;
+use rankscope_inspect::elf::Wanted;
 use rankscope_model::stacks::Stack;
 use rankscope_model::{Observation, RankSet, frame};
 use rankscope_observe::{Subject, Thread};
@@ -146,7 +147,7 @@ impl Agent<'_> {
     }
 
     /// Opens the user's libraries now, so that a rebuild during the job does not take them from us.
-    pub(super) fn hold_libraries(&self, pid: Pid) {
+    pub(super) fn hold_libraries(&mut self, pid: Pid) {
         let binaries = &self.observer.context.binaries;
         for mapping in pid.maps().all().iter().filter(|it| it.executable && it.is_file() && !it.deleted) {
             let is_system = ["/usr/lib", "/lib"].iter().any(|folder| mapping.path.starts_with(folder));
@@ -155,6 +156,11 @@ impl Agent<'_> {
                 && let Ok(file) = std::fs::File::open(pid.path("root").join(&mapping.path[1..]))
             {
                 binaries.hold(&mapping.path, file);
+                self.held_libraries.push(Wanted {
+                    path: mapping.path.clone(),
+                    inode: Some(mapping.inode),
+                    ..Wanted::default()
+                });
             }
         }
     }

@@ -90,7 +90,7 @@ impl Publisher {
         });
         let mut shown = match (report.findings.is_empty(), headline) {
             (false, _) => text::render(&report, Detail::Brief, style),
-            (true, Some(headline)) if is_last => headline,
+            (true, Some(headline)) if is_last && report.job.size > 1 => headline,
             (true, None) if is_last && report.job.status.is_some_and(|status| status != 0) => {
                 return report.notes.iter().for_each(|note| text::tell(&format!("rankscope: {note}\n")));
             }

@@ -40,6 +40,12 @@ pub fn wait_until<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Only for a process that the test has started, and that is waiting for it.
+pub fn signal(pid: i32, signal: i32) {
+    // SAFETY: no pointers.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+}
+
 pub struct Sandbox {
     folder: tempfile::TempDir,
 }
@@ -109,6 +115,25 @@ impl Sandbox {
     /// `rankscope run` with a report, and then `rest`.
     pub fn rankscope(&self, rest: &str) -> Run {
         self.run(&format!("exec rankscope run --output report.json {rest}"))
+    }
+
+    /// The pid of the agent that runs in this folder.
+    pub fn agent(&self) -> i32 {
+        let folder = self.folder.path().canonicalize().unwrap();
+        let is_ours = |entry: &fs::DirEntry| {
+            fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == folder)
+                && fs::read_to_string(entry.path().join("comm"))
+                    .is_ok_and(|name| name.trim() == "rankscope-agent")
+        };
+        let pids = || {
+            fs::read_dir("/proc")
+                .unwrap()
+                .flatten()
+                .filter(is_ours)
+                .map(|it| it.file_name().to_str()?.parse().ok())
+        };
+        // The agent of an earlier job may still be leaving.
+        wait_until("the agent", || <[_; 1]>::try_from(pids().collect::<Vec<_>>()).ok()?[0])
     }
 
     pub fn report(&self) -> Option<Report> {
@@ -208,7 +233,8 @@ impl Run {
 
     /// The ranks whose main thread is in `function`.
     pub fn ranks_in(&self, function: &str) -> String {
-        let is_in = |stack: &&rankscope_model::stacks::Stack| stack.frames.iter().any(|it| it.function() == function);
+        let is_in =
+            |stack: &&rankscope_model::stacks::Stack| stack.frames.iter().any(|it| it.function() == function);
         let stacks = self.report().stacks.iter().filter(|stack| !stack.worker).filter(is_in);
         stacks.map(|stack| &stack.ranks).collect::<rankscope_model::RankSet>().to_string()
     }

@@ -1,0 +1,270 @@
+//! Real MPI jobs give one merged verdict, with each MPI and in both forms.
+
+mod support;
+
+use rankscope_model::{Confidence, Kind};
+use support::{Job, MPIS, Run, Sandbox, signal, wait_until};
+
+const RANKSCOPE: &str = "rankscope run --output report.json --";
+
+struct Cluster {
+    sandbox: Sandbox,
+    mpi: &'static str,
+    is_inside: bool,
+}
+
+impl Cluster {
+    fn start(&self, ranks: u32, program: &str) -> Job<'_> {
+        self.sandbox.sh("rm -f ready.* go");
+        let launcher = format!("mpirun.{} -n {ranks}", self.mpi);
+        let [first, second] = if self.is_inside { [&launcher, RANKSCOPE] } else { [RANKSCOPE, &launcher] };
+        self.sandbox
+            .start(&format!("exec env {} {first} {second} {program}", self.sandbox.read("environment")))
+    }
+
+    fn finish(&self, job: Job) -> Run {
+        let mut run = job.finish();
+        run.report = Some(self.sandbox.final_report());
+        run
+    }
+
+    fn run(&self, ranks: u32, program: &str) -> Run {
+        self.finish(self.start(ranks, program))
+    }
+
+    fn line(&self, marker: &str) -> u32 {
+        self.sandbox.line_of("ranks.c", marker)
+    }
+
+    fn pid_of(&self, rank: u32) -> i32 {
+        wait_until("a rank", || self.sandbox.read(&format!("ready.{rank}")).parse().ok())
+    }
+
+    /// Waits until the report on disk shows the chosen rank in its loop.
+    fn wait_for_report(&self) {
+        let is_there = |report: rankscope_model::Report| {
+            report.stacks.iter().flat_map(|it| &it.frames).any(|it| it.function() == "wait_for_go")
+        };
+        wait_until("a report of the running job", || {
+            self.sandbox.report().is_some_and(is_there).then_some(())
+        });
+    }
+}
+
+fn cluster(mpi: &'static str, is_inside: bool) -> Cluster {
+    let sandbox = Sandbox::with(&["run/ranks.c"]);
+    sandbox.sh(&format!("mpicc.{mpi} -g -O1 -w ranks.c -o app"));
+    Cluster { sandbox, mpi, is_inside }
+}
+
+fn clusters() -> impl Iterator<Item = Cluster> {
+    MPIS.into_iter().flat_map(|mpi| [false, true].map(|is_inside| cluster(mpi, is_inside)))
+}
+
+#[test]
+fn a_healthy_job_keeps_its_output() {
+    for cluster in clusters() {
+        let run = cluster.run(3, "./app fine 0");
+        let mut lines: Vec<&str> = run.is_clean().stdout.lines().collect();
+        lines.sort();
+        assert_eq!(lines, ["rank 0 of 3 is done", "rank 1 of 3 is done", "rank 2 of 3 is done"]);
+    }
+}
+
+#[test]
+fn one_rank_is_blamed_and_the_others_are_merged() {
+    for cluster in clusters() {
+        let run = cluster.run(4, "./app null 2");
+        run.blames(Kind::Segfault, "2").at(cluster.line("@null"));
+        assert_eq!(run.ranks_in("MPI_Allreduce"), "0-1,3", "{run}");
+        assert!(run.stderr.contains("rank 2 of 4 crashed"), "{run}");
+    }
+}
+
+#[test]
+fn the_same_fault_on_all_ranks_is_one_finding() {
+    for cluster in clusters() {
+        cluster.run(3, "./app all 0").blames(Kind::Segfault, "0-2").at(cluster.line("@all"));
+    }
+}
+
+#[test]
+fn ends_that_involve_mpi() {
+    let ends = [
+        ("abort", Kind::MpiAbort, "code 42"),
+        ("exit", Kind::Exit, "without calling MPI_Finalize"),
+        ("truncate", Kind::MpiError, "MPI_Recv: message truncated"),
+        ("bad_rank", Kind::MpiError, "MPI_Send: invalid rank"),
+        ("early", Kind::Segfault, "null pointer"),
+    ];
+    for cluster in MPIS.map(|mpi| cluster(mpi, false)) {
+        for (mode, kind, words) in ends {
+            cluster
+                .run(3, &format!("./app {mode} 1"))
+                .blames(kind, "1")
+                .says(words)
+                .at(cluster.line(&format!("@{mode}")));
+        }
+        cluster
+            .run(3, "./app status 1")
+            .blames(Kind::Exit, "1")
+            .says("returned 5 from main after MPI_Finalize");
+    }
+}
+
+#[test]
+fn ranks_are_found_behind_wrappers() {
+    for cluster in clusters() {
+        // It fails a tool, sets its own LD_PRELOAD, and swallows the crash.
+        let script = "grep -q absent ranks.c\nnumactl --show >/dev/null && bind='numactl --localalloc'\n\
+                      $bind env LD_PRELOAD=libm.so.6 ./app \"$@\" 2>/dev/null || exit 1\n";
+        cluster.sandbox.write("job.sh", script);
+        cluster.run(3, "bash job.sh null 1").blames(Kind::Segfault, "1").at(cluster.line("@null"));
+        cluster.run(3, "bash job.sh fine 1").is_clean();
+    }
+}
+
+#[test]
+fn an_mpmd_line_has_one_verdict() {
+    for cluster in clusters() {
+        cluster.sandbox.sh(&format!("mpicc.{} -g -O2 -w ranks.c -o other", cluster.mpi));
+        let inner = if cluster.is_inside { RANKSCOPE } else { "" };
+        let run = cluster.run(2, &format!("./app null 3 : -n 2 {inner} ./other null 3"));
+        run.blames(Kind::Segfault, "3").at(cluster.line("@null"));
+        assert!(run.cause().location.as_ref().unwrap().module.as_ref().unwrap().ends_with("/other"));
+        assert_eq!(run.ranks_in("MPI_Allreduce"), "0-2", "{run}");
+    }
+}
+
+#[test]
+fn static_ranks_are_traced() {
+    for cluster in clusters() {
+        let program = "#include <stdlib.h>\n#include <unistd.h>\nint main(void) {\n\
+                       if (atoi(getenv(\"PMI_RANK\") ?: getenv(\"OMPI_COMM_WORLD_RANK\")) != 1) return sleep(2);\n\
+                       return *(volatile int *)0;\n}\n";
+        cluster.sandbox.write("static.c", program);
+        cluster.sandbox.sh("gcc -g -static static.c -o static");
+        cluster.run(3, "sh -c './static || exit 1'").blames(Kind::Segfault, "1").at(5);
+    }
+}
+
+#[test]
+fn the_launcher_of_another_mpi_is_named() {
+    for (library, launcher) in [(MPIS[0], MPIS[1]), (MPIS[1], MPIS[0])] {
+        let run = Cluster { mpi: launcher, ..cluster(library, false) }.run(2, "./app fine 0");
+        run.blames(Kind::LaunchFailure, "0-1").says("every process is rank 0 of 1").says("libmpi");
+        assert!(run.stdout.contains("rank 0 of 1 is done"));
+    }
+}
+
+#[test]
+fn a_missing_program_is_named() {
+    for cluster in MPIS.map(|mpi| cluster(mpi, false)) {
+        let run = cluster.run(2, "./absent");
+        assert_eq!(run.says("./absent does not exist").cause().kind, Kind::LaunchFailure);
+    }
+}
+
+#[test]
+fn signal_9_is_not_called_out_of_memory_without_a_reason() {
+    for cluster in clusters() {
+        let job = cluster.start(3, "./app wait 1");
+        (0..3).for_each(|rank| _ = cluster.pid_of(rank));
+        signal(cluster.pid_of(1), libc::SIGKILL);
+        cluster.finish(job).blames(Kind::Killed, "1").says("nothing points to a lack of memory");
+    }
+}
+
+#[test]
+fn signal_9_at_the_limit_names_the_line_that_holds_the_memory() {
+    for cluster in clusters() {
+        cluster.sandbox.write("environment", "SLURM_MEM_PER_NODE=300");
+        let job = cluster.start(3, "./app wait_fat 1");
+        cluster.sandbox.write("go", "");
+        let is_sampled = |report: rankscope_model::Report| {
+            report.job.memory.iter().flat_map(|it| &it.samples).any(|it| it.bytes > 280 << 20)
+        };
+        cluster.pid_of(3);
+        wait_until("a sample", || cluster.sandbox.report().is_some_and(is_sampled).then_some(()));
+        // The victim need not be the rank that grew.
+        signal(cluster.pid_of(2), libc::SIGKILL);
+        let run = cluster.finish(job);
+        run.blames(Kind::OutOfMemory, "1")
+            .at(cluster.line("@fat"))
+            .says("rank 2 was killed")
+            .says("limit is 300 MB (SLURM_MEM_PER_NODE)");
+        assert_eq!((run.cause().confidence, run.cause().memory.len()), (Confidence::Likely, 2));
+    }
+}
+
+#[test]
+fn sigterm_from_a_scheduler_shows_where_every_rank_was() {
+    for cluster in clusters() {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        cluster.sandbox.write("environment", &format!("SLURM_JOB_ID=7 SLURM_JOB_END_TIME={now}"));
+        let job = cluster.start(3, "./app wait 1");
+        cluster.wait_for_report();
+        // As Slurm does: every process of the job, not just the first.
+        [cluster.pid_of(0), job.pid()].into_iter().for_each(|pid| signal(pid, libc::SIGTERM));
+        let run = cluster.finish(job);
+        assert_eq!(run.says("Slurm time limit").cause().kind, Kind::TimeLimit);
+        assert_eq!(
+            (run.ranks_in("wait_for_go"), run.ranks_in("MPI_Allreduce")),
+            ("1".into(), "0,2".into()),
+            "{run}"
+        );
+        assert_eq!(run.report().findings.len(), 1);
+    }
+}
+
+#[test]
+fn a_job_that_handles_sigterm_and_ends_well_has_no_finding() {
+    let cluster = cluster(MPIS[0], false);
+    let job = cluster.start(2, "./app checkpoint 1");
+    signal(cluster.pid_of(1), libc::SIGTERM);
+    cluster.finish(job).is_clean();
+}
+
+#[test]
+fn a_kill_of_everything_leaves_the_last_known_state() {
+    let cluster = cluster(MPIS[1], false);
+    let job = cluster.start(2, "./app wait 1");
+    cluster.wait_for_report();
+    signal(cluster.sandbox.agent(), libc::SIGKILL);
+    signal(cluster.pid_of(1), libc::SIGKILL);
+    drop(job);
+    std::fs::rename(cluster.sandbox.path("report.json"), cluster.sandbox.path("last.json")).unwrap();
+    let shown = cluster.sandbox.sh("rankscope report last.json");
+    assert!(shown.contains("was still running") && shown.contains("in wait_for_go"), "{shown}");
+}
+
+#[test]
+fn the_job_outlives_a_killed_or_stopped_agent() {
+    for cluster in clusters() {
+        for (fate, mode, status_is_zero) in [
+            (libc::SIGKILL, "wait", true),
+            (libc::SIGSTOP, "wait", true),
+            (libc::SIGKILL, "wait_null", false),
+        ] {
+            let job = cluster.start(2, &format!("./app {mode} 1"));
+            cluster.pid_of(1);
+            signal(cluster.sandbox.agent(), fate);
+            cluster.sandbox.write("go", "");
+            let run = job.finish();
+            assert_eq!(
+                (run.status == 0, run.stdout.matches("is done").count() == 2),
+                (status_is_zero, status_is_zero),
+                "{run}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_launch_of_a_script_is_watched() {
+    let cluster = cluster(MPIS[1], false);
+    let run = cluster
+        .sandbox
+        .rankscope("sh -c 'mpirun.mpich -n 3 ./app fine 0; mpirun.mpich -n 2 ./app null 1; true'");
+    run.blames(Kind::Segfault, "1").says("rank 1 of 2");
+}

@@ -1,0 +1,178 @@
+//! A job behaves as it does without us, whatever happens to our own processes.
+
+mod support;
+
+use std::os::unix::process::ExitStatusExt;
+
+use rankscope_model::Kind;
+use support::{Sandbox, signal, wait_until};
+
+const WAITS: &str = "#include <stdio.h>\n#include <unistd.h>\n#include <signal.h>\nvolatile int count;\nvoid note(int s) { count++; }\n\
+    int main(int n, char **v) {\n  signal(SIGUSR1, note); signal(SIGALRM, note); fclose(fopen(\"ready\", \"w\"));\n\
+    while (access(\"go\", F_OK)) { usleep(1000); if (count) fclose(fopen(\"counted\", \"w\")); if (n > 2) raise(SIGALRM); }\n\
+    printf(\"%d signals\\n\", count); fflush(stdout); fclose(fopen(\"done\", \"w\"));\n  return n == 2 ? 7 : 0;\n}\n";
+
+fn waiting_program(flags: &str) -> Sandbox {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("app.c", WAITS);
+    sandbox.sh(&format!("gcc -g {flags} app.c -o app"));
+    sandbox
+}
+
+fn wait_for_file(sandbox: &Sandbox, name: &str) {
+    wait_until(name, || sandbox.path(name).exists().then_some(()));
+}
+
+#[test]
+fn a_program_sees_the_same_signals_descriptors_and_input() {
+    let sandbox = Sandbox::with(&["run/survivor.c"]);
+    for flags in ["", "-static"] {
+        sandbox.sh(&format!("gcc -g -O1 -pthread {flags} survivor.c -o app"));
+        let under =
+            |prefix: &str| sandbox.run(&format!("trap '' HUP PIPE; echo 21 | {prefix} ./app 9</dev/null"));
+        let alone = under("");
+        assert!(
+            alone.stdout.contains("200 faults, own stack 1") && alone.stdout.contains("epoll 0"),
+            "{alone}"
+        );
+        assert_eq!(under("rankscope run --output report.json").is_clean().stdout, alone.stdout);
+        let inside = under("PMI_RANK=0 PMI_SIZE=1 MPI_LOCALNRANKS=1 rankscope run --output report.json");
+        assert_eq!(inside.stdout, alone.stdout);
+        assert_eq!(sandbox.final_report().findings, []);
+    }
+}
+
+#[test]
+fn the_status_is_the_jobs_own() {
+    let sandbox = Sandbox::with(&[]);
+    assert_eq!(sandbox.rankscope("sh -c 'exit 77'").raw.code(), Some(77));
+    assert_eq!(sandbox.rankscope("sh -c 'kill -USR2 $$'").raw.signal(), Some(libc::SIGUSR2));
+}
+
+#[test]
+fn failures_that_a_script_handles_are_no_findings() {
+    let sandbox = waiting_program("");
+    let script = "grep -q x /dev/null; yes | head -1; ./absent 2>/dev/null; ./app & sleep 0.1; kill -9 $!; touch go; ./app fail || ./app";
+    sandbox.rankscope(&format!("sh -c '{script}'")).is_clean();
+}
+
+#[test]
+fn a_crash_that_a_script_swallows_is_not_status_0() {
+    let sandbox = Sandbox::with(&["run/nested.c"]);
+    sandbox.sh("gcc -g nested.c -o app");
+    let run = sandbox.rankscope("sh -c './app; ls >/dev/null; echo over'");
+    run.blames(Kind::Segfault, "0")
+        .at(sandbox.line_of("nested.c", "@store"))
+        .says("turned this into exit status 0");
+}
+
+#[test]
+fn a_signal_reaches_the_job_once() {
+    for target in [1, -1] {
+        let sandbox = waiting_program("");
+        let job = sandbox.start("exec rankscope run --output report.json ./app");
+        wait_for_file(&sandbox, "ready");
+        signal(target * job.pid(), libc::SIGUSR1);
+        wait_for_file(&sandbox, "counted");
+        // Long enough for a second copy to show; the test passes however long this takes.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        sandbox.write("go", "");
+        assert_eq!(job.finish().is_clean().stdout, "1 signals\n");
+    }
+}
+
+#[test]
+fn the_death_of_the_waiter_does_not_reach_the_job() {
+    let sandbox = waiting_program("");
+    let job = sandbox.start("exec rankscope run --output report.json ./app");
+    wait_for_file(&sandbox, "ready");
+    signal(job.pid(), libc::SIGKILL);
+    job.finish();
+    sandbox.write("go", "");
+    assert_eq!(sandbox.final_report().findings, []);
+    assert_eq!(sandbox.read("stdout"), "0 signals\n");
+}
+
+#[test]
+fn an_agent_that_a_debugger_has_frozen_holds_nobody_for_long() {
+    let sandbox = waiting_program("");
+    let job = sandbox.start("exec rankscope run --output report.json ./app fail");
+    wait_for_file(&sandbox, "ready");
+    let agent = sandbox.agent();
+    // SAFETY: no pointers. Unlike SIGSTOP, this is a stop that the agent's own timer cannot undo.
+    unsafe {
+        assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, agent, 0, 0), 0);
+        libc::ptrace(libc::PTRACE_INTERRUPT, agent, 0, 0);
+    }
+    sandbox.write("go", "");
+    assert_eq!(job.finish().status, 7);
+}
+
+#[test]
+fn a_traced_program_outlives_its_tracer() {
+    for fate in [libc::SIGKILL, libc::SIGSTOP] {
+        let sandbox = waiting_program("-static");
+        let job = sandbox.start("exec rankscope run --output report.json ./app with signals");
+        wait_for_file(&sandbox, "counted");
+        signal(sandbox.agent(), fate);
+        sandbox.write("go", "");
+        assert_eq!(job.finish().status, 0);
+    }
+}
+
+#[test]
+fn ctrl_c_on_a_terminal_is_explained_in_colour() {
+    let sandbox = waiting_program("");
+    let typed = "(while ! test -e ready; do sleep 0.02; done; printf '\\003'; while test -e ready; do sleep 0.02; done)";
+    for (variable, has_colour) in [("NO_COLOR=", true), ("NO_COLOR=1", false)] {
+        let command = "test -t 0 && exec rankscope run --output report.json ./app";
+        let run = sandbox.run(&format!(
+            "{typed} | (TERM=xterm {variable} script -qec '{command}' /dev/null; s=$?; rm ready; exit $s)"
+        ));
+        run.blames(Kind::Killed, "0").says("Ctrl-C");
+        assert_eq!((run.status, run.stdout.contains("\x1b[")), (130, has_colour), "{run}");
+    }
+}
+
+#[test]
+fn sanitizers_still_work() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write(
+        "app.c",
+        "#include <stdlib.h>\nint main(int n, char **v) { char *p = malloc(2); p[n] = 1; free(p); }",
+    );
+    for compiler in ["gcc", "clang"] {
+        sandbox.sh(&format!("{compiler} -g -fsanitize=address app.c -o app"));
+        sandbox.rankscope("./app").is_clean();
+        assert!(sandbox.rankscope("./app overflow").stderr.contains("heap-buffer-overflow"));
+    }
+}
+
+#[test]
+fn exceptions_work_in_a_library_that_was_loaded_privately() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("plugin.cpp", "extern \"C\" int work() { try { throw 5; } catch (int n) { return n; } }");
+    let program = "#include <dlfcn.h>\nint main(void) { return ((int (*)(void))dlsym(dlopen(\"./plugin.so\", RTLD_NOW), \"work\"))() - 5; }";
+    sandbox.write("app.c", program);
+    sandbox.sh("g++ -shared -fPIC plugin.cpp -o plugin.so && gcc app.c -ldl -o app");
+    sandbox.rankscope("./app").is_clean();
+}
+
+#[test]
+fn the_probe_needs_nothing_newer_than_glibc_2_17() {
+    let symbols = Sandbox::with(&[]).sh("rankscope run sh -c 'nm -D \"$LD_PRELOAD\"'");
+    let minor = |line: &str| line.split_once("@GLIBC_2.")?.1.split('.').next()?.parse::<u32>().ok();
+    assert_eq!(symbols.lines().filter_map(minor).max(), Some(17), "{symbols}");
+}
+
+#[test]
+fn without_ptrace_or_pidfds_the_line_is_still_named() {
+    let sandbox = Sandbox::with(&["run/nested.c", "run/deny.c"]);
+    sandbox.sh("gcc -g -O2 nested.c -o app && gcc deny.c -o deny");
+    for calls in ["pidfd", "ptrace"] {
+        let under = |rest| sandbox.run(&format!("./deny {calls} rankscope run --output report.json {rest}"));
+        under("./app").blames(Kind::Segfault, "0").at(sandbox.line_of("nested.c", "@store"));
+        under("sh -c 'sleep 0.2; ls; true'").is_clean();
+        under("sh -c 'kill -9 $$'").blames(Kind::Killed, "0");
+    }
+}
