@@ -2,8 +2,9 @@
 
 use rankscope_inspect::ThreadState;
 use rankscope_inspect::fault::{self, Raised, Surroundings};
-use rankscope_model::end::{End, Ending, Sender, Thrown};
-use rankscope_model::{Rank, Signal};
+use rankscope_model::end::{End, Ending, Moment, Sender, Thrown};
+use rankscope_model::fault::Fault;
+use rankscope_model::{Rank, Signal, frame};
 use rankscope_observe::{Observer, Subject, Thread};
 
 use crate::exception;
@@ -13,6 +14,12 @@ use crate::remarks::SavedEnd;
 use crate::signal_frame::{self, SignalFrame};
 
 const SIGSTOP: Signal = Signal(19);
+
+/// Cores have no clock, and copying changes their files' times. So ends are put in order by whether
+/// another rank's end can have brought them about.
+const CERTAIN_CAUSE: Moment = Moment(0);
+pub const OWN_DOING: Moment = Moment(1);
+const POSSIBLE_FALLOUT: Moment = Moment(2);
 
 pub struct Failure {
     /// As it was at the fault, before any handler ran.
@@ -112,6 +119,11 @@ impl Failure {
         {
             return Self::fault(core, thread, raised);
         }
+        if is_at_fault && left.is_none() && core.loss().is_some() {
+            let caveat = "a handler raised the signal again, and the address of the fault is in the lost part of the core";
+            let ending = Ending::Fault(Fault { signal, ..Fault::default() });
+            return Self { caveat: Some(caveat), ..Self::new(thread, ending) };
+        }
         // A signal from outside may have been raised again in the same way.
         let mut frames = SignalFrame::running(&core.target, &thread.stack).into_iter().chain(left);
         match frames.find(|frame| frame.info.number == signal.0 && frame.info.sender().is_some()) {
@@ -123,10 +135,23 @@ impl Failure {
         }
     }
 
+    fn precedence(&self, core: &Core) -> Moment {
+        match &self.ending {
+            Ending::Fault(_) => CERTAIN_CAUSE,
+            _ if saved_end(core).is_some() => CERTAIN_CAUSE,
+            Ending::Signalled { sender: Sender::Process { .. }, .. } => POSSIBLE_FALLOUT,
+            // MPI libraries abort when they lose a peer.
+            ending if ending.is_crash() && frame::mpi_call(&self.thread.stack.frames()).is_none() => {
+                OWN_DOING
+            }
+            _ => POSSIBLE_FALLOUT,
+        }
+    }
+
     /// Enough to tell whether two ranks ended alike.
     pub fn outline(&self, core: &Core) -> End {
         End {
-            at: saved_end(core).map(SavedEnd::at).unwrap_or_default(),
+            at: self.precedence(core),
             ending: self.ending.clone(),
             program: core.target.program.clone(),
             frames: self.thread.stack.frames(),
@@ -137,11 +162,11 @@ impl Failure {
     /// With the source and the values.
     pub fn describe(&self, observer: &Observer, core: &Core, rank: Rank) -> End {
         let subject = Subject { rank, target: &core.target };
-        let uncaught = || rankscope_observe::uncaught_exception(observer, subject, &self.thread);
-        let mut end = (self.ending == Ending::Uncaught)
-            .then(uncaught)
-            .flatten()
-            .unwrap_or_else(|| observer.end(subject, &self.thread, self.ending.clone()));
+        let may_be_script = matches!(self.ending, Ending::Exit { .. } | Ending::MpiAbort { .. });
+        let uncaught =
+            may_be_script.then(|| rankscope_observe::uncaught_exception(observer, subject, &self.thread));
+        let mut end =
+            uncaught.flatten().unwrap_or_else(|| observer.end(subject, &self.thread, self.ending.clone()));
         end.after_handler = self.after_handler.clone().map(Box::new);
         end.caveats.extend(self.caveat.map(str::to_owned));
         if let Some(thrown) = exception::uncaught(&core.target, &self.thread) {

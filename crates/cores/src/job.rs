@@ -4,10 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use rankscope_inspect::elf::{build_id_of_file, hex, open_regular};
-use rankscope_model::end::{End, Ending, Moment};
+use rankscope_model::end::End;
 use rankscope_model::units::file_name;
 use rankscope_model::{Observation, Rank, RankSet};
 use rankscope_observe::{Observer, Subject, Thread};
@@ -40,14 +39,6 @@ pub enum JobError {
         path.display()
     )]
     WrongBinary { path: PathBuf, found: String, name: String, wanted: String },
-}
-
-pub struct Job {
-    pub observation: Observation,
-    /// The start of the command line of the rank that failed, or of the first.
-    pub command: Vec<String>,
-    /// When the newest core was written, in seconds since 1970.
-    pub ended: u64,
 }
 
 struct Seen {
@@ -136,17 +127,6 @@ impl FirstPass {
     }
 }
 
-/// Cores have no clock, and copying changes their files' times. So a fault, which no other rank's
-/// end brings about, counts as earlier than an abort, and that as earlier than a signal from outside.
-fn precedence(end: &End) -> Moment {
-    match &end.ending {
-        _ if end.at != Moment::default() => end.at,
-        Ending::Fault(_) => Moment(0),
-        ending if ending.is_crash() => Moment(1),
-        _ => Moment(2),
-    }
-}
-
 fn survey(observer: &Observer, rank: Rank, core: &Core, failure: Option<Failure>, into: &mut Observation) {
     let failed = failure.map(|failure| failure.thread);
     let others =
@@ -159,7 +139,11 @@ fn survey(observer: &Observer, rank: Rank, core: &Core, failure: Option<Failure>
 }
 
 /// `paths` are cores, or folders of them. `binaries` are the files that the user has named as theirs.
-pub fn observe(paths: &[PathBuf], binaries: &[PathBuf], observer: &Observer) -> Result<Job, JobError> {
+pub fn observe(
+    paths: &[PathBuf],
+    binaries: &[PathBuf],
+    observer: &Observer,
+) -> Result<Observation, JobError> {
     let pass = FirstPass::over(paths, observer, !binaries.is_empty())?;
     binaries.iter().try_for_each(|path| pass.check(path))?;
     let FirstPass { seen, mut file_notes, .. } = pass;
@@ -177,14 +161,15 @@ pub fn observe(paths: &[PathBuf], binaries: &[PathBuf], observer: &Observer) -> 
     observation.notes.extend(numbering.notes);
     for (&rank, member) in &mut members {
         if let Some(end) = member.outline.take() {
-            observation.add_end(End { ranks: rank.into(), at: precedence(&end), ..end });
+            observation.add_end(End { ranks: rank.into(), ..end });
         }
     }
-    let newest = members.values().filter_map(|it| it.file.modified).max().unwrap_or(SystemTime::UNIX_EPOCH);
+    if observation.ends.first().is_some_and(|end| end.at <= ending::OWN_DOING) {
+        observation.known_since = Some(ending::OWN_DOING);
+    }
     // Each way of ending is described by its first rank, and the first of all is what the others are compared with.
     let speakers: Vec<Rank> = observation.ends.iter().filter_map(|end| end.ranks.first()).collect();
     let order: Vec<Rank> = speakers.iter().chain(members.keys()).copied().collect();
-    let mut command = Vec::new();
     for (index, rank) in order.into_iter().enumerate() {
         let Some(Seen { file, open: opened, .. }) = members.remove(&rank) else { continue };
         let (core, failure) = opened
@@ -192,9 +177,6 @@ pub fn observe(paths: &[PathBuf], binaries: &[PathBuf], observer: &Observer) -> 
             .map_err(|error| JobError::Unusable { path: file.path, error })?;
         if let (Some(end), Some(failure)) = (observation.ends.get_mut(index), &failure) {
             *end = End { ranks: end.ranks.clone(), at: end.at, ..failure.describe(observer, &core, rank) };
-        }
-        if command.is_empty() {
-            command = core.notes.arguments.split_whitespace().map(str::to_owned).collect();
         }
         survey(observer, rank, &core, failure, &mut observation);
     }
@@ -208,5 +190,5 @@ pub fn observe(paths: &[PathBuf], binaries: &[PathBuf], observer: &Observer) -> 
     }
     observation.notes.extend(file_notes);
     observation.notes.extend(observer.context.problems());
-    Ok(Job { observation, command, ended: newest.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs()) })
+    Ok(observation)
 }

@@ -15,6 +15,6 @@ mod remarks;
 mod signal_frame;
 mod write;
 
-pub use job::{Job, JobError, observe};
+pub use job::{JobError, observe};
 pub use read::{Core, CoreError};
 pub use write::{Snapshot, save};

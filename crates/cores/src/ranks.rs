@@ -38,7 +38,9 @@ impl Origin {
         let job = JOB_VARIABLES.iter().map(|name| variable(name).unwrap_or_default().to_vec()).collect();
         let placement = Placement::from_environment(variable);
         match &core.notes.remarks {
-            Some(remarks) => Self::Launched { rank: Rank(remarks.rank), size: remarks.size, job },
+            Some(remarks) => {
+                Self::Launched { rank: Rank(remarks.rank), size: placement.size.max(remarks.size), job }
+            }
             None if placement.is_rank() => {
                 Self::Launched { rank: Rank(placement.rank), size: placement.size, job }
             }

@@ -1,12 +1,14 @@
 //! What we add to the cores that we write, in a note that other debuggers pass over.
 
 use rankscope_inspect::maps::{Mapping, Maps};
-use rankscope_model::end::{End, Ending, Moment, MpiLibrary, MpiPhase, Thrown};
+use rankscope_model::end::{End, Ending, MpiLibrary, MpiPhase};
 use serde::{Deserialize, Serialize};
 
 pub const OWNER: &[u8] = b"RANKSCOPE";
 /// BFD goes by the type alone where it does not know the owner, so this is far from the kernel's types.
 pub const NOTE_TYPE: u32 = 0x524b_5301;
+/// A thread's whole XSAVE area, in the layout of the processor that wrote it.
+pub const VECTOR_NOTE_TYPE: u32 = NOTE_TYPE + 1;
 
 /// Stored as JSON. Fields may be added; none may be renamed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,14 +26,11 @@ pub struct Remarks {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedEnd {
-    at: u64,
     exit_status: Option<i32>,
     mpi_abort_code: Option<i32>,
     mpi_library: usize,
     mpi_phase: usize,
-    pub is_uncaught: bool,
     last_words: String,
-    thrown: Option<(String, Option<String>)>,
 }
 
 const LIBRARIES: [MpiLibrary; 3] = [MpiLibrary::Unknown, MpiLibrary::OpenMpi, MpiLibrary::Mpich];
@@ -51,11 +50,8 @@ pub fn maps_as_text(maps: &Maps) -> String {
 impl SavedEnd {
     pub fn of(end: &End) -> Self {
         let mut saved = Self {
-            at: end.at.0,
             mpi_phase: PHASES.iter().position(|it| *it == end.mpi).unwrap_or(0),
-            is_uncaught: end.ending == Ending::Uncaught,
             last_words: end.last_words.clone(),
-            thrown: end.thrown.as_ref().map(|it| (it.type_name.clone(), it.message.clone())),
             ..Self::default()
         };
         match end.ending {
@@ -74,19 +70,11 @@ impl SavedEnd {
         let library = LIBRARIES.get(self.mpi_library).copied().unwrap_or_default();
         let aborted = self.mpi_abort_code.map(|code| Ending::MpiAbort { code, library });
         let exited = self.exit_status.map(|status| Ending::Exit { status });
-        aborted.or(exited).or(self.is_uncaught.then_some(Ending::Uncaught))
-    }
-
-    pub fn at(&self) -> Moment {
-        Moment(self.at)
+        aborted.or(exited)
     }
 
     pub fn complete(&self, end: &mut End) {
         end.mpi = PHASES.get(self.mpi_phase).copied().unwrap_or_default();
         end.last_words = self.last_words.clone();
-        if let (None, Some((type_name, message))) = (&end.thrown, self.thrown.clone()) {
-            let (frames, source) = (end.frames.clone(), end.source.clone());
-            end.thrown = Some(Thrown { type_name, message, frames, source });
-        }
     }
 }

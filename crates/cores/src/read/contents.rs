@@ -26,6 +26,7 @@ pub struct Contents {
 struct Zstd {
     input: BufReader<File>,
     frame: Option<FrameDecoder>,
+    is_broken: bool,
 }
 
 impl Read for Zstd {
@@ -34,9 +35,17 @@ impl Read for Zstd {
             if let Some(frame) = &mut self.frame {
                 while frame.can_collect() == 0 && !frame.is_finished() {
                     let one_block = BlockDecodingStrategy::UptoBlocks(1);
-                    frame.decode_blocks(&mut self.input, one_block).map_err(io::Error::other)?;
+                    if frame.decode_blocks(&mut self.input, one_block).is_err() {
+                        // The decoder holds megabytes back until it has seen a last block and a checksum.
+                        const EMPTY_LAST_BLOCK: &[u8] = &[1, 0, 0, 0, 0, 0, 0];
+                        self.is_broken = true;
+                        frame
+                            .decode_blocks(EMPTY_LAST_BLOCK, BlockDecodingStrategy::All)
+                            .map_err(io::Error::other)?;
+                    }
                 }
                 let (stated, actual) = match frame.read(buffer)? {
+                    0 if self.is_broken => return Err(io::Error::other("a block cannot be decoded")),
                     0 => (frame.get_checksum_from_data(), frame.get_calculated_checksum()),
                     length => return Ok(length),
                 };
@@ -82,7 +91,9 @@ fn decoder(file: &File) -> io::Result<Option<Box<dyn Read>>> {
     let input = BufReader::new(file.try_clone()?);
     Ok(Some(match magic {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => Box::new(Zstd { input, frame: None }),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(Zstd { input, frame: None, is_broken: false })
+        }
         [0x04, 0x22, 0x4d, 0x18, ..] | [0x02, 0x21, 0x4c, 0x18, ..] => {
             Box::new(Lz4(lz4_flex::frame::FrameDecoder::new(input)))
         }

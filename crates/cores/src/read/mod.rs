@@ -34,7 +34,7 @@ pub enum CoreError {
     NotACore,
     #[error("is not a core of a 64-bit x86 process, the only kind that can be read")]
     OtherMachine,
-    #[error("cannot be unpacked: {0}")]
+    #[error("cannot be unpacked, as it is cut short or damaged near its start ({0})")]
     BadCompression(String),
     #[error("cannot be unpacked into the temporary folder ({0}); set TMPDIR to one with more room")]
     NoRoom(std::io::Error),

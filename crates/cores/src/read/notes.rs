@@ -16,8 +16,6 @@ const USED_VECTOR_STATE: usize = 2688;
 #[derive(Default)]
 pub struct Notes {
     pub pid: i32,
-    /// The start of the command line.
-    pub arguments: String,
     /// The one that took the signal comes first.
     pub threads: Vec<ThreadState>,
     /// The first thread's.
@@ -78,7 +76,9 @@ impl Notes {
                     Vec::new(),
                 ));
             }
-            (b"CORE", NT_FPREGSET) | (b"LINUX", NT_X86_XSTATE) => {
+            (b"CORE", NT_FPREGSET)
+            | (b"LINUX", NT_X86_XSTATE)
+            | (remarks::OWNER, remarks::VECTOR_NOTE_TYPE) => {
                 let state = &mut self.threads.last_mut()?.vector_state;
                 if bytes.len() > state.len() {
                     *state = bytes[..bytes.len().min(USED_VECTOR_STATE)].to_vec();
@@ -86,11 +86,7 @@ impl Notes {
             }
             // GDB writes one for each thread.
             (b"CORE", NT_SIGINFO) if self.threads.len() <= 1 => self.signal_info = SignalInfo::parse(bytes),
-            (b"CORE", NT_PRPSINFO) => {
-                self.pid = int(bytes, process::PID)?;
-                let arguments = until_nul(bytes.get(process::ARGUMENTS)?);
-                self.arguments = String::from_utf8_lossy(arguments).trim().to_owned();
-            }
+            (b"CORE", NT_PRPSINFO) => self.pid = int(bytes, process::PID)?,
             (b"CORE", NT_AUXV) => {
                 let entries: Vec<u64> = words(bytes).take(512).collect();
                 self.auxiliary = entries.as_chunks().0.iter().map(|&[key, value]| (key, value)).collect();

@@ -19,7 +19,7 @@ pub struct Snapshot<'a> {
     pub target: &'a Target,
     pub pid: i32,
     pub rank: Rank,
-    /// The number of ranks in the job.
+    /// The number of ranks in the job, or 0 if only its environment tells.
     pub size: u32,
     /// The failing thread comes first, as it was when it failed.
     pub threads: &'a [ThreadState],

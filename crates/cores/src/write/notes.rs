@@ -102,6 +102,7 @@ pub fn of(snapshot: &Snapshot) -> Vec<u8> {
         }
         if let Some(extended) = extended_state(&thread.vector_state) {
             push(&mut notes, b"LINUX", NT_X86_XSTATE, &extended);
+            push(&mut notes, remarks::OWNER, remarks::VECTOR_NOTE_TYPE, &thread.vector_state);
         }
     }
     let remarks = Remarks {

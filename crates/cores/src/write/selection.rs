@@ -144,8 +144,8 @@ impl Selection<'_> {
         else {
             return;
         };
-        let header =
-            (pointer.is_multiple_of(16) && pointer > mapping.start).then(|| self.target.memory.word(pointer - 8));
+        let header = (pointer.is_multiple_of(16) && pointer > mapping.start)
+            .then(|| self.target.memory.word(pointer - 8));
         let size = header.flatten().map(|it| it & !7).filter(|&it| it <= mapping.end - pointer + 16);
         let size = size.unwrap_or(0).clamp(PAGE / 4, LARGEST_BLOCK);
         self.take_near(pointer, pointer.saturating_sub(64)..pointer.saturating_add(size), budget);

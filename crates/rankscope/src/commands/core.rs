@@ -1,12 +1,77 @@
 //! `rankscope core`
 
+use std::path::{Path, PathBuf};
+
+use rankscope_inspect::elf::Places;
+use rankscope_inspect::{Binaries, Context, source};
+use rankscope_model::report::Job;
+use rankscope_observe::Observer;
+
+use crate::output::Output;
+use crate::text::{self, Detail, Style};
+use crate::verdict;
+
 /// Give a verdict from core files
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  rankscope core core.48213\n  rankscope core --binary old/app cores/")]
 pub struct Arguments {
     #[command(flatten)]
     verdict: super::VerdictOptions,
+
+    /// An executable or library that has moved, or a folder of them; may be repeated
+    #[arg(long, visible_alias = "executable", value_name = "PATH", value_parser = existing)]
+    binary: Vec<PathBuf>,
+
+    /// A copy of the root directory that the job saw
+    #[arg(long, value_name = "FOLDER", value_parser = folder)]
+    sysroot: Option<PathBuf>,
+
+    /// Sources that were compiled under OLD are now under NEW; may be repeated
+    #[arg(long, value_name = "OLD=NEW", value_parser = moved_folder)]
+    source_map: Vec<(PathBuf, PathBuf)>,
+
+    /// Cores of one job, plain or compressed, or folders of them
+    #[arg(value_name = "CORE", required = true)]
+    cores: Vec<PathBuf>,
 }
 
-pub fn execute(_: Arguments) -> crate::Outcome {
-    Err("reading cores is not part of this build".into())
+fn existing(path: &str) -> std::io::Result<PathBuf> {
+    Path::new(path).metadata().map(|_| path.into())
+}
+
+fn folder(path: &str) -> std::io::Result<PathBuf> {
+    Some(existing(path)?).filter(|it| it.is_dir()).ok_or(std::io::ErrorKind::NotADirectory.into())
+}
+
+fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
+    let (old, new) = text.split_once('=').ok_or("write the two folders as OLD=NEW")?;
+    let new = folder(new).map_err(|error| format!("{new}: {error}"))?;
+    Ok((rankscope_inspect::dwarf::normalize(old).into(), new))
+}
+
+pub fn execute(arguments: Arguments) -> crate::Outcome {
+    let Arguments { verdict: options, binary, sysroot, mut source_map, cores } = arguments;
+    let outputs = Output::checked(&options.output)?;
+    source_map.extend(sysroot.clone().map(|root| ("/".into(), root)));
+    source::set_moved_folders(source_map);
+
+    let (mut folders, files): (Vec<PathBuf>, Vec<PathBuf>) = binary.into_iter().partition(|it| it.is_dir());
+    folders.extend(
+        cores.iter().filter_map(|it| if it.is_dir() { Some(&**it) } else { it.parent() }).map(Path::to_owned),
+    );
+    folders.dedup();
+    let places = Places { sysroot, files: files.clone(), folders, debuginfod: true };
+    let context = Context::with_binaries(&options.my_code, Binaries::in_places(&options.debug_dir, places));
+    let observer = Observer { context, prints: options.print, job_started: None };
+
+    let observation = rankscope_cores::observe(&cores, &files, &observer)?;
+    let report = verdict::report(&[observation], Job { finished: true, ..Job::default() });
+    // Of snapshots, the stacks are all that there is to tell.
+    let detail = if report.findings.is_empty() { Detail::Full } else { Detail::Brief };
+    text::tell(&text::render(&report, detail, Style::of(&std::io::stderr())));
+    outputs.iter().try_for_each(|output| output.write(&report))?;
+    if let Some(output) = outputs.first() {
+        text::tell(&format!("  full report: {}\n", output.name()));
+    }
+    Ok(0)
 }
