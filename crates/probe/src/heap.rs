@@ -75,7 +75,7 @@ fn count(block: *mut c_void, size: usize) -> *mut c_void {
 fn sample(block: *mut c_void, size: u64) {
     let countdown = &local().bytes_until_sample;
     let Some(record) = process::record() else { return countdown.set(SHORTEST_INTERVAL as isize / 4) };
-    if local().busy.get() || size == 0 {
+    if local().unwinding.get() || size == 0 {
         return;
     }
     let _errno = KeepErrno::new();
@@ -204,14 +204,6 @@ pub unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn calloc(number: usize, size: usize) -> *mut c_void {
-    if !next::allocator_is_known() {
-        // Before glibc 2.34, `dlsym` calls `calloc`, and falls back to a static buffer if that fails.
-        if local().busy.replace(true) {
-            return null_mut();
-        }
-        next::resolve_all();
-        local().busy.set(false);
-    }
     // SAFETY: passed on unchanged.
     count(unsafe { next::calloc(number, size) }, number.saturating_mul(size))
 }

@@ -40,16 +40,29 @@ macro_rules! c_library {
                 let mut address = address::$name.load(Relaxed);
                 if address == 0 {
                     // Another library's constructor calls us before ours has run.
-                    address = in_later_library(c_name!(stringify!($name)));
-                    address::$name.store(address, Relaxed);
+                    if !resolve_all() {
+                        // `dlsym` itself is calling. It copes with a failed `calloc`; a `free` is lost.
+                        // SAFETY: zero is a valid pointer and a valid number.
+                        return unsafe { zeroed() };
+                    }
+                    address = address::$name.load(Relaxed);
                 }
                 // SAFETY: every glibc defines the name with this signature; the caller keeps its contract.
                 unsafe { transmute::<usize, unsafe extern "C" fn($($type),*) -> $result>(address)($($argument),*) }
             }
         )*
         /// `dlsym` may not be called in a signal handler or after `vfork`, so look everything up early.
-        pub fn resolve_all() {
-            $(address::$name.store(in_later_library(c_name!(stringify!($name))), Relaxed);)*
+        /// Returns false if this thread is already doing so.
+        #[cold]
+        pub fn resolve_all() -> bool {
+            let resolving = &crate::arch::local().resolving;
+            if resolving.replace(true) {
+                return false;
+            }
+            $(if address::$name.load(Relaxed) == 0 {
+                address::$name.store(in_later_library(c_name!(stringify!($name))), Relaxed);
+            })*
+            resolving.replace(false)
         }
     };
 }
@@ -76,10 +89,6 @@ c_library! {
     fn fputs(text: *const c_char, stream: *mut FILE) -> c_int;
     fn fputc(letter: c_int, stream: *mut FILE) -> c_int;
     fn fwrite(bytes: *const u8, size: usize, count: usize, stream: *mut FILE) -> usize;
-}
-
-pub fn allocator_is_known() -> bool {
-    address::calloc.load(Relaxed) != 0
 }
 
 /// What the dynamic loader knows of the binary that contains `address`.

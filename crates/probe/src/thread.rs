@@ -20,8 +20,9 @@ const GUARD: usize = 4096;
 pub struct Local {
     pub bytes_until_sample: Cell<isize>,
     pub random: Cell<u64>,
-    /// The probe is unwinding or looking up the allocator, so must not do so again.
-    pub busy: Cell<bool>,
+    /// The probe is unwinding, or looking up the C library, and must not start to do so again.
+    pub unwinding: Cell<bool>,
+    pub resolving: Cell<bool>,
     /// One instruction is running with floating-point traps off.
     pub stepping: Cell<bool>,
     pub stack_bottom: Cell<usize>,

@@ -227,7 +227,7 @@ impl Frame {
 pub fn from(registers: &Registers) -> Trace {
     let mut trace = Trace::zeroed();
     let mut frame = Frame { address: registers[arch::PC], sp: registers[arch::SP], fp: registers[arch::FP] };
-    let was_busy = local().busy.replace(true);
+    let was_unwinding = local().unwinding.replace(true);
     for depth in 0..TRACE_DEPTH {
         // After a call to a bad address, the return address is still on top of the stack.
         let just_called = (depth == 0).then_some(Rule { offset: 8, saved_fp: 0, base: FROM_SP });
@@ -237,7 +237,7 @@ pub fn from(registers: &Registers) -> Trace {
         let Some(caller) = frame.caller(rule) else { break };
         frame = caller;
     }
-    local().busy.set(was_busy);
+    local().unwinding.set(was_unwinding);
     trace
 }
 

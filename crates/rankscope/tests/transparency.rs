@@ -149,6 +149,16 @@ fn sanitizers_still_work() {
 }
 
 #[test]
+fn a_library_may_use_the_loader_before_the_probe_has_started() {
+    let sandbox = Sandbox::with(&[]);
+    let early = "#include <dlfcn.h>\n__attribute__((constructor)) void look(void) { dlsym(0, \"absent\"); dlsym(0, \"missing\"); }";
+    sandbox.write("early.c", early);
+    sandbox.write("app.c", "void look(void); int main(void) { look(); }");
+    sandbox.sh("gcc -shared -fPIC early.c -ldl -o libearly.so && gcc app.c $PWD/libearly.so -o app");
+    sandbox.rankscope("./app").is_clean();
+}
+
+#[test]
 fn exceptions_work_in_a_library_that_was_loaded_privately() {
     let sandbox = Sandbox::with(&[]);
     sandbox.write("plugin.cpp", "extern \"C\" int work() { try { throw 5; } catch (int n) { return n; } }");

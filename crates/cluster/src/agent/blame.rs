@@ -2,18 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use rankscope_control::follow::Halt;
+use rankscope_model::Signal;
 use rankscope_model::end::{End, Ending, MpiPhase, Sender, StartFailure};
 use rankscope_model::observation::StopRequest;
-use rankscope_model::{Observation, RankSet, Signal};
-use rankscope_record::message::Answer;
-use rankscope_record::program::is_shell;
 
 use super::happening::{Examination, Happening, What};
+use super::launch::{Hold, Holding, Launch, is_clean, is_failure};
 use super::processes::{Id, Process};
 use super::{Agent, Form, start_failure};
 use crate::Occasion;
-use crate::socket::Caller;
 
 /// How long a failing rank is held before the others are looked at. They reach the calls in which
 /// they wait for it, or fail on their own.
@@ -22,72 +19,6 @@ const SETTLING: Duration = Duration::from_millis(150);
 const QUIET_EXIT_GRACE: Duration = Duration::from_secs(2);
 /// A job that lives this long after a signal has dealt with it.
 const STOP_GRACE_US: u64 = 300_000_000;
-
-pub enum Holding {
-    Probe(Caller, Option<Answer>),
-    Traced(Halt),
-}
-
-/// A process that waits for us before it ends.
-pub struct Hold {
-    pub process: Id,
-    pub cause: Happening,
-    pub holding: Holding,
-}
-
-/// One run of a launcher.
-#[derive(Default)]
-pub struct Launch {
-    /// All but the ends, which stay apart until they are reported.
-    pub seen: Observation,
-    pub ends: Vec<End>,
-    pub local_size: u32,
-    pub mpi_ranks: RankSet,
-    pub holds: Vec<Hold>,
-    pub survey_at: Option<Instant>,
-    pub report_at: Option<Instant>,
-    /// The first rank that ended with status 0 and without MPI, while others went on.
-    pub first_to_leave: Option<End>,
-    /// A signal that asked the job to stop has ended a rank.
-    pub stop_took_effect: bool,
-    /// Some rank was killed, or ended with another status than 0.
-    pub had_casualty: bool,
-}
-
-fn is_clean(end: &End) -> bool {
-    end.ending == Ending::Exit { status: 0 }
-}
-
-impl Launch {
-    pub fn is_troubled(&self) -> bool {
-        !self.ends.is_empty() || self.seen.stop.is_some() || !self.seen.alone.is_empty()
-    }
-
-    pub fn observation(&self) -> Observation {
-        let mut seen = self.seen.clone();
-        self.ends.iter().for_each(|end| seen.add_end(end.clone()));
-        let unwatched = RankSet::below(seen.size).without(&seen.watched);
-        if !unwatched.is_empty() && self.is_troubled() {
-            seen.missing.insert("not watched: on another node, or never started".to_owned(), unwatched);
-        }
-        seen
-    }
-
-    /// Takes back what looked like trouble, for a job that has ended well.
-    pub fn forgive(&mut self) {
-        if !self.stop_took_effect {
-            self.seen.stop = None;
-        }
-        if !self.ends.is_empty() && !self.had_casualty && self.ends.iter().all(is_clean) {
-            let ranks: RankSet = self.ends.iter().map(|end| &end.ranks).collect();
-            self.seen.notes.insert(format!(
-                "{} ended without calling MPI_Finalize, which the launcher allowed",
-                ranks.phrase()
-            ));
-            self.ends.clear();
-        }
-    }
-}
 
 impl Agent<'_> {
     pub(super) fn release(&mut self, holding: Holding) {
@@ -147,7 +78,7 @@ impl Agent<'_> {
     }
 
     /// After `MPI_Finalize`, a status is the program's word to its wrapper, which may expect it.
-    fn depends_on_wrapper(&self, process: &Process, end: &End) -> bool {
+    pub(super) fn depends_on_wrapper(&self, process: &Process, end: &End) -> bool {
         !process.is_top && end.mpi == MpiPhase::Finalized && matches!(end.ending, Ending::Exit { .. })
     }
 
@@ -252,98 +183,7 @@ impl Agent<'_> {
         }
     }
 
-    /// How a process ended that was not held, from its record and from its wait status.
-    fn reconstruct(&self, process: &Process, status: Option<i32>) -> End {
-        let exit_status = status.filter(|&it| libc::WIFEXITED(it)).map(|it| libc::WEXITSTATUS(it));
-        let signal = status.filter(|&it| libc::WIFSIGNALED(it)).map(|it| Signal(libc::WTERMSIG(it)));
-        let plain = |ending| End {
-            ranks: process.rank().into(),
-            ending,
-            program: process.program.clone(),
-            ..End::default()
-        };
-        if let Some(exec) = process.exec.as_ref().filter(|_| signal.is_none() && exit_status != Some(0))
-            && let Some(failure) = start_failure::of_exec(exec, &process.folder, exit_status)
-        {
-            return End { program: exec.program.clone(), ..plain(Ending::NotStarted(failure)) };
-        }
-        let head = process.record.as_ref().map(|record| record.head());
-        let recorded = head.and_then(|head| Happening::recorded(&head.end));
-        // Flushing its output can still kill a process after its last exit handler.
-        let recorded = recorded
-            .filter(|it| signal.is_none_or(|it| it == Signal::KILL) || !matches!(it.what, What::Exit(_)));
-        let is_uneventful = matches!(recorded, Some(Happening { what: What::Exit(0), .. }))
-            && !(process.is_top || process.uses_mpi);
-        let ending = match (recorded, exit_status, signal) {
-            _ if is_uneventful => return plain(Ending::Exit { status: 0 }),
-            (Some(Happening { what: What::Exit(0), .. }), ..)
-                if head.is_some_and(|it| super::happening::mpi_phase(&it) == MpiPhase::Finalized) =>
-            {
-                return End { mpi: MpiPhase::Finalized, ..plain(Ending::Exit { status: 0 }) };
-            }
-            (Some(last), ..) => return Examination::new(&self.observer, process, false).explain(&last),
-            (_, Some(status), _) => Ending::Exit { status },
-            (_, _, Some(signal)) => {
-                Ending::Signalled { signal, sender: process.killer.clone().unwrap_or_default() }
-            }
-            // Without the probe in it, silence tells nothing.
-            _ if process.record.is_none() => Ending::Exit { status: 0 },
-            _ if process.killer.is_some() => {
-                Ending::Signalled { signal: Signal::KILL, sender: process.killer.clone().unwrap_or_default() }
-            }
-            _ => Ending::Vanished,
-        };
-        Examination::new(&self.observer, process, false).explain_silence(ending)
-    }
-
-    pub(super) fn on_death(&mut self, id: Id, status: Option<i32>) {
-        let (is_principal, is_helper) = (self.processes.is_principal(id), self.processes.is_helper(id));
-        let Some(mut process) = self.processes.remove(id) else { return };
-        let was_held = process.end.is_some();
-        let mut own = process.end.take().unwrap_or_else(|| self.reconstruct(&process, status));
-        if !was_held {
-            own.at = self.now();
-        }
-        let launch = self.launches.entry(process.launch).or_default();
-        launch.had_casualty |= is_principal && !is_clean(&own);
-        let is_first = launch.seen.known_since.is_none();
-        if is_principal
-            && is_clean(&own)
-            && own.mpi == MpiPhase::Unused
-            && !launch.mpi_ranks.contains(process.rank())
-        {
-            launch.first_to_leave.get_or_insert(own.clone());
-        }
-        if own.ending.is_sudden()
-            && !is_helper
-            && is_first
-            && launch.seen.stop.is_none()
-            && launch.seen.memory.is_empty()
-        {
-            let memory = self.node_memory(process.launch, Some(&process));
-            self.launches.entry(process.launch).or_default().seen.memory.push(memory);
-        }
-        let counts = is_principal && !self.depends_on_wrapper(&process, &own);
-        let blamed = pass_up(&mut process, own);
-        match blamed.clone() {
-            Some(end) if counts => self.on_rank_failed(process.launch, end),
-            Some(end) if process.is_top => self.launcher_end = Some(end),
-            _ => {}
-        }
-        let is_tool = process.is_system_tool();
-        if let Some(parent) =
-            process.parent.filter(|_| !process.is_top).and_then(|id| self.processes.get_mut(id))
-        {
-            // The tools that a script runs after a failure do not make up for it; its next program does.
-            let keeps_earlier = is_tool
-                && parent.failed_child.as_ref().is_some_and(|it| blamed.is_none() || !is_tool_failure(it));
-            if !keeps_earlier {
-                parent.failed_child = blamed;
-            }
-        }
-    }
-
-    fn on_rank_failed(&mut self, index: usize, end: End) {
+    pub(super) fn on_rank_failed(&mut self, index: usize, end: End) {
         let launch = self.launches.entry(index).or_default();
         if let Some(known) = launch.ends.iter_mut().find(|known| known.ranks == end.ranks) {
             known.wrapper_status = end.wrapper_status.or(known.wrapper_status);
@@ -372,25 +212,6 @@ impl Agent<'_> {
         }
     }
 
-    /// Finds the processes that are dying, of which the kernel tells only when they are done.
-    pub(super) fn sweep(&mut self) {
-        let dying = |process: &Process| match process.pid().stat() {
-            Some(stat) if process.start_time.is_none_or(|time| time == stat.start_time) => {
-                // Status 0 may be that of a main thread which has left the others to work.
-                let is_over = stat.state == 'Z' && process.pid().threads().len() <= 1;
-                stat.wait_status.filter(|&status| status != 0 || is_over).map(Some)
-            }
-            _ => Some(process.status_from_pidfd()),
-        };
-        let found: Vec<_> =
-            self.processes.iter().filter_map(|(id, process)| Some((id, dying(process)?))).collect();
-        // What they said before they died comes first, and children before their parents.
-        if !found.is_empty() {
-            self.read_news();
-        }
-        found.into_iter().rev().for_each(|(id, status)| self.on_death(id, status));
-    }
-
     /// The job has failed. If no rank has, something else must explain it.
     pub(super) fn explain_status(&mut self, status: i32) {
         if self.launches.values().any(Launch::is_troubled) {
@@ -413,41 +234,5 @@ impl Agent<'_> {
             end = End { ranks: end.ranks, ending: Ending::NotStarted(failure), program, ..End::default() };
         }
         self.launches.entry(0).or_default().ends.push(end);
-    }
-}
-
-fn is_failure(end: &End) -> bool {
-    !is_clean(end) || matches!(end.mpi, MpiPhase::Starting | MpiPhase::Running)
-}
-
-fn is_tool_failure(end: &End) -> bool {
-    rankscope_record::program::is_system_tool(end.program.as_bytes())
-        && matches!(end.ending, Ending::Exit { .. })
-}
-
-/// The end that explains a process's: its own, or that of the child whose failure it passed on.
-fn pass_up(process: &mut Process, own: End) -> Option<End> {
-    let Ending::Exit { status } = own.ending else {
-        // `timeout` and some shells kill themselves with the signal that ended their child.
-        let is_echo = |child: &End| process.is_system_tool() && child.ending.signal() == own.ending.signal();
-        return Some(process.failed_child.clone().filter(is_echo).unwrap_or(own));
-    };
-    let explains = |child: &End| match status {
-        0 => {
-            is_shell(process.program.as_bytes())
-                && child.ending.is_crash()
-                && !rankscope_record::program::is_system_tool(child.program.as_bytes())
-        }
-        _ if process.uses_mpi => false,
-        // A tool's own status explains a script's only if it is the same.
-        _ if is_tool_failure(child) => {
-            process.is_system_tool()
-                && (child.ending == own.ending || start_failure::is_launcher(&child.program))
-        }
-        _ => process.is_system_tool() || child.ending.is_crash(),
-    };
-    match process.failed_child.clone().filter(explains) {
-        Some(child) => Some(End { wrapper_status: Some(status), ..child }),
-        None => Some(own).filter(is_failure),
     }
 }

@@ -5,7 +5,9 @@
 
 mod blame;
 mod cores;
+mod deaths;
 mod happening;
+mod launch;
 mod limits;
 mod memory;
 mod news;
@@ -21,7 +23,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::{Duration, Instant, SystemTime};
 
-use blame::Launch;
+use launch::Launch;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use processes::{Id, Processes};

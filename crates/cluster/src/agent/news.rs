@@ -10,8 +10,8 @@ use rankscope_model::observation::{Launcher, Mismatch};
 use rankscope_record::message::{Answer, EXEC_STATIC, Header, Topic};
 use rankscope_record::placement;
 
-use super::blame::Holding;
 use super::happening::{self, Examination, Happening, What};
+use super::launch::Holding;
 use super::processes::{Exec, Id, Process};
 use super::record::{self, RecordFile};
 use super::{Agent, Form, start_failure};

@@ -1,0 +1,82 @@
+//! What is known so far of one run of a launcher.
+
+use std::time::Instant;
+
+use rankscope_control::follow::Halt;
+use rankscope_model::end::{End, Ending, MpiPhase};
+use rankscope_model::{Observation, RankSet};
+use rankscope_record::message::Answer;
+
+use super::happening::Happening;
+use super::processes::Id;
+use crate::socket::Caller;
+
+pub enum Holding {
+    Probe(Caller, Option<Answer>),
+    Traced(Halt),
+}
+
+/// A process that waits for us before it ends.
+pub struct Hold {
+    pub process: Id,
+    pub cause: Happening,
+    pub holding: Holding,
+}
+
+/// One run of a launcher.
+#[derive(Default)]
+pub struct Launch {
+    /// All but the ends, which stay apart until they are reported.
+    pub seen: Observation,
+    pub ends: Vec<End>,
+    pub local_size: u32,
+    pub mpi_ranks: RankSet,
+    pub holds: Vec<Hold>,
+    pub survey_at: Option<Instant>,
+    pub report_at: Option<Instant>,
+    /// The first rank that ended with status 0 and without MPI, while others went on.
+    pub first_to_leave: Option<End>,
+    /// A signal that asked the job to stop has ended a rank.
+    pub stop_took_effect: bool,
+    /// Some rank was killed, or ended with another status than 0.
+    pub had_casualty: bool,
+}
+
+pub fn is_failure(end: &End) -> bool {
+    !is_clean(end) || matches!(end.mpi, MpiPhase::Starting | MpiPhase::Running)
+}
+
+pub fn is_clean(end: &End) -> bool {
+    end.ending == Ending::Exit { status: 0 }
+}
+
+impl Launch {
+    pub fn is_troubled(&self) -> bool {
+        !self.ends.is_empty() || self.seen.stop.is_some() || !self.seen.alone.is_empty()
+    }
+
+    pub fn observation(&self) -> Observation {
+        let mut seen = self.seen.clone();
+        self.ends.iter().for_each(|end| seen.add_end(end.clone()));
+        let unwatched = RankSet::below(seen.size).without(&seen.watched);
+        if !unwatched.is_empty() && self.is_troubled() {
+            seen.missing.insert("not watched: on another node, or never started".to_owned(), unwatched);
+        }
+        seen
+    }
+
+    /// Takes back what looked like trouble, for a job that has ended well.
+    pub fn forgive(&mut self) {
+        if !self.stop_took_effect {
+            self.seen.stop = None;
+        }
+        if !self.ends.is_empty() && !self.had_casualty && self.ends.iter().all(is_clean) {
+            let ranks: RankSet = self.ends.iter().map(|end| &end.ranks).collect();
+            self.seen.notes.insert(format!(
+                "{} ended without calling MPI_Finalize, which the launcher allowed",
+                ranks.phrase()
+            ));
+            self.ends.clear();
+        }
+    }
+}
