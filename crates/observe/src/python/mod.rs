@@ -1,0 +1,154 @@
+//! What a Python script adds to observations: its frames, its values and its uncaught exception.
+
+mod owners;
+mod weaving;
+
+use rankscope_inspect::Target;
+use rankscope_inspect::source::{self, Ages};
+use rankscope_inspect::stack::Entry;
+use rankscope_model::end::{End, Ending, Thrown};
+use rankscope_model::frame::{self, Frame, Location, Owner};
+use rankscope_model::report::{Excerpt, Variable};
+use rankscope_python::{Interpreter, ScriptFrame, find_runtime};
+
+use crate::{Observer, Subject, Thread};
+use owners::Owners;
+
+const LINES_BEFORE: usize = 2;
+const LINES_AFTER: usize = 1;
+const MOST_CALLERS: usize = 64;
+
+/// Puts the script's frames in place of the interpreter's.
+pub fn weave(target: &Target, thread: &mut Thread) {
+    let Some(runtime) = find_runtime(target) else { return };
+    let python = Interpreter::new(target, runtime).ok();
+    let frames = python.as_ref().map(|python| python.frames(&thread.state)).unwrap_or_default();
+    let owners = Owners::new(target, runtime, python.as_ref(), &frames);
+    for entry in &mut thread.stack.entries {
+        entry.frame.owner = owners.of_native(&entry.frame);
+    }
+    if python.is_some() {
+        weaving::weave(target, &mut thread.stack, &frames, &owners);
+    }
+}
+
+/// A native frame with a source file always has a module too.
+fn is_scripted(frame: &Frame) -> bool {
+    frame.location.module.is_none() && frame.location.file.is_some()
+}
+
+/// The lines of a frame's file, and the index of its own.
+fn source_lines(observer: &Observer, location: &Location) -> Option<(Result<Vec<String>, String>, usize)> {
+    // Other names, such as `<string>`, are no files, or are relative to a folder that we do not know.
+    let path = location.file.as_deref().filter(|path| path.starts_with('/'))?;
+    let text = source::read(path, None, Ages { binary: None, job: observer.job_started });
+    Some((text.map(|text| text.lines), (location.line? as usize).checked_sub(1)?))
+}
+
+fn excerpt_at(observer: &Observer, location: &Location) -> Option<Excerpt> {
+    let (lines, index) = source_lines(observer, location)?;
+    let first = index.saturating_sub(LINES_BEFORE);
+    let warning = lines.as_ref().err().cloned();
+    let lines = lines.unwrap_or_default().into_iter().take(index + 1 + LINES_AFTER).skip(first).collect();
+    Some(Excerpt { first_line: first as u32 + 1, lines, warning })
+}
+
+pub fn excerpt(observer: &Observer, entry: &Entry) -> Option<Excerpt> {
+    excerpt_at(observer, &Some(&entry.frame).filter(|frame| is_scripted(frame))?.location)
+}
+
+/// The variables of the line that `frame` is on, and then what `--print` asks for.
+fn variables(
+    observer: &Observer,
+    frame: &ScriptFrame,
+    callers: &[ScriptFrame],
+    location: &Location,
+) -> Vec<Variable> {
+    let mut variables = match source_lines(observer, location) {
+        Some((Ok(lines), index)) if index < lines.len() => {
+            rankscope_python::statement_variables(frame, callers, &lines[index..])
+        }
+        _ => rankscope_python::all_variables(frame),
+    };
+    variables.retain(|variable| !observer.prints.contains(&variable.name));
+    variables.extend(
+        observer.prints.iter().map(|expression| rankscope_python::printed(frame, callers, expression)),
+    );
+    variables
+}
+
+/// The innermost of the user's frames, of which `end.frames` has only the description.
+fn read_user_frame(
+    observer: &Observer,
+    frames: &[ScriptFrame],
+    owners: &Owners,
+    end: &mut End,
+) -> Option<()> {
+    let wanted = &end.frames[frame::user_frame(&end.frames)?].location;
+    let index = frames.iter().position(|frame| owners.describe(frame).location == *wanted)?;
+    let callers = frames[index + 1..].iter().take(MOST_CALLERS).copied();
+    let callers: Vec<_> = callers.filter(|frame| owners.describe(frame).owner == Owner::User).collect();
+    end.readings.variables = variables(observer, &frames[index], &callers, wanted);
+    Some(())
+}
+
+/// Returns whether the user's innermost frame is a script's.
+pub fn read_values(observer: &Observer, subject: Subject, thread: &Thread, end: &mut End) -> bool {
+    let Some(runtime) = find_runtime(subject.target) else { return false };
+    let python = match Interpreter::new(subject.target, runtime) {
+        Ok(python) => python,
+        Err(reason) => {
+            end.caveats.push(format!("the script's frames and values are unknown: {reason}"));
+            return false;
+        }
+    };
+    let is_in_script = frame::user_frame(&end.frames).is_some_and(|index| is_scripted(&end.frames[index]));
+    let frames = python.frames(&thread.state);
+    if weaving::lacks_script_frames(subject.target, &thread.stack.backtrace, &frames) {
+        end.caveats.push(
+            "some of the script's frames are unknown: the memory that holds them is missing or damaged"
+                .to_owned(),
+        );
+    }
+    if is_in_script {
+        read_user_frame(
+            observer,
+            &frames,
+            &Owners::new(subject.target, runtime, Some(&python), &frames),
+            end,
+        );
+    }
+    is_in_script
+}
+
+/// The exception that has just ended the script, if the interpreter is reporting one.
+pub fn uncaught_exception(observer: &Observer, subject: Subject, thread: &Thread) -> Option<End> {
+    let target = subject.target;
+    // A program that embeds Python goes on after a script has failed.
+    let runtime =
+        find_runtime(target).filter(|_| thread.is_main && owners::is_interpreter_program(target))?;
+    let python = Interpreter::new(target, runtime).ok()?;
+    let exception = python.uncaught_exception(&thread.state)?;
+    let owners = Owners::new(target, runtime, Some(&python), &exception.frames);
+    let mut frames: Vec<Frame> =
+        weaving::fold(&exception.frames, &owners).into_iter().map(|(_, frame)| frame).collect();
+    frames.truncate(weaving::without_start_up(frames.iter()));
+    let source = frame::user_frame(&frames).and_then(|index| excerpt_at(observer, &frames[index].location));
+    let thrown = Thrown {
+        type_name: exception.type_name,
+        message: exception.message,
+        source: source.clone(),
+        frames: frames.clone(),
+    };
+    let mut end = End {
+        ranks: subject.rank.into(),
+        ending: Ending::Uncaught,
+        program: target.program.clone(),
+        frames,
+        source,
+        thrown: Some(thrown),
+        ..End::default()
+    };
+    read_user_frame(observer, &exception.frames, &owners, &mut end);
+    Some(end)
+}

@@ -1,0 +1,25 @@
+//! Reads CPython's frames and values from a target's memory, so that cores work like live processes.
+//!
+//! It needs no debug info, only the interpreter's exported symbols. It never runs code in the target,
+//! so what a property or `__getitem__` would compute is reported as unknown. The memory is untrusted:
+//! every walk and allocation has a bound.
+
+mod array;
+mod attribute;
+mod code;
+mod dict;
+mod exception;
+mod expression;
+mod frame;
+mod interpreter;
+mod layout;
+mod number;
+mod object;
+mod render;
+mod statement;
+mod value;
+
+pub use exception::Exception;
+pub use frame::ScriptFrame;
+pub use interpreter::{Interpreter, Unreadable, find_runtime};
+pub use statement::{all_variables, printed, statement_variables};
