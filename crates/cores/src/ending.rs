@@ -3,7 +3,6 @@
 use rankscope_inspect::ThreadState;
 use rankscope_inspect::fault::{self, Raised, Surroundings};
 use rankscope_model::end::{End, Ending, Moment, Sender, Thrown};
-use rankscope_model::fault::Fault;
 use rankscope_model::{Rank, Signal, frame};
 use rankscope_observe::{Observer, Subject, Thread};
 
@@ -121,7 +120,7 @@ impl Failure {
         }
         if is_at_fault && left.is_none() && core.loss().is_some() {
             let caveat = "a handler raised the signal again, and the address of the fault is in the lost part of the core";
-            let ending = Ending::Fault(Fault { signal, ..Fault::default() });
+            let ending = Ending::Signalled { signal, sender: Sender::Unknown };
             return Self { caveat: Some(caveat), ..Self::new(thread, ending) };
         }
         // A signal from outside may have been raised again in the same way.

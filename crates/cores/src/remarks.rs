@@ -1,7 +1,8 @@
 //! What we add to the cores that we write, in a note that other debuggers pass over.
 
 use rankscope_inspect::maps::{Mapping, Maps};
-use rankscope_model::end::{End, Ending, MpiLibrary, MpiPhase};
+use rankscope_model::Signal;
+use rankscope_model::end::{End, Ending, MpiLibrary, MpiPhase, Sender};
 use serde::{Deserialize, Serialize};
 
 pub const OWNER: &[u8] = b"RANKSCOPE";
@@ -26,11 +27,18 @@ pub struct Remarks {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedEnd {
-    exit_status: Option<i32>,
-    mpi_abort_code: Option<i32>,
-    mpi_library: usize,
+    ending: Option<SavedEnding>,
+    after_handler: Option<SavedEnding>,
     mpi_phase: usize,
     last_words: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum SavedEnding {
+    Signal(Signal),
+    Exit(i32),
+    MpiAbort { code: i32, library: usize },
 }
 
 const LIBRARIES: [MpiLibrary; 3] = [MpiLibrary::Unknown, MpiLibrary::OpenMpi, MpiLibrary::Mpich];
@@ -47,34 +55,46 @@ pub fn maps_as_text(maps: &Maps) -> String {
     maps.all().iter().map(line).collect()
 }
 
-impl SavedEnd {
-    pub fn of(end: &End) -> Self {
-        let mut saved = Self {
-            mpi_phase: PHASES.iter().position(|it| *it == end.mpi).unwrap_or(0),
-            last_words: end.last_words.clone(),
-            ..Self::default()
-        };
-        match end.ending {
-            Ending::Exit { status } => saved.exit_status = Some(status),
+impl SavedEnding {
+    fn of(ending: &Ending) -> Option<Self> {
+        match *ending {
+            Ending::Exit { status } => Some(Self::Exit(status)),
             Ending::MpiAbort { code, library } => {
-                saved.mpi_abort_code = Some(code);
-                saved.mpi_library = LIBRARIES.iter().position(|it| *it == library).unwrap_or(0);
+                Some(Self::MpiAbort { code, library: LIBRARIES.iter().position(|it| *it == library)? })
             }
-            _ => {}
+            _ => ending.signal().map(Self::Signal),
         }
-        saved
     }
 
-    /// How it ended, if not by a signal.
+    fn restore(self) -> Ending {
+        match self {
+            Self::Signal(signal) => Ending::Signalled { signal, sender: Sender::Unknown },
+            Self::Exit(status) => Ending::Exit { status },
+            Self::MpiAbort { code, library } => {
+                Ending::MpiAbort { code, library: LIBRARIES.get(library).copied().unwrap_or_default() }
+            }
+        }
+    }
+}
+
+impl SavedEnd {
+    pub fn of(end: &End) -> Self {
+        Self {
+            ending: SavedEnding::of(&end.ending),
+            after_handler: end.after_handler.as_deref().and_then(SavedEnding::of),
+            mpi_phase: PHASES.iter().position(|it| *it == end.mpi).unwrap_or(0),
+            last_words: end.last_words.clone(),
+        }
+    }
+
+    /// How it ended, if not by a signal, of which the kernel's own notes tell more.
     pub fn ending(&self) -> Option<Ending> {
-        let library = LIBRARIES.get(self.mpi_library).copied().unwrap_or_default();
-        let aborted = self.mpi_abort_code.map(|code| Ending::MpiAbort { code, library });
-        let exited = self.exit_status.map(|status| Ending::Exit { status });
-        aborted.or(exited)
+        self.ending.map(SavedEnding::restore).filter(|ending| ending.signal().is_none())
     }
 
     pub fn complete(&self, end: &mut End) {
         end.mpi = PHASES.get(self.mpi_phase).copied().unwrap_or_default();
         end.last_words = self.last_words.clone();
+        end.after_handler = self.after_handler.map(|ending| Box::new(ending.restore()));
     }
 }

@@ -198,6 +198,14 @@ fn a_truncated_core_gives_what_it_holds() {
     assert_notes(&run, "the stack, the environment");
     assert!(!run.stderr.contains("damaged") && !run.stderr.contains("overwr"), "{run}");
     assert_refused(&core(&sandbox, "shorter"), "before the registers");
+
+    // The frame of the handler is lost with the stack, so nothing is known of the address.
+    let sandbox = built("gcc", "handlers.c");
+    dump(&sandbox, "../program plain", "crash");
+    sandbox.sh("head -c 100000 crash > short");
+    let run = core(&sandbox, "short");
+    blames(&run, Kind::Segfault, "0").at(sandbox.line_of("handlers.c", "@here")).says("lost part");
+    assert_eq!(run.cause().summary, "the program was ended with SIGSEGV");
 }
 
 #[test]
@@ -345,6 +353,7 @@ fn saved_cores_keep_ends_that_the_kernel_does_not_dump_whole() {
         ("mpicc.openmpi", "ranks.c", "mpirun.openmpi -n 3 ./program 1 abort", Kind::MpiAbort, "2"),
         ("gcc", "overflow.c", "./program", Kind::StackOverflow, "0"),
         ("g++", "uncaught.cpp", "./program", Kind::Exception, "0"),
+        ("gcc", "handlers.c", "./program abort", Kind::Segfault, "0"),
         ("gcc -static", "halo.c", "./program", Kind::Segfault, "0"),
     ];
     for (compiler, source, launch, kind, rank) in cases {
@@ -352,6 +361,7 @@ fn saved_cores_keep_ends_that_the_kernel_does_not_dump_whole() {
         let live = sandbox.rankscope(&format!("--save-cores=cores {launch}"));
         let run = core(&sandbox, "cores");
         blames(&run, kind, rank);
+        assert_eq!(run.cause().evidence, live.cause().evidence);
         assert_eq!(
             (&run.cause().summary, &run.cause().location),
             (&live.cause().summary, &live.cause().location)

@@ -27,22 +27,28 @@ fn head_in(target: &Target) -> Option<Head> {
 
 /// As much of the end as a core keeps. `None` for a rank that has not ended.
 fn end_of(pid: Pid, first: &ThreadState, head: &Head, raised: Option<Raised>) -> Option<End> {
-    let recorded = Happening::recorded(&head.end).filter(|it| it.state.tid == first.tid).map(|it| it.what);
-    let ending = match (raised, recorded) {
-        (Some(Raised { signal, code: code @ 1.., address }), _) => {
+    let ending_of = |what| match what {
+        What::Fault(Raised { signal, code, address }) => {
             Ending::Fault(Fault { signal, code, address: Some(address), ..Fault::default() })
         }
-        (Some(Raised { signal, .. }), Some(What::Sent { sender, .. })) => {
+        What::Sent { signal, sender } => {
             Ending::Signalled { signal, sender: happening::sender(sender, pid.0) }
         }
-        (Some(Raised { signal, .. }), _) => Ending::Signalled { signal, sender: Sender::Unknown },
-        (None, Some(What::Exit(status))) => Ending::Exit { status },
-        (None, Some(What::MpiAbort(code))) => {
-            Ending::MpiAbort { code, library: happening::mpi_library(head) }
+        What::Exit(status) => Ending::Exit { status },
+        What::MpiAbort(code) => Ending::MpiAbort { code, library: happening::mpi_library(head) },
+    };
+    let last =
+        Happening::recorded(&head.end).filter(|it| it.state.tid == first.tid).map(|it| ending_of(it.what));
+    let ending = match raised {
+        Some(raised) if raised.code > 0 => ending_of(What::Fault(raised)),
+        Some(Raised { signal, .. }) => {
+            let recorded = last.clone().filter(|last| last.signal() == Some(signal));
+            recorded.unwrap_or(Ending::Signalled { signal, sender: Sender::Unknown })
         }
-        (None, _) => return None,
+        None => last.clone()?,
     };
     Some(End {
+        after_handler: last.filter(|last| last.signal() != ending.signal()).map(Box::new),
         ending,
         mpi: happening::mpi_phase(head),
         last_words: record::last_words(head),

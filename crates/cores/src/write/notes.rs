@@ -1,9 +1,8 @@
 //! The notes of a core, in the kernel's order.
 
 use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, NT_SIGINFO, NT_X86_XSTATE};
-use rankscope_inspect::ThreadState;
-use rankscope_inspect::maps::Maps;
 use rankscope_inspect::memory::PAGE;
+use rankscope_inspect::{Target, ThreadState};
 use rankscope_model::end::{Ending, Sender};
 use rankscope_model::units::file_name;
 use rankscope_record::store_text;
@@ -68,8 +67,9 @@ fn process_info(snapshot: &Snapshot) -> [u8; process::SIZE] {
     bytes
 }
 
-fn mapped_files(maps: &Maps) -> Vec<u8> {
-    let files = maps.all().iter().filter(|mapping| mapping.is_file());
+/// Only binaries: GDB would read other files as memory, whatever has been written to them since.
+fn mapped_files(target: &Target) -> Vec<u8> {
+    let files = target.maps.all().iter().filter(|it| it.is_file() && target.module_at(it.start).is_some());
     let table = files.clone().flat_map(|it| [it.start, it.end, it.offset / PAGE]);
     let numbers = [files.clone().count() as u64, PAGE].into_iter().chain(table).flat_map(u64::to_le_bytes);
     numbers.chain(files.flat_map(|it| it.path.bytes().chain([0]))).collect()
@@ -95,7 +95,7 @@ pub fn of(snapshot: &Snapshot) -> Vec<u8> {
             push(&mut notes, b"CORE", NT_PRPSINFO, &process_info(snapshot));
             info.into_iter().for_each(|info| push(&mut notes, b"CORE", NT_SIGINFO, &info.to_bytes()));
             push(&mut notes, b"CORE", NT_AUXV, snapshot.auxiliary_vector);
-            push(&mut notes, b"CORE", NT_FILE, &mapped_files(&snapshot.target.maps));
+            push(&mut notes, b"CORE", NT_FILE, &mapped_files(snapshot.target));
         }
         if let Some(legacy) = thread.vector_state.get(..LEGACY_VECTOR_STATE) {
             push(&mut notes, b"CORE", NT_FPREGSET, legacy);
