@@ -37,8 +37,13 @@ pub fn explain(finding: &mut Finding, end: &End, comparisons: &Comparisons) {
                 finding.evidence.push(format!("the line uses {name}, which is {why}"));
             }
             Use::Subscripted(access) => {
-                let Some(bounds) = broken_bounds(access, fault) else { continue };
-                let Subscripted { index, value, .. } = access;
+                let Subscripted { array, index, value, .. } = access;
+                let Some(bounds) = broken_bounds(access, fault) else {
+                    if is_refused(&access.bytes) {
+                        finding.evidence.push(format!("the address is that of element {value} of {array}"));
+                    }
+                    continue;
+                };
                 let is_shown = add_note(finding, index, &format!("outside {bounds}"));
                 let named = if *index == value.to_string() {
                     format!("index {value}")

@@ -1,9 +1,9 @@
 //! Chooses and reads the values that a verdict shows.
 
-use rankscope_inspect::source;
+use rankscope_inspect::{ElfAddr, Stack, source};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::report::Variable;
-use rankscope_model::values::{Comparisons, Question, Sample};
+use rankscope_model::values::{Comparisons, Gist, Question, Sample};
 use rankscope_model::{Owner, Signal, frame};
 use rankscope_values::statement::Statement;
 use rankscope_values::{Absent, Effort, Scope};
@@ -13,6 +13,7 @@ use crate::{Observer, Subject, Thread};
 const MOST_SHOWN: usize = 12;
 /// Of a line without variables, or without source, so many of the function's are shown instead.
 const MOST_LOCALS: usize = 6;
+const MOST_CALLERS_TRIED: usize = 64;
 const MOST_FRAMES_COMPARED: usize = 6;
 /// For each frame, and for the globals.
 const MOST_QUESTIONS: usize = 64;
@@ -27,12 +28,18 @@ fn user_entries(thread: &Thread) -> impl Iterator<Item = (usize, &str)> {
     described.map(|(index, entry)| (index, entry.frame.function()))
 }
 
-fn variable(scope: &Scope, expression: &str) -> Variable {
-    let note = scope.rests_on_unassigned(expression).map(|name| match name == expression {
+fn variable(scope: &Scope, expression: &str, caller: Option<&str>) -> Variable {
+    let unassigned = scope.rests_on_unassigned(expression).map(|name| match name == expression {
         true => "not yet assigned".to_owned(),
         false => format!("{name} is not yet assigned"),
     });
+    let notes = caller.map(|function| format!("in {function}")).into_iter().chain(unassigned);
+    let note = notes.reduce(|first, second| format!("{first}; {second}"));
     Variable { name: expression.to_owned(), value: scope.text(scope.evaluate(expression)), note }
+}
+
+fn gist(scope: &Scope, expression: &str) -> Option<Gist> {
+    scope.gist(scope.evaluate(expression)).filter(|_| scope.rests_on_unassigned(expression).is_none())
 }
 
 fn statement(
@@ -49,8 +56,7 @@ fn statement(
     };
     let mut statement = read().unwrap_or_default();
     if statement.shown.is_empty() {
-        let is_telling =
-            |name: &&str| !scope.is_unassigned(name) && scope.gist(scope.evaluate(name)).is_some();
+        let is_telling = |name: &&str| gist(scope, name).is_some();
         statement.shown =
             scope.locals().into_iter().filter(is_telling).take(MOST_LOCALS).map(str::to_owned).collect();
     }
@@ -58,78 +64,58 @@ fn statement(
     statement
 }
 
-/// Evaluates at the failure, or else in the nearest caller that knows the expression's names.
-fn printed(subject: Subject, thread: &Thread, entry: usize, expression: &str) -> Variable {
-    let here = scope(subject, thread, entry, Effort::Asked);
-    if !here.misses_a_name(expression) {
-        return variable(&here, expression);
+/// An expression, and the entry of the stack in which it is evaluated.
+struct Shown {
+    expression: String,
+    entry: usize,
+    effort: Effort,
+}
+
+/// The failure's frame, or else the nearest caller that knows the expression's names.
+fn entry_for(subject: Subject, thread: &Thread, entry: usize, expression: &str) -> usize {
+    let callers = user_entries(thread).map(|(index, _)| index).filter(|&index| index > entry);
+    let knows = |index: &usize| !scope(subject, thread, *index, Effort::Asked).misses_a_name(expression);
+    std::iter::once(entry).chain(callers.take(MOST_CALLERS_TRIED)).find(knows).unwrap_or(entry)
+}
+
+/// One frame of each function, from the innermost outwards. The outermost are the likeliest to be shared.
+fn compared_frames(thread: &Thread) -> Vec<(usize, &str)> {
+    let mut seen = std::collections::HashSet::new();
+    let mut frames: Vec<_> = user_entries(thread).filter(|(_, function)| seen.insert(*function)).collect();
+    if frames.len() > MOST_FRAMES_COMPARED {
+        frames.drain(2..2 + frames.len() - MOST_FRAMES_COMPARED);
     }
-    let in_caller =
-        user_entries(thread).filter(|(index, _)| *index > entry).take(64).find_map(|(index, function)| {
-            let caller = Some(scope(subject, thread, index, Effort::Asked))
-                .filter(|it| !it.misses_a_name(expression))?;
-            let found = variable(&caller, expression);
-            let note = found.note.as_ref().map(|note| format!("; {note}")).unwrap_or_default();
-            Some(Variable { note: Some(format!("in {function}{note}")), ..found })
-        });
-    in_caller.unwrap_or_else(|| variable(&here, expression))
+    frames
 }
 
 /// What to ask the other ranks. We cannot know yet which of our frames they share.
-fn samples(subject: Subject, thread: &Thread, entry: usize, shown: &[String]) -> Vec<Sample> {
-    let here = scope(subject, thread, entry, Effort::Glance);
-    let identities: Vec<_> =
-        shown.iter().map(|it| here.evaluate(it).ok().and_then(|it| here.identity(&it))).collect();
-    let ask = |scope: &Scope, function: Option<&str>, expressions: Vec<String>, is_here: bool| {
-        let mut samples: Vec<Sample> = Vec::new();
-        for expression in expressions.into_iter().take(4 * MOST_QUESTIONS) {
-            if samples.len() == MOST_QUESTIONS
-                || samples.iter().any(|it| it.question.expression == expression)
-            {
-                continue;
-            }
-            let value = scope.evaluate(&expression);
-            let identity = value.as_ref().ok().and_then(|value| scope.identity(value));
-            let Some(gist) = scope.gist(value).filter(|_| scope.rests_on_unassigned(&expression).is_none())
-            else {
-                continue;
-            };
-            let by_name = shown.iter().position(|it| is_here && *it == expression);
-            let same = by_name.or_else(|| identities.iter().position(|it| it.is_some() && *it == identity));
-            let question = Question { function: function.map(str::to_owned), expression };
-            samples.push(Sample { question, gist, shown_as: same.map(|index| shown[index].clone()) });
-        }
-        samples
+fn samples(subject: Subject, thread: &Thread, entry: usize, shown: &[Shown]) -> Vec<Sample> {
+    let at = |entry| scope(subject, thread, entry, Effort::Glance);
+    let identity = |scope: &Scope, expression: &str| scope.identity(&scope.evaluate(expression).ok()?);
+    let identities: Vec<_> = shown.iter().map(|it| identity(&at(it.entry), &it.expression)).collect();
+    let ask = |scope: &Scope, function: Option<&str>, own: Vec<&Shown>, names: Vec<&str>| {
+        let parts = names.into_iter().take(MOST_QUESTIONS).flat_map(|name| scope.parts(name));
+        let parts = parts.filter(|part| own.iter().all(|it| it.expression != *part)).map(|part| {
+            let identity = identity(scope, &part);
+            let same = shown.iter().zip(&identities).find(|(_, it)| it.is_some() && **it == identity);
+            (part, same.map(|(shown, _)| shown))
+        });
+        let sample = |(expression, same): (String, Option<&Shown>)| {
+            let (gist, shown_as) = (gist(scope, &expression)?, same.map(|it| it.expression.clone()));
+            Some(Sample { question: Question { function: function.map(str::to_owned), expression }, gist, shown_as })
+        };
+        let all = own.iter().map(|it| (it.expression.clone(), Some(*it))).chain(parts);
+        all.filter_map(sample).take(MOST_QUESTIONS).collect::<Vec<_>>()
     };
-    let parts = |scope: &Scope, names: Vec<&str>| -> Vec<String> {
-        names.into_iter().take(MOST_QUESTIONS).flat_map(|name| scope.parts(name)).collect()
-    };
-    let (global, local): (Vec<String>, Vec<String>) =
-        shown.iter().cloned().partition(|it| here.is_global(it));
-    let mut frames: Vec<(usize, &str)> = Vec::new();
-    for (index, function) in user_entries(thread).filter(|(index, _)| *index >= entry) {
-        if !frames.iter().any(|(_, known)| *known == function) {
-            frames.push((index, function));
-        }
-    }
-    // The outermost frames are the likeliest to be shared.
-    frames.drain(
-        frames.len().min(2)..frames.len().saturating_sub(MOST_FRAMES_COMPARED - 2).max(frames.len().min(2)),
-    );
+    let (global, local): (Vec<&Shown>, Vec<&Shown>) =
+        shown.iter().partition(|it| it.entry == entry && at(entry).is_global(&it.expression));
     let mut all = Vec::new();
-    for (index, function) in frames {
-        let scope = scope(subject, thread, index, Effort::Glance);
-        let first = if index == entry { local.clone() } else { Vec::new() };
-        all.extend(ask(
-            &scope,
-            Some(function),
-            [first, parts(&scope, scope.locals())].concat(),
-            index == entry,
-        ));
+    for (index, function) in compared_frames(thread) {
+        let (scope, own) = (at(index), local.iter().copied().filter(|it| it.entry == index).collect());
+        all.extend(ask(&scope, Some(function), own, scope.locals()));
     }
-    let (outside, names) = (here.without_locals(), here.file_variables());
-    let globals = parts(&outside, names.iter().map(String::as_str).collect());
-    all.extend(ask(&outside, None, [global, globals].concat(), true));
+    let (outside, names) = (at(entry).without_locals(), at(entry).file_variables());
+    all.extend(ask(&outside, None, global, names.iter().map(String::as_str).collect()));
     all
 }
 
@@ -150,11 +136,19 @@ pub fn read_at_end(observer: &Observer, subject: Subject, thread: &Thread, end: 
     let Statement { mut shown, uses } =
         if is_own_doing { statement(observer, subject, thread, entry, &here) } else { Statement::default() };
     shown.retain(|expression| !observer.prints.contains(expression));
-    let unasked = shown.iter().map(|expression| variable(&here, expression));
-    let asked = observer.prints.iter().map(|expression| printed(subject, thread, entry, expression));
-    end.readings.variables = unasked.chain(asked).collect();
-    end.readings.uses = uses;
-    shown.extend(observer.prints.iter().cloned());
+    let unasked = shown.into_iter().map(|expression| Shown { expression, entry, effort: Effort::Glance });
+    let asked = observer.prints.iter().map(|expression| Shown {
+        expression: expression.clone(),
+        entry: entry_for(subject, thread, entry, expression),
+        effort: Effort::Asked,
+    });
+    let shown: Vec<Shown> = unasked.chain(asked).collect();
+    let read = |it: &Shown| {
+        let caller = thread.stack.entries.get(it.entry).filter(|_| it.entry != entry).map(|it| it.frame.function());
+        variable(&scope(subject, thread, it.entry, it.effort), &it.expression, caller)
+    };
+    (end.readings.variables, end.readings.uses) = (shown.iter().map(read).collect(), uses);
+    end.caveats.extend(here.caveat().filter(|_| !shown.is_empty()).map(str::to_owned));
     if is_own_doing {
         end.readings.samples = samples(subject, thread, entry, &shown);
     }
@@ -165,8 +159,7 @@ pub fn compare(_: &Observer, subject: Subject, threads: &[Thread], failure: &End
     let questions = || failure.readings.samples.iter().map(|sample| &sample.question);
     let mut answer = |scope: &Scope, function: Option<&str>| {
         for question in questions().filter(|question| question.function.as_deref() == function) {
-            let gist = scope.gist(scope.evaluate(&question.expression));
-            if let Some(gist) = gist.filter(|_| scope.rests_on_unassigned(&question.expression).is_none()) {
+            if let Some(gist) = gist(scope, &question.expression) {
                 into.add(question.clone(), gist, subject.rank.into());
             }
         }
@@ -191,10 +184,10 @@ pub fn compare(_: &Observer, subject: Subject, threads: &[Thread], failure: &End
     let place = frame::user_frame(&failure.frames).map(|index| &failure.frames[index].location);
     let address = place.and_then(|place| {
         let module = subject.target.modules().iter().find(|it| Some(it.path()) == place.module.as_deref())?;
-        Some(subject.target.load(module)?.live(rankscope_inspect::ElfAddr(place.offset?)))
+        Some(subject.target.load(module)?.live(ElfAddr(place.offset?)))
     });
     if let (Some(address), Some(thread)) = (address, threads.first()) {
-        let stack = rankscope_inspect::Stack::of_addresses(subject.target, &[address]);
+        let stack = Stack::of_addresses(subject.target, &[address]);
         let entry = frame::user_frame(&stack.frames()).unwrap_or(0);
         answer(
             &Scope::new(subject.target, &thread.state, &stack, entry, Effort::Glance).without_locals(),

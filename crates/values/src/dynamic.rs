@@ -113,17 +113,16 @@ impl Scope<'_> {
             Type::Pointer(declared) => {
                 self.object(dynamic.unwrap_or((**declared).clone()), self.pointee(&data.place)?)
             }
-            // The strides in the DWARF count in elements of the declared type. The table has the true size.
             Type::Array(array) => {
-                let (declared, size) =
-                    (self.size_of(&array.element)?.max(1) as i64, self.word_at(table, 8)? as i64);
-                let mut array =
-                    Array { element: dynamic.unwrap_or(array.element.clone()), ..(**array).clone() };
-                array
-                    .dimensions
-                    .iter_mut()
-                    .for_each(|it| it.stride = it.stride.wrapping_div(declared).wrapping_mul(size));
-                Ok(array.at(data.place))
+                let array = Array { element: dynamic.unwrap_or(array.element.clone()), ..(**array).clone() };
+                // Older versions describe the strides in elements of the declared type. The table has the true size.
+                let size = self.word_at(table, 8)?.max(1);
+                match array.dimensions.iter().all(|it| it.stride.unsigned_abs() % size == 0) {
+                    true => Ok(array.at(data.place)),
+                    false => {
+                        Err(Absent::Unknown("the strides in the debug info do not fit the dynamic type"))
+                    }
+                }
             }
             _ => Ok(data),
         }

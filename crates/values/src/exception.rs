@@ -15,6 +15,7 @@ const SIGNATURE_TO_OBJECT: u64 = 32;
 const OBJECT_TO_TYPE: i64 = -112;
 /// The thread-locals of the runtimes are a few words; stripped ones do not say which word is which.
 const WORDS_TRIED: u64 = 8;
+const THREAD_KEYS: std::ops::Range<i64> = 0x310..0x510;
 const MOST_BASES: usize = 16;
 
 impl Scope<'_> {
@@ -41,6 +42,14 @@ impl Scope<'_> {
         offsets.find_map(|offset| self.thrown_object(self.word_at(scope.thread_local(offset).ok()?, 0).ok()?))
     }
 
+    /// libc++abi may keep its pointer with `pthread_setspecific`, which glibc stores after the thread pointer.
+    fn caught_by_key(&self) -> Option<u64> {
+        THREAD_KEYS.step_by(8).find_map(|offset| {
+            let globals = self.word_at(self.thread.thread_pointer?, offset).ok().filter(|&it| it != 0)?;
+            self.thrown_object(self.word_at(globals, 0).ok()?)
+        })
+    }
+
     /// `what()` of the standard's two families, which keep the text after the vtable pointer.
     fn message(&self, object: u64, mut info: u64) -> Option<String> {
         for _ in 0..MOST_BASES {
@@ -62,7 +71,8 @@ impl Scope<'_> {
         let runtimes = self.target.modules().iter().filter(|module| is_runtime(module.path()));
         let in_library =
             runtimes.filter_map(|module| self.target.load(module)).find_map(|it| self.caught_in(it, true));
-        let object = in_library.or_else(|| self.caught_in(self.target.executable()?, false))?;
+        let object = in_library.or_else(|| self.caught_in(self.target.executable()?, false));
+        let object = object.or_else(|| self.caught_by_key())?;
         let info = self.word_at(object, OBJECT_TO_TYPE).ok()?;
         Some(Thrown {
             type_name: self.type_info_name(info)?,

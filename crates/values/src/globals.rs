@@ -156,6 +156,9 @@ impl Scope<'_> {
         if let Some(address) = in_executable() {
             return self.object(Type::of(die), Place::Memory(address));
         }
+        if let Some(definition) = self.linked_definition(die) {
+            return self.variable(definition);
+        }
         if has_value(&die) || die.attribute(dw::DW_AT_declaration).is_none() {
             return self.variable(die);
         }
@@ -179,6 +182,23 @@ impl Scope<'_> {
             false => self.outside_frames(loaded).thread_local(symbol.address.0)?,
         };
         self.object(Type::of(die), Place::Memory(address))
+    }
+
+    /// With link-time optimisation, a source file's unit has no addresses. They are in the linker's units.
+    fn linked_definition(&self, die: Die) -> Option<Die> {
+        let linked = self.blocks().first()?.unit;
+        if has_value(&die) || die.tag != dw::DW_TAG_variable || std::ptr::eq(self.unit()?, linked) {
+            return None;
+        }
+        let within = |unit: &'static Unit| {
+            let variables = unit.top_level().iter().filter(|it| it.tag == dw::DW_TAG_variable);
+            variables.copied().find(|it| it.with_origins().any(|origin| origin == die) && has_value(it))
+        };
+        within(linked).or_else(|| {
+            let binary = self.loaded?.binary;
+            let symbol = binary.symbol_named(die.linkage_name().or(die.name())?)?;
+            binary.debug_info()?.units_with_data(symbol.address).find_map(within)
+        })
     }
 
     fn symbol_for(&self, loaded: Loaded, name: &str, linkage: Option<&str>) -> Option<Symbol> {

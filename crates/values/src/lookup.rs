@@ -84,7 +84,7 @@ impl Scope<'_> {
             outer.find(|(_, it)| self.physical.is_some() && it.source.scopes.first().is_some_and(is_host))
         {
             let scope = Scope::new(self.target, self.thread, self.stack, entry, self.effort);
-            return Some(scope.declared_variable(scope.local(name)?));
+            return Some(scope.declared_variable(scope.local(name)?).and_then(|value| scope.detached(value)));
         }
         let variable =
             declared_in(host).into_iter().find(|it| is_variable(it) && self.is_named(it.name(), name))?;

@@ -13,13 +13,6 @@ const NO_SIZE: Absent = Absent::Unknown("the size of its type");
 const NO_LENGTH: Absent = Absent::Unknown("the debug info does not give the string's length");
 const UNDESCRIBED: Absent = Absent::Unknown("the debug info does not describe the array's descriptor");
 
-fn is_from_gfortran(die: Die) -> bool {
-    die.unit
-        .root()
-        .and_then(|root| root.text(dw::DW_AT_producer))
-        .is_some_and(|it| it.starts_with("GNU Fortran"))
-}
-
 impl Scope<'_> {
     pub(crate) fn object(&self, ty: Type, place: Place) -> Result<Value> {
         match ty {
@@ -41,6 +34,19 @@ impl Scope<'_> {
 
     pub(crate) fn variable(&self, variable: Die) -> Result<Value> {
         self.object(Type::of(variable), self.place_of(variable)?)
+    }
+
+    /// For use in another frame: the extent of what a pointer leads to may be a local of this one.
+    pub(crate) fn detached(&self, value: Value) -> Result<Value> {
+        match &value.ty {
+            Type::Pointer(to) => match **to {
+                Type::Dynamic(die) if die.attribute(dw::DW_AT_data_location).is_none() => {
+                    Ok(Value { ty: Type::Pointer(self.settled(die, None, 0)?.into()), ..value })
+                }
+                _ => Ok(value),
+            },
+            _ => Ok(value),
+        }
     }
 
     /// What a pointer of any kind leads to, as its dynamic type.
@@ -90,15 +96,6 @@ impl Scope<'_> {
         Ok((dimension, property(dw::DW_AT_byte_stride)?))
     }
 
-    /// A pointer such as `p => cells(:)%mass` steps by whole cells. gfortran's DWARF counts in elements;
-    /// its descriptor, since version 8, has the true step.
-    fn gfortran_span(&self, die: Die, descriptor: &Place, rank: usize, size: u64) -> Option<i64> {
-        die.attribute(dw::DW_AT_associated).filter(|_| is_from_gfortran(die))?;
-        let field = |offset, size| self.unsigned(&descriptor.offset(offset), size).ok();
-        let is_as_expected = field(16, 8)? == size.into() && field(28, 1)? == rank as u128;
-        Some(field(32, 8)? as i64).filter(|&span| is_as_expected && span > size as i64)
-    }
-
     fn settled(&self, die: Die, object: Option<&Place>, depth: usize) -> Result<Type> {
         if die.tag == dw::DW_TAG_string_type {
             return Ok(Type::Text(self.text_length(die, object)?));
@@ -122,12 +119,18 @@ impl Scope<'_> {
             .iter()
             .map(|range| self.dimension(*range, object, is_fortran))
             .collect::<Result<Vec<_>>>()?;
+        // Of the arrays with a descriptor, only allocatable ones are sure to be contiguous.
+        let has = |name| die.attribute(name).is_some();
+        let has_strides = has(dw::DW_AT_byte_stride) || dimensions.iter().any(|(_, stride)| stride.is_some());
+        if has(dw::DW_AT_data_location) && !has(dw::DW_AT_allocated) && !has_strides && is_fortran {
+            return Err(Absent::Unknown("the debug info does not give the array's strides"));
+        }
         if !column_major {
             dimensions.reverse();
         }
         let size = self.size_within(&element, depth + 1);
         let mut next =
-            self.property(die, dw::DW_AT_byte_stride, object)?.map_or(size.clone().map(|it| it as i64), Ok);
+            self.property(die, dw::DW_AT_byte_stride, object)?.map_or(size.map(|it| it as i64), Ok);
         for (dimension, stride) in &mut dimensions {
             dimension.stride = stride.map_or(next, Ok)?;
             next = dimension
@@ -138,11 +141,6 @@ impl Scope<'_> {
         let mut dimensions: Vec<Dimension> = dimensions.into_iter().map(|(dimension, _)| dimension).collect();
         if !column_major {
             dimensions.reverse();
-        }
-        if let (Some(descriptor), Ok(size @ 1..)) = (object, size)
-            && let Some(span) = self.gfortran_span(die, descriptor, dimensions.len(), size)
-        {
-            dimensions.iter_mut().for_each(|it| it.stride = (it.stride / size as i64).wrapping_mul(span));
         }
         Ok(Type::Array(Array { element, dimensions, column_major }.into()))
     }

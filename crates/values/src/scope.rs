@@ -89,6 +89,15 @@ impl<'a> Scope<'a> {
         Self { physical: None, declared, ..self.clone() }
     }
 
+    /// What the frame's compiler is known to describe wrongly, in a way that cannot be told from the truth.
+    pub fn caveat(&self) -> Option<&'static str> {
+        let producer = self.blocks().first()?.unit.root()?.text(gimli::DW_AT_producer)?;
+        let version: u32 = producer.split_once("flang version ")?.1.split('.').next()?.parse().ok()?;
+        (version < 20).then_some(
+            "this flang describes derived types as integers, so such variables show a meaningless number",
+        )
+    }
+
     pub(crate) fn is_fortran(&self) -> bool {
         self.language == Language::Fortran
     }

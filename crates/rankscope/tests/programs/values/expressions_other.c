@@ -1,0 +1,1 @@
+float other_file_setting = 2.25;
