@@ -119,7 +119,9 @@ fn contrast(sample: &Sample, answers: &Answers) -> String {
         1 => format!("on {} it {}", others(ranks), predicate(gist)),
         _ => format!("on {} it {}", ranks.phrase(), predicate(gist)),
     };
-    groups.iter().map(group).collect::<Vec<_>>().join(", ")
+    let mut by_rank: Vec<_> = groups.iter().collect();
+    by_rank.sort_by_key(|(_, ranks)| ranks.first());
+    by_rank.into_iter().map(group).collect::<Vec<_>>().join(", ")
 }
 
 fn compare(finding: &mut Finding, end: &End, comparisons: &Comparisons) {

@@ -102,7 +102,11 @@ fn samples(subject: Subject, thread: &Thread, entry: usize, shown: &[Shown]) -> 
         });
         let sample = |(expression, same): (String, Option<&Shown>)| {
             let (gist, shown_as) = (gist(scope, &expression)?, same.map(|it| it.expression.clone()));
-            Some(Sample { question: Question { function: function.map(str::to_owned), expression }, gist, shown_as })
+            Some(Sample {
+                question: Question { function: function.map(str::to_owned), expression },
+                gist,
+                shown_as,
+            })
         };
         let all = own.iter().map(|it| (it.expression.clone(), Some(*it))).chain(parts);
         all.filter_map(sample).take(MOST_QUESTIONS).collect::<Vec<_>>()
@@ -144,7 +148,8 @@ pub fn read_at_end(observer: &Observer, subject: Subject, thread: &Thread, end: 
     });
     let shown: Vec<Shown> = unasked.chain(asked).collect();
     let read = |it: &Shown| {
-        let caller = thread.stack.entries.get(it.entry).filter(|_| it.entry != entry).map(|it| it.frame.function());
+        let caller =
+            thread.stack.entries.get(it.entry).filter(|_| it.entry != entry).map(|it| it.frame.function());
         variable(&scope(subject, thread, it.entry, it.effort), &it.expression, caller)
     };
     (end.readings.variables, end.readings.uses) = (shown.iter().map(read).collect(), uses);

@@ -215,7 +215,17 @@ impl Scope<'_> {
             };
             if is_start && matches!(token.kind, Kind::Name(_)) {
                 let is_starred = !self.is_fortran() && ends_with_star(&tokens[..position]);
-                reading.follow(&Parser::new(self, &tokens[position..]).chain(), is_starred);
+                let chain = Parser::new(self, &tokens[position..]).chain();
+                // What a variable holds before the line overwrites it tells nothing.
+                let is_assigned = tokens.get(position + 1).is_some_and(|next| next.kind == Kind::Symbol("="));
+                let is_number = |name: &Expression| {
+                    self.value_of(name)
+                        .is_ok_and(|it| it.ty.scalar().is_some() && !self.stands_for_target(&it))
+                };
+                if is_starred || !is_assigned || (self.is_fortran() && !chain.first().is_some_and(is_number))
+                {
+                    reading.follow(&chain, is_starred);
+                }
             }
         }
         reading.found
