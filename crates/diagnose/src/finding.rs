@@ -41,9 +41,10 @@ pub fn at_end(kind: Kind, end: &End, seen: &Observation, predicate: &str) -> Fin
     }
     if end.frames.get(inner.len()).is_some_and(|frame| frame.guessed) {
         finding.confidence = Confidence::Likely;
-        finding
-            .evidence
-            .push("this line was found by searching the stack, so it is likely but not certain".to_owned());
+        finding.evidence.push(
+            "this line is inferred from a stack that is damaged or incomplete, so it is not certain"
+                .to_owned(),
+        );
     }
     finding
 }

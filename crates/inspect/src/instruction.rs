@@ -6,7 +6,7 @@ use iced_x86::{
 };
 use rankscope_model::fault::{self, Access};
 
-use crate::registers::{NAMES, Registers, SP};
+use crate::registers::{NAMES, Registers};
 use crate::target::Target;
 
 const LONGEST: usize = 15;
@@ -57,13 +57,6 @@ fn first_operand(target: &Target, instruction: &Instruction, registers: &Registe
 pub fn destination(target: &Target, instruction: &Instruction, registers: &Registers) -> Option<u64> {
     matches!(instruction.flow_control(), FlowControl::IndirectCall | FlowControl::IndirectBranch)
         .then(|| first_operand(target, instruction, registers))?
-}
-
-/// Whether `call` has just run and taken the thread to where `registers` have it.
-pub fn may_lead_to(target: &Target, call: &Instruction, registers: &Registers) -> bool {
-    let mut before = *registers;
-    before.set(SP, Some(registers.sp().wrapping_add(8)));
-    destination(target, call, &before) == Some(registers.pc())
 }
 
 /// One access to memory by an instruction.

@@ -118,7 +118,8 @@ impl Stack {
         Self::new(target, Backtrace::from_addresses(addresses), true)
     }
 
-    pub fn new(target: &Target, backtrace: Backtrace, is_main: bool) -> Self {
+    pub fn new(target: &Target, mut backtrace: Backtrace, is_main: bool) -> Self {
+        backtrace.frames = crate::unwind::tail_calls::restore(target, backtrace.frames);
         let mut entries: Vec<Entry> = Vec::new();
         for (index, physical) in backtrace.frames.iter().enumerate() {
             let start = entries.len();

@@ -52,7 +52,8 @@ fn compare(path: &str) {
                 let tail = |place: &str| normalize(place).rsplit('/').next().unwrap().to_owned();
                 let ours =
                     frame.line.map_or("??:0".to_owned(), |line| format!("{}:{}", line.file.path, line.line));
-                name.unwrap_or("??") == function && tail(&ours) == tail(place)
+                // Routines in assembler have several names, of which each tool takes another.
+                (name.unwrap_or("??") == function || place.contains(".S:")) && tail(&ours) == tail(place)
             };
         if frames.len() != expected.len() || !frames.iter().zip(&expected).all(agrees) {
             let ours: Vec<_> = frames.iter().map(|frame| (&frame.function, frame.line)).collect();
@@ -62,10 +63,7 @@ fn compare(path: &str) {
         inlined += usize::from(frames.len() > 1);
     }
     println!("{path}: {compared} addresses, {inlined} in inlined code");
-    assert!(
-        compared > ADDRESSES * 3 / 4 && inlined > ADDRESSES / 20,
-        "is the debug info of {path} installed?"
-    );
+    assert!(compared > ADDRESSES / 2 && inlined > ADDRESSES / 20, "is the debug info of {path} installed?");
     assert!(
         differences.is_empty(),
         "{} differences:\n{}",

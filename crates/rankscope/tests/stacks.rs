@@ -72,6 +72,23 @@ fn static_fixed_and_huge_programs() {
 }
 
 #[test]
+fn functions_that_ended_in_a_jump_are_put_back() {
+    let sandbox = Sandbox::with(&["run/tail.c"]);
+    let lines =
+        |markers: &[&str]| markers.iter().map(|marker| sandbox.line_of("tail.c", marker)).collect::<Vec<_>>();
+    for compiler in ["gcc", "gcc -fno-plt", "clang"] {
+        sandbox.sh(&format!("{compiler} -g -O2 tail.c -o app"));
+        for (argument, expected) in
+            [("", lines(&["@copy", "@pack", "@main"])), ("callback", lines(&["@callback", "@other"]))]
+        {
+            let run = sandbox.rankscope(&format!("./app {argument} # {compiler}"));
+            let users = run.cause().frames.iter().filter(|frame| frame.owner == Owner::User);
+            assert_eq!(users.filter_map(|frame| frame.location.line).collect::<Vec<_>>(), expected, "{run}");
+        }
+    }
+}
+
+#[test]
 fn without_debug_info_there_are_function_and_offset() {
     let sandbox = Sandbox::with(&["run/nested.c"]);
     sandbox.sh("gcc -O2 nested.c -o app");

@@ -3,6 +3,7 @@
 
 pub(crate) mod cfi;
 mod fold;
+pub(crate) mod tail_calls;
 
 use rankscope_model::frame::Repeat;
 
@@ -74,10 +75,9 @@ fn is_return_address(target: &Target, address: u64) -> bool {
 /// Whether the thread came to its program counter by `ret`, which leaves the address below the stack.
 pub(crate) fn has_just_returned(target: &Target, registers: &Registers) -> bool {
     let (pc, sp) = (registers.pc(), registers.sp());
-    let called = target.memory.word(sp).and_then(|address| instruction::call_before(target, address));
-    // A zero may lie there by chance, so an indirect call that is known to lead to `pc` counts for more.
+    // A zero may lie there by chance. A call or a tail call leaves a return address on top; `ret` does not.
     target.memory.word(sp.wrapping_sub(8)) == Some(pc)
-        && !called.is_some_and(|call| instruction::may_lead_to(target, &call, registers))
+        && !target.memory.word(sp).is_some_and(|address| is_return_address(target, address))
 }
 
 fn caller_at(slot: u64, target: &Target, registers: &Registers) -> Option<Registers> {
