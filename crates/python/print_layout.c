@@ -21,8 +21,11 @@
 #define PRIVATE(name, type, member, entry) FIXED(name, type, member)
 #endif
 
+// A free-threaded build has more in front of each object's type.
+#define HEADER_GROWTH (sizeof(PyObject) - 16)
+
 int main(void) {
-  printf("pub const V3_%d: Layout = Layout {\n", PY_MINOR_VERSION);
+  printf("pub const V3_%d%s: Layout = Layout {\n", PY_MINOR_VERSION, HEADER_GROWTH ? "T" : "");
   PRIVATE(runtime_interpreters, _PyRuntimeState, interpreters.head, runtime_state.interpreters_head);
   PRIVATE(interpreter_next, PyInterpreterState, next, interpreter_state.next);
 #if PY_MINOR_VERSION >= 11
@@ -72,6 +75,10 @@ int main(void) {
 #if PY_MINOR_VERSION == 11 || PY_MINOR_VERSION == 12
   FIXED(c_frame_current, _PyCFrame, current_frame);
 #endif
+#ifdef Py_GIL_DISABLED
+  PRIVATE(frame_copy_index, _PyInterpreterFrame, tlbc_index, interpreter_frame.tlbc_index);
+  PRIVATE(code_copies, PyCodeObject, co_tlbc, code_object.co_tlbc);
+#endif
   FIXED(frame_object_back, PyFrameObject, f_back);
   PRIVATE(code_file, PyCodeObject, co_filename, code_object.filename);
   PRIVATE(code_first_line, PyCodeObject, co_firstlineno, code_object.firstlineno);
@@ -95,7 +102,8 @@ int main(void) {
 }
 
 // What the reader takes to be the same in every version.
-#define AT(type, member, offset) _Static_assert(offsetof(type, member) == offset, #type "." #member)
+#define AT(type, member, offset) \
+  _Static_assert(offsetof(type, member) == offset + HEADER_GROWTH, #type "." #member)
 AT(PyObject, ob_type, 8);
 AT(PyVarObject, ob_size, 16);
 AT(PyTypeObject, tp_name, 24);

@@ -31,20 +31,20 @@ impl<'a> Object<'a> {
             let offset = class.word(TYPE_DICT_OFFSET)?;
             return match offset as i64 {
                 0 => None,
-                1.. => self.field(offset),
+                1.. => python.object_at(self.address.wrapping_add(offset)),
                 // It counts from the end of an object of variable size.
                 _ => {
                     let items = (self.word(OBJECT_BODY)? as i64).unsigned_abs();
                     let items = items.checked_mul(class.word(TYPE_BASIC_SIZE + 8)?)?;
                     let size =
                         class.word(TYPE_BASIC_SIZE)?.checked_add(items)?.checked_next_multiple_of(8)?;
-                    self.field(size.wrapping_add(offset))
+                    python.object_at(self.address.wrapping_add(size).wrapping_add(offset))
                 }
             }
             .map(Storage::Dict);
         }
         let before = |bytes: u64| python.word(self.address.wrapping_sub(bytes)).filter(|&it| it != 0);
-        let dict = || python.object(before(24)?).map(Storage::Dict);
+        let dict = || python.object(before(if python.is_free_threaded { 8 } else { 24 })?).map(Storage::Dict);
         match python.minor {
             11 => before(32).map(Storage::Values).or_else(dict),
             12 => before(24)
@@ -52,7 +52,7 @@ impl<'a> Object<'a> {
                 .map(|it| Storage::Values(it.wrapping_add(1)))
                 .or_else(dict),
             _ => {
-                let values = self.at(class.word(TYPE_BASIC_SIZE)?);
+                let values = self.address.wrapping_add(class.word(TYPE_BASIC_SIZE)?);
                 let is_valid = flags & INLINE_VALUES != 0 && python.number(values.wrapping_add(3), 1)? != 0;
                 is_valid.then_some(Storage::Values(values)).or_else(dict)
             }
@@ -89,7 +89,7 @@ impl<'a> Object<'a> {
             move |(name, _, offset)| {
                 let name = python.target.code(name, 128);
                 let name = String::from_utf8_lossy(name.split(|&byte| byte == 0).next()?).into_owned();
-                Some((name, python.object(self.word(offset)?)))
+                Some((name, python.object(python.word(self.address.wrapping_add(offset))?)))
             },
         )
     }

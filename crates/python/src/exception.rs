@@ -4,7 +4,7 @@ use rankscope_inspect::ThreadState;
 
 use crate::frame::{MOST_FRAMES, ScriptFrame};
 use crate::interpreter::Interpreter;
-use crate::layout::{Offset, TRACEBACK_FRAME, TRACEBACK_INSTRUCTION, TRACEBACK_LINE, TRACEBACK_NEXT};
+use crate::layout::{TRACEBACK_FRAME, TRACEBACK_INSTRUCTION, TRACEBACK_LINE, TRACEBACK_NEXT};
 use crate::object::{Kind, Object};
 use crate::render;
 use crate::value::Value;
@@ -46,7 +46,8 @@ fn message_with_cause(exception: Object) -> Option<String> {
     let (python, layout) = (exception.python, exception.python.layout);
     let earlier = |it: &Object| {
         // `raise ... from None` sets the flag that follows the cause.
-        let is_hidden = python.number(python.member(it.at(8), layout.exception_cause)?, 1)? != 0;
+        let is_hidden =
+            python.number(python.member(it.address, layout.exception_cause)?.checked_add(8)?, 1)? != 0;
         let context = || python.object_in(it.address, layout.exception_context).filter(|_| !is_hidden);
         python.object_in(it.address, layout.exception_cause).or_else(context)?.of_kind(Kind::Exception)
     };
@@ -94,8 +95,9 @@ impl<'a> Interpreter<'a> {
         if has_caller || is_running || !is_program {
             return None;
         }
-        let entries = self.list(Some(first.address), Offset::Fixed(TRACEBACK_NEXT as u16)).take(MOST_FRAMES);
-        let mut frames: Vec<_> = entries.filter_map(|it| self.traceback_frame(self.object(it)?)).collect();
+        let entries =
+            std::iter::successors(Some(first), |entry| entry.field(TRACEBACK_NEXT)).take(MOST_FRAMES);
+        let mut frames: Vec<_> = entries.filter_map(|entry| self.traceback_frame(entry)).collect();
         frames.reverse();
         Some(Exception { type_name: exception.class_name(), message: message_with_cause(exception), frames })
     }

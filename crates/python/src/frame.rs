@@ -39,7 +39,15 @@ impl<'a> ScriptFrame<'a> {
             9 => python.int(address, layout.frame_instruction)?.into(),
             10 => 2 * i64::from(python.int(address, layout.frame_instruction)?),
             _ => {
-                let start = python.member(code.0.address, layout.code_instructions)?;
+                let start = match python.int(address, layout.frame_copy_index) {
+                    // In a free-threaded build each thread runs a copy of the instructions, listed after their number.
+                    Some(index @ 1..) => python.word(
+                        python
+                            .pointer(code.0.address, layout.code_copies)?
+                            .checked_add(8 + 8 * index as u64)?,
+                    )?,
+                    _ => python.member(code.0.address, layout.code_instructions)?,
+                };
                 python.pointer(address, layout.frame_instruction)?.wrapping_sub(start) as i64
             }
         };

@@ -20,7 +20,7 @@ const PTHREAD_TID: u64 = 0x2d0;
 pub enum Unreadable {
     #[error("Python {0} is unknown to this rankscope, which reads 3.9 to 3.15")]
     Version(String),
-    #[error("Python {0} is a free-threaded build, which this rankscope cannot read")]
+    #[error("this rankscope cannot read the free-threaded build of Python {0}")]
     FreeThreaded(String),
     #[error("the memory of Python {0} is missing, or laid out unlike that of a standard build")]
     Layout(String),
@@ -29,6 +29,7 @@ pub enum Unreadable {
 pub struct Interpreter<'a> {
     pub(crate) target: &'a Target,
     pub(crate) minor: u8,
+    pub(crate) is_free_threaded: bool,
     pub(crate) layout: &'static Layout,
     loaded: Loaded,
     runtime: u64,
@@ -76,20 +77,21 @@ impl<'a> Interpreter<'a> {
         // Structures change until the first release candidate.
         let is_early = level < 0xc0;
         let name = format!("{major}.{minor}{}", if is_early { " (alpha or beta)" } else { "" });
-        let Some(layout) = layout::of_version(minor).filter(|_| major == 3 && !is_early) else {
+        if major != 3 || is_early || layout::of_version(minor, false).is_none() {
             return Err(Unreadable::Version(name));
-        };
+        }
         let mut debug_offsets = Vec::new();
         if minor >= 13 {
             debug_offsets = target.memory.some_bytes(runtime, DEBUG_OFFSETS_SIZE);
             if !debug_offsets.starts_with(b"xdebugpy") {
                 return Err(Unreadable::Layout(name));
             }
-            if debug_offsets.get(16) == Some(&1) {
-                return Err(Unreadable::FreeThreaded(name));
-            }
         }
-        let python = Self { target, minor, layout, loaded, runtime, debug_offsets };
+        let is_free_threaded = debug_offsets.get(16) == Some(&1);
+        let Some(layout) = layout::of_version(minor, is_free_threaded) else {
+            return Err(Unreadable::FreeThreaded(name));
+        };
+        let python = Self { target, minor, is_free_threaded, layout, loaded, runtime, debug_offsets };
         python.has_standard_objects().then_some(python).ok_or(Unreadable::Layout(name))
     }
 
@@ -97,8 +99,8 @@ impl<'a> Interpreter<'a> {
     fn has_standard_objects(&self) -> bool {
         // An executable that embeds Python may hold the copy of the variable that is in use.
         let own = self.loaded.binary.symbol_named("PyType_Type").map(|it| self.loaded.live(it.address));
-        let found = own.and_then(|own| self.word(own.checked_add(OBJECT_TYPE)?));
-        found.is_some_and(|it| self.word(it.wrapping_add(OBJECT_TYPE)) == Some(it))
+        let found = own.and_then(|own| self.object(own)?.class());
+        found.is_some_and(|it| it.word(OBJECT_TYPE) == Some(it.address))
     }
 
     pub(crate) fn word(&self, address: u64) -> Option<u64> {

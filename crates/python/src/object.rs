@@ -2,8 +2,8 @@
 
 use crate::interpreter::Interpreter;
 use crate::layout::{
-    LIST_ITEMS, OBJECT_BODY, OBJECT_TYPE, SET_MASK, SET_TABLE, SET_USED, STRING_STATE, TYPE_BASE, TYPE_FLAGS,
-    TYPE_NAME,
+    FREE_THREADED_GROWTH, LIST_ITEMS, OBJECT_BODY, OBJECT_TYPE, SET_MASK, SET_TABLE, SET_USED, STRING_STATE,
+    TYPE_BASE, TYPE_FLAGS, TYPE_NAME,
 };
 
 const LONGEST_NAME: usize = 4096;
@@ -76,8 +76,13 @@ fn kind_named(name: &str) -> Option<Kind> {
 }
 
 impl<'a> Object<'a> {
+    /// `offset` is as in a build with the GIL.
     pub fn at(self, offset: u64) -> u64 {
-        self.address.wrapping_add(offset)
+        self.address.wrapping_add(offset).wrapping_add(if self.python.is_free_threaded {
+            FREE_THREADED_GROWTH
+        } else {
+            0
+        })
     }
 
     pub fn word(self, offset: u64) -> Option<u64> {
@@ -189,7 +194,8 @@ impl<'a> Object<'a> {
     pub fn text(self, limit: usize) -> Option<String> {
         let (python, layout) = (self.python, self.python.layout);
         let length = self.word(OBJECT_BODY)?.min(limit as u64) as usize;
-        let state = python.number(self.at(STRING_STATE), 1)?;
+        // The first bit field, of two bits, has a whole byte in a free-threaded build.
+        let state = python.number(self.at(STRING_STATE), 2)? >> if python.is_free_threaded { 6 } else { 0 };
         let (width, is_compact, is_ascii) = ((state >> 2 & 7) as usize, state & 32 != 0, state & 64 != 0);
         let data = match (is_compact, is_ascii) {
             (true, true) => python.member(self.address, layout.ascii_data),

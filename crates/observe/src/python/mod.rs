@@ -1,5 +1,6 @@
 //! What a Python script adds to observations: its frames, its values and its uncaught exception.
 
+mod folding;
 mod owners;
 mod weaving;
 
@@ -130,9 +131,10 @@ pub fn uncaught_exception(observer: &Observer, subject: Subject, thread: &Thread
     let python = Interpreter::new(target, runtime).ok()?;
     let exception = python.uncaught_exception(&thread.state)?;
     let owners = Owners::new(target, runtime, Some(&python), &exception.frames);
-    let mut frames: Vec<Frame> =
-        weaving::fold(&exception.frames, &owners).into_iter().map(|(_, frame)| frame).collect();
-    frames.truncate(weaving::without_start_up(frames.iter()));
+    let keys: Vec<u64> = exception.frames.iter().map(ScriptFrame::instruction_key).collect();
+    let describe = |kept: folding::Kept| kept.mark(owners.describe(&exception.frames[kept.index]));
+    let mut frames: Vec<Frame> = folding::fold(&keys).into_iter().map(describe).collect();
+    frames.truncate(folding::without_start_up(frames.iter()));
     let source = frame::user_frame(&frames).and_then(|index| excerpt_at(observer, &frames[index].location));
     let thrown = Thrown {
         type_name: exception.type_name,

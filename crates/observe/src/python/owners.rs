@@ -14,7 +14,7 @@ use rankscope_python::{Interpreter, ScriptFrame};
 
 pub struct Owners<'a> {
     target: &'a Target,
-    runtime: &'a Module,
+    pub runtime: &'a Module,
     is_embedded: bool,
     standard_library: Option<PathBuf>,
     /// The script, as the interpreter names it and in full.

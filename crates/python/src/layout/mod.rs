@@ -23,17 +23,29 @@ layout! {
     runtime_interpreters interpreter_next interpreter_threads interpreter_sys
     thread_next thread_id thread_frame thread_c_frame c_frame_previous c_frame_current
     frame_previous frame_code frame_instruction frame_slots frame_owner frame_is_entry frame_globals frame_locals
-    frame_object_data frame_object_back
+    frame_copy_index frame_object_data frame_object_back
     code_function code_file code_first_line code_lines code_flags code_instructions code_first_traceable
-    code_names code_slot_names code_slot_kinds code_cell_names code_free_names
+    code_copies code_names code_slot_names code_slot_kinds code_cell_names code_free_names
     type_shared_keys tuple_items bytes_data bytearray_data ascii_data unicode_data
     exception_arguments exception_context exception_cause exception_traceback
 }
 
-pub fn of_version(minor: u8) -> Option<&'static Layout> {
-    use versions::{V3_9, V3_10, V3_11, V3_12, V3_13, V3_14, V3_15};
-    [&V3_9, &V3_10, &V3_11, &V3_12, &V3_13, &V3_14, &V3_15].get(usize::from(minor.checked_sub(9)?)).copied()
+pub fn of_version(minor: u8, is_free_threaded: bool) -> Option<&'static Layout> {
+    Some(match (minor, is_free_threaded) {
+        (9, false) => &versions::V3_9,
+        (10, false) => &versions::V3_10,
+        (11, false) => &versions::V3_11,
+        (12, false) => &versions::V3_12,
+        (13, false) => &versions::V3_13,
+        (14, false) => &versions::V3_14,
+        (15, false) => &versions::V3_15,
+        (14, true) => &versions::V3_14T,
+        _ => return None,
+    })
 }
+
+/// A free-threaded build moves each of the offsets below by this much.
+pub const FREE_THREADED_GROWTH: u64 = 16;
 
 // These are the same in every version; `print_layout.c` asserts it.
 pub const OBJECT_TYPE: u64 = 8;
