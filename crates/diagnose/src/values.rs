@@ -44,13 +44,13 @@ pub fn explain(finding: &mut Finding, end: &End, comparisons: &Comparisons) {
                     }
                     continue;
                 };
-                let is_shown = add_note(finding, index, &format!("outside {bounds}"));
+                let is_shown = add_note(finding, index, &bounds);
                 let named = if *index == value.to_string() {
                     format!("index {value}")
                 } else {
                     format!("{index} = {value}")
                 };
-                let fact = format!("{named} is outside {bounds}");
+                let fact = format!("{named} is {bounds}");
                 if is_refused(&access.bytes) {
                     culprits.push(fact);
                 } else if !is_shown {
@@ -74,16 +74,20 @@ fn broken_bounds(access: &Subscripted, fault: Option<&Fault>) -> Option<String> 
         let (address, block) = (fault?.address?, fault?.neighbour.as_ref()?);
         let is_its_start = access.pointer == Some(address.wrapping_sub(block.distance as u64));
         let count = block.size.checked_div(access.bytes.end - access.bytes.start).filter(|_| is_its_start)?;
-        Some((0, i64::try_from(count).ok()? - 1))
+        Some(i64::try_from(count).ok()? - 1)
     };
-    let (lower, upper) =
-        access.bounds.or_else(of_block).filter(|(lower, upper)| !(lower..=upper).contains(&&access.value))?;
+    let Subscripted { value, lower, .. } = *access;
     let array = access.dimension.map(|it| format!("dimension {it} of ")).unwrap_or_default() + &access.array;
-    Some(if upper < lower {
-        format!("{array}, which is empty")
-    } else {
-        format!("the bounds {lower}:{upper} of {array}")
-    })
+    match access.upper.or_else(of_block) {
+        Some(upper) if upper < lower => Some(format!("outside {array}, which is empty")),
+        Some(upper) if value < lower || upper < value => {
+            Some(format!("outside the bounds {lower}:{upper} of {array}"))
+        }
+        None if value < lower && access.pointer.is_none() => {
+            Some(format!("below the lower bound {lower} of {array}"))
+        }
+        _ => None,
+    }
 }
 
 /// Returns whether such a variable is shown.

@@ -36,7 +36,8 @@ pub struct Subscripted {
     pub value: i64,
     /// Counted from 1, where one subscript list has several.
     pub dimension: Option<usize>,
-    pub bounds: Option<(i64, i64)>,
+    pub lower: i64,
+    pub upper: Option<i64>,
     /// The array's value, if it is a mere pointer.
     pub pointer: Option<u64>,
     /// Where the element would be.

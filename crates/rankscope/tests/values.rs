@@ -155,3 +155,26 @@ fn an_uncaught_exception_is_read_from_memory() {
         sandbox.rankscope("./a.out").blames(Kind::Exception, "0").says("solver::Diverged: residual grew");
     }
 }
+
+#[test]
+fn members_and_containers_are_blamed_like_pointers_and_arrays() {
+    let sandbox = Sandbox::with(&["values/members.cpp"]);
+    sandbox.sh("g++ -g members.cpp");
+    sandbox.rankscope("./a.out index").says(": k = 1099511627776 is outside the bounds 0:9 of cells");
+    sandbox.rankscope("./a.out ghost").says(": ghost is null");
+    sandbox.rankscope("./a.out this").says(": this is null");
+}
+
+#[test]
+fn bounds_are_read_in_the_frame_that_has_them_or_not_at_all() {
+    let sandbox = Sandbox::with(&["values/borrowed_bounds.f90"]);
+    sandbox.sh("gfortran -g -fopenmp borrowed_bounds.f90");
+    let run = sandbox.rankscope("--print any_rank -- ./a.out contained");
+    run.says("slots(n) = -900000000 is outside the bounds 1:100 of a");
+    assert_eq!(shown(&run, "automatic").0, "[4, 4, 4, ...] (bounds -1:100; all 4)", "{run}");
+    assert_eq!(shown(&run, "any_rank").0, "[3, 3, 3, 3] (bounds 1:2,1:2)", "{run}");
+    // The worker thread has no frame of `scatter` itself.
+    let run = sandbox.rankscope("./a.out");
+    run.says("slots(i) = -900000000 is below the lower bound 1 of a");
+    assert_eq!((shown(&run, "i"), shown(&run, "slots").0), (("100", ""), "[1, ...] (bounds 1:*)"), "{run}");
+}

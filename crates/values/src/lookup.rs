@@ -78,22 +78,34 @@ impl Scope<'_> {
 
     /// A variable of the function that contains this one, as in Fortran's host association.
     fn host_variable(&self, host: Die, name: &str) -> Option<Result<Value>> {
-        let is_host = |die: &Die| die.with_origins().any(|origin| origin == host);
-        let mut outer = self.stack.entries.iter().enumerate().skip(self.entry + 1);
-        if let Some((entry, _)) =
-            outer.find(|(_, it)| self.physical.is_some() && it.source.scopes.first().is_some_and(is_host))
-        {
-            let scope = Scope::new(self.target, self.thread, self.stack, entry, self.effort);
-            return Some(scope.declared_variable(scope.local(name)?).and_then(|value| scope.detached(value)));
-        }
+        let scope = self.running(host);
         let variable =
-            declared_in(host).into_iter().find(|it| is_variable(it) && self.is_named(it.name(), name))?;
-        Some(self.outside_frames(self.loaded?).declared_variable(variable))
+            if scope.physical.is_some() { scope.local(name) } else { self.variable_in(host, name) };
+        Some(scope.declared_variable(variable?).and_then(|value| scope.detached(value)))
+    }
+
+    fn variable_in(&self, function: Die, name: &str) -> Option<Die> {
+        declared_in(function).into_iter().find(|it| is_variable(it) && self.is_named(it.name(), name))
+    }
+
+    /// GCC gives a contained function its own entry for a host's array, but with the host's type, whose
+    /// bounds are in the host's frame.
+    fn local_value(&self, variable: Die, name: &str) -> Result<Value> {
+        let lender = Type::of(variable).extent().and_then(|extent| {
+            let has_it = |host: &Die| {
+                self.variable_in(*host, name).and_then(|it| Type::of(it).extent()) == Some(extent)
+            };
+            self.surroundings().into_iter().filter(|die| die.tag == dw::DW_TAG_subprogram).find(has_it)
+        });
+        let Some(host) = lender.map(|host| self.running(host)) else {
+            return self.declared_variable(variable);
+        };
+        host.detached(host.object(Type::of(variable), self.place_of(variable)?)?)
     }
 
     pub(crate) fn lookup(&self, name: &str) -> Result<Value> {
         if let Some(variable) = self.local(name) {
-            return self.declared_variable(variable);
+            return self.local_value(variable, name);
         }
         let around = self.surroundings();
         let hosts = around.iter().rev().filter(|die| die.tag == dw::DW_TAG_subprogram);

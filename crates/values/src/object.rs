@@ -5,6 +5,7 @@ use rankscope_inspect::dwarf::{Die, Language};
 
 use crate::array::{Array, Dimension, MOST_DIMENSIONS, NO_EXTENT};
 use crate::location::Inputs;
+use crate::scope::NOT_RUNNING;
 use crate::types::{MOST_NESTING, Type};
 use crate::value::{Place, invalid};
 use crate::{Absent, Result, Scope, Value};
@@ -18,13 +19,14 @@ impl Scope<'_> {
         match ty {
             Type::Reference(to) => self.object((*to).clone(), self.pointee(&place)?),
             Type::Dynamic(die) => {
-                let is_false = |name| Ok::<_, Absent>(self.property(die, name, Some(&place))? == Some(0));
+                let is_false =
+                    |name| Ok::<_, Absent>(self.property(die, name, Some(&place).into())? == Some(0));
                 if is_false(dw::DW_AT_allocated)? {
                     return Err(Absent::NotAllocated);
                 } else if is_false(dw::DW_AT_associated)? {
                     return Err(Absent::NotAssociated);
                 }
-                let data = self.property(die, dw::DW_AT_data_location, Some(&place))?;
+                let data = self.property(die, dw::DW_AT_data_location, Some(&place).into())?;
                 let ty = self.settled(die, Some(&place), 0)?;
                 Ok(Value { ty, place: data.map_or(place, |address| Place::Memory(address as u64)) })
             }
@@ -64,27 +66,24 @@ impl Scope<'_> {
 
     fn text_length(&self, die: Die, object: Option<&Place>) -> Result<u64> {
         let Some(length) = die.attribute(dw::DW_AT_string_length) else {
-            return Ok(self.property(die, dw::DW_AT_byte_size, object)?.ok_or(NO_LENGTH)? as u64);
+            return Ok(self.property(die, dw::DW_AT_byte_size, object.into())?.ok_or(NO_LENGTH)? as u64);
         };
         if let Some(variable) = die.resolve(length) {
             return Ok(self.integer_in(variable)? as u64);
         }
-        let place = self.locate(die, self.expression(die, length)?, Inputs { object, pushed: None })?;
+        let place = self.locate(die, self.expression(die, length)?, object.into())?;
         let size = die.number(dw::DW_AT_string_length_byte_size).or(die.number(dw::DW_AT_byte_size));
         Ok(self.unsigned(&place, size.unwrap_or(8))? as u64)
     }
 
-    fn dimension(
-        &self,
-        range: Die,
-        object: Option<&Place>,
-        is_fortran: bool,
-    ) -> Result<(Dimension, Option<i64>)> {
-        let property = |name| self.property(range, name, object);
+    fn dimension(&self, range: Die, inputs: Inputs, is_fortran: bool) -> Result<(Dimension, Option<i64>)> {
+        let property = |name| self.property(range, name, inputs);
         let lower = property(dw::DW_AT_lower_bound)?.unwrap_or(is_fortran.into());
         // Elements can still be found without the upper bound.
         let optional = |name| {
-            property(name).or_else(|why| if why == Absent::OptimisedOut { Ok(None) } else { Err(why) })
+            property(name).or_else(|why| {
+                if why == Absent::OptimisedOut || why == NOT_RUNNING { Ok(None) } else { Err(why) }
+            })
         };
         let upper =
             optional(dw::DW_AT_upper_bound)?.map(|upper| upper.saturating_sub(lower).saturating_add(1));
@@ -96,15 +95,31 @@ impl Scope<'_> {
         Ok((dimension, property(dw::DW_AT_byte_stride)?))
     }
 
+    /// The entry of each dimension. An array of assumed rank has one for all, which takes the dimension's number.
+    fn ranges(&self, array: Die, object: Option<&Place>) -> Result<Vec<(Die, Option<u64>)>> {
+        let ranges = array.children();
+        let is_plain = ranges.iter().all(|range| range.tag == dw::DW_TAG_subrange_type);
+        match (self.property(array, dw::DW_AT_rank, object.into())?, &ranges[..]) {
+            (Some(rank), &[each])
+                if each.tag == dw::DW_TAG_generic_subrange && rank as usize <= MOST_DIMENSIONS =>
+            {
+                Ok((0..rank as u64).map(|number| (each, Some(number))).collect())
+            }
+            (None, _) if is_plain && (1..=MOST_DIMENSIONS).contains(&ranges.len()) => {
+                Ok(ranges.into_iter().map(|range| (range, None)).collect())
+            }
+            _ => Err(UNDESCRIBED),
+        }
+    }
+
     fn settled(&self, die: Die, object: Option<&Place>, depth: usize) -> Result<Type> {
         if die.tag == dw::DW_TAG_string_type {
             return Ok(Type::Text(self.text_length(die, object)?));
         }
-        let (is_fortran, ranges) = (die.unit.language() == Language::Fortran, die.children());
-        let is_plain = ranges.iter().all(|range| range.tag == dw::DW_TAG_subrange_type);
-        if !is_plain || !(1..=MOST_DIMENSIONS).contains(&ranges.len()) || depth > MOST_NESTING {
-            return Err(UNDESCRIBED);
-        }
+        let is_fortran = die.unit.language() == Language::Fortran;
+        let ranges = self
+            .ranges(die, object)
+            .and_then(|ranges| (depth <= MOST_NESTING).then_some(ranges).ok_or(UNDESCRIBED))?;
         let column_major = match die.attribute(dw::DW_AT_ordering) {
             Some(AttributeValue::Ordering(order)) => order == dw::DW_ORD_col_major,
             _ => is_fortran,
@@ -115,9 +130,12 @@ impl Scope<'_> {
             }
             other => other,
         };
+        if ranges.is_empty() {
+            return if let Type::Dynamic(_) = element { Err(UNDESCRIBED) } else { Ok(element) };
+        }
         let mut dimensions = ranges
-            .iter()
-            .map(|range| self.dimension(*range, object, is_fortran))
+            .into_iter()
+            .map(|(range, pushed)| self.dimension(range, Inputs { object, pushed }, is_fortran))
             .collect::<Result<Vec<_>>>()?;
         // Of the arrays with a descriptor, only allocatable ones are sure to be contiguous.
         let has = |name| die.attribute(name).is_some();
@@ -130,7 +148,7 @@ impl Scope<'_> {
         }
         let size = self.size_within(&element, depth + 1);
         let mut next =
-            self.property(die, dw::DW_AT_byte_stride, object)?.map_or(size.map(|it| it as i64), Ok);
+            self.property(die, dw::DW_AT_byte_stride, object.into())?.map_or(size.map(|it| it as i64), Ok);
         for (dimension, stride) in &mut dimensions {
             dimension.stride = stride.map_or(next, Ok)?;
             next = dimension

@@ -40,6 +40,8 @@ pub struct Scope<'a> {
     pub(crate) steps: Cell<usize>,
 }
 
+pub(crate) const NOT_RUNNING: Absent = Absent::Unknown("its function is not running in this thread");
+
 /// Where a `ucontext_t` has its pointer to the FXSAVE area.
 const SAVED_VECTOR_STATE: i64 = 224;
 const FXSAVE_SIZE: usize = 512;
@@ -109,7 +111,7 @@ impl<'a> Scope<'a> {
 
     pub(crate) fn frame(&self) -> Result<&'a PhysicalFrame> {
         let frame = self.physical.and_then(|index| self.stack.backtrace.frames.get(index));
-        match frame.ok_or(Absent::Unknown("its function is not running in this thread"))? {
+        match frame.ok_or(NOT_RUNNING)? {
             frame if frame.guessed => Err(Absent::Unknown("the frame was found by searching the stack")),
             frame => Ok(frame),
         }

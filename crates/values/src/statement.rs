@@ -35,7 +35,10 @@ impl Reading<'_> {
     }
 
     fn show(&mut self, expression: &Expression) {
-        let text = self.written(expression);
+        self.show_text(self.written(expression));
+    }
+
+    fn show_text(&mut self, text: String) {
         if !self.found.shown.iter().any(|known| self.scope.is_named(Some(known), &text)) {
             self.found.shown.push(text);
         }
@@ -61,6 +64,23 @@ impl Reading<'_> {
             self.note(Use::BadPointer { name: self.written(base), address, bytes });
         }
         is_astray
+    }
+
+    /// The same for a member that is named without `this->`.
+    fn through_this(&mut self, name: &str, member: &Result<Value>) -> bool {
+        let scope = self.scope;
+        let found = || {
+            let this = scope.variable(scope.local("this").filter(|_| scope.local(name).is_none())?).ok()?;
+            let address = scope.word(&this.place).ok().filter(|&it| scope.target.maps.at(it).is_none())?;
+            let member = member.as_ref().ok()?;
+            let start = member.address().filter(|&it| scope.target.maps.at(it).is_none())?;
+            let bytes = start..start.saturating_add(scope.size_of(&member.ty).ok()?);
+            Some(Use::BadPointer { name: "this".to_owned(), address, bytes })
+        };
+        let Some(found) = found() else { return false };
+        self.note(found);
+        self.show_text("this".to_owned());
+        true
     }
 
     fn subscripted(&mut self, base: &Expression, value: &Value, subscripts: &[Subscript]) -> Option<()> {
@@ -90,7 +110,8 @@ impl Reading<'_> {
                     index: self.written(index),
                     value: number,
                     dimension: (array.column_major && picks.len() > 1).then_some(position + 1),
-                    bounds: dimension.upper().map(|upper| (dimension.lower, upper)),
+                    lower: dimension.lower,
+                    upper: dimension.upper(),
                     pointer: place.address().filter(|_| is_pointer),
                     bytes: start..start.saturating_add(size),
                 }));
@@ -104,6 +125,11 @@ impl Reading<'_> {
         let Some(mut current) = chain.first() else { return };
         let mut value: Result<Value> = scope.value_of(current);
         if matches!(value, Err(Absent::NoSuchName(_) | Absent::Invalid(_))) || scope.is_constant(current) {
+            return;
+        }
+        if let Node::Name(name) = &current.node
+            && self.through_this(name, &value)
+        {
             return;
         }
         for (position, longer) in chain.iter().enumerate().skip(1) {

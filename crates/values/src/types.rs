@@ -155,6 +155,15 @@ impl Type {
         }
     }
 
+    /// The entry of the array or string that it is, or leads to.
+    pub fn extent(&self) -> Option<Die> {
+        match self {
+            Self::Dynamic(die) => Some(*die),
+            Self::Pointer(to) | Self::Reference(to) => to.extent(),
+            _ => None,
+        }
+    }
+
     pub fn is_character(&self) -> bool {
         matches!(self, Self::Scalar(Scalar { class: Class::Character { .. }, size: 1 }))
     }

@@ -36,6 +36,12 @@ pub struct Inputs<'a> {
     pub pushed: Option<u64>,
 }
 
+impl<'a> From<Option<&'a Place>> for Inputs<'a> {
+    fn from(object: Option<&'a Place>) -> Self {
+        Self { object, pushed: None }
+    }
+}
+
 struct Machine<'a> {
     scope: &'a Scope<'a>,
     owner: Die,

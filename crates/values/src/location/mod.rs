@@ -3,6 +3,8 @@
 mod entry_value;
 mod machine;
 
+use std::cell::OnceCell;
+
 use gimli::{AttributeValue, DwAt, Expression, constants as dw};
 use rankscope_inspect::dwarf::Die;
 
@@ -59,26 +61,46 @@ impl Scope<'_> {
         all.find(|die| die.with_origins().any(|origin| origin == variable)).unwrap_or(variable)
     }
 
+    /// The scope of the innermost call of `function` at or above this frame; one without a frame if there is none.
+    pub(crate) fn running(&self, function: Die) -> Self {
+        let is_it = |die: &Die| die.with_origins().any(|origin| origin == function);
+        let mut outer =
+            self.stack.entries.iter().enumerate().skip(self.entry).filter(|_| self.physical.is_some());
+        match outer.find(|(_, entry)| entry.source.scopes.first().is_some_and(is_it)) {
+            Some((entry, found)) => {
+                Self { entry, declared: OnceCell::new(), ..self.in_frame(found.physical) }
+            }
+            None => Self { physical: None, ..self.clone() },
+        }
+    }
+
     pub(crate) fn integer_in(&self, variable: Die) -> Result<i64> {
         self.nested(|| {
             let variable = self.instance_of(variable);
-            let (ty, place) = (Type::of(variable), self.place_of(variable)?);
+            // In the body of an OpenMP construct, a bound may be a local of the function around it.
+            let owner = variable.parents().into_iter().rfind(|die| die.tag == dw::DW_TAG_subprogram);
+            let scope = match owner.filter(|owner| self.physical_function().ok() != Some(*owner)) {
+                Some(owner) => self.running(owner),
+                None => self.clone(),
+            };
+            let (ty, place) = (Type::of(variable), scope.place_of(variable));
+            self.steps.set(scope.steps.get());
             match ty {
                 Type::Reference(to) => {
-                    self.integer(&Value { ty: (*to).clone(), place: self.pointee(&place)? })
+                    self.integer(&Value { ty: (*to).clone(), place: scope.pointee(&place?)? })
                 }
-                ty => self.integer(&Value { ty, place }),
+                ty => self.integer(&Value { ty, place: place? }),
             }
         })
     }
 
     /// A bound, a stride or the like: a constant, an expression on the object, or a variable.
-    pub(crate) fn property(&self, owner: Die, name: DwAt, object: Option<&Place>) -> Result<Option<i64>> {
+    pub(crate) fn property(&self, owner: Die, name: DwAt, inputs: Inputs) -> Result<Option<i64>> {
         let Some(value) = owner.attribute(name) else { return Ok(None) };
         Ok(Some(match (constant(&value), owner.resolve(value)) {
             (Some(number), _) => number as i64,
             (_, Some(variable)) => self.integer_in(variable)?,
-            _ => self.compute(owner, self.expression(owner, value)?, Inputs { object, pushed: None })? as i64,
+            _ => self.compute(owner, self.expression(owner, value)?, inputs)? as i64,
         }))
     }
 
