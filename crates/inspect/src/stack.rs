@@ -177,7 +177,7 @@ impl Stack {
         frames.drain(..in_handler);
         let in_runtime = frames.iter().take_while(|frame| frame.owner == Owner::Runtime).count();
         let entered = if in_runtime < frames.len() { in_runtime.saturating_sub(1) } else { 0 };
-        let is_header = |index: &usize| frames[*index].location.file.is_some() && *index > 0;
+        let is_header = |index: &usize| *index > 0 && frames[*index].location.file.is_some();
         let entered = (0..=entered).rev().find(|index| !is_header(index)).unwrap_or(0);
         frames.drain(..frame::mpi_call(&frames).unwrap_or(entered));
         frames.retain(|frame| !is_openmp_runtime(frame) || frame.location.function.is_some());
