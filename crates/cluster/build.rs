@@ -4,8 +4,31 @@
 //! profile the rest is built with.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+/// glibc 2.34 moved these functions into libc, under new versions. A probe that asked for those would
+/// stop any program with an older glibc from starting, as one in a container may have. Linking against
+/// stand-ins for the old libraries leaves the references without a version, which every glibc accepts.
+const MOVED: [(&str, &str, &[&str]); 2] = [
+    ("libdl.so", "2", &["dladdr", "dlclose", "dlerror", "dlopen", "dlsym"]),
+    ("libpthread.so", "0", &["pthread_attr_getstacksize", "pthread_key_create", "pthread_setspecific"]),
+];
+
+fn make_stand_ins(out: &Path) {
+    for (library, version, functions) in MOVED {
+        let source = out.join(library).with_extension("c");
+        let text: String = functions.iter().map(|name| format!("void {name}(void) {{}}\n")).collect();
+        std::fs::write(&source, text).expect("OUT_DIR is writable");
+        let mut compiler = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".to_owned()));
+        compiler.args(["-shared", "-fPIC", "-nostdlib", &format!("-Wl,-soname,{library}.{version}")]);
+        let status = compiler.arg(source).arg("-o").arg(out.join(library)).status();
+        assert!(
+            status.is_ok_and(|status| status.success()),
+            "building the probe needs a C compiler named `cc`"
+        );
+    }
+}
 
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
@@ -13,6 +36,7 @@ fn main() {
     for input in ["../probe", "../record"] {
         println!("cargo::rerun-if-changed={input}");
     }
+    make_stand_ins(&out);
     let mut cargo = Command::new(variable("CARGO"));
     cargo
         .args(["rustc", "--package", "rankscope-probe", "--features", "standalone", "--crate-type", "cdylib"])
@@ -21,8 +45,8 @@ fn main() {
         // Exceptions and thread cancellation unwind through the probe's frames. Its calls to its own
         // exports must not go to another library's, and nothing may be bound inside a signal handler.
         .args(["--", "-Cforce-unwind-tables=yes", "-Clink-arg=-Wl,-Bsymbolic,-z,now,-z,nodelete,--build-id"])
-        // Before glibc 2.34, some of what the probe calls is in these.
-        .arg("-Clink-arg=-Wl,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0")
+        .arg("-L")
+        .arg(&out)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_ENCODED_RUSTFLAGS");
     assert!(cargo.status().is_ok_and(|status| status.success()), "the probe did not build");

@@ -1,6 +1,6 @@
 //! Ranks that leave by `exit`, `STOP` or a return from `main`, and the errors of Fortran runtimes.
 
-use rankscope_model::end::{End, MpiPhase};
+use rankscope_model::end::{End, MpiLibrary, MpiPhase};
 use rankscope_model::units::file_name;
 use rankscope_model::{Finding, Kind, Observation};
 
@@ -48,7 +48,9 @@ fn usual_meaning(status: i32) -> Option<&'static str> {
 
 pub fn explain(end: &End, status: i32, seen: &Observation) -> Finding {
     if calls(end, "errors_are_fatal") || crate::mpi::has_fatal_message(end) {
-        return crate::mpi::explain(end, status, Default::default(), seen);
+        let library =
+            if end.last_words.contains("Fatal error in ") { MpiLibrary::Mpich } else { MpiLibrary::Unknown };
+        return crate::mpi::explain(end, status, library, seen);
     }
     if let Some(finding) = runtime_error(end, seen).filter(|_| status != 0) {
         return finding;
@@ -81,13 +83,13 @@ pub fn explain(end: &End, status: i32, seen: &Observation) -> Finding {
         MpiPhase::Running => " without calling MPI_Finalize",
         MpiPhase::Starting => " inside MPI_Init",
         MpiPhase::Finalized => " after MPI_Finalize",
-        MpiPhase::Unused if status == 0 => " while the launcher still expected it to take part",
+        MpiPhase::Unused if status == 0 => " without calling MPI_Init, in which the others wait for it",
         MpiPhase::Unused => "",
     };
     let kind = if end.mpi == MpiPhase::Starting { Kind::LaunchFailure } else { Kind::Exit };
     let mut finding = at_end(kind, end, seen, &format!("{how}{when}"));
     if finding.location.is_none() {
-        finding.evidence.push(format!("the process was {}", file_name(&end.program)));
+        finding.evidence.push(format!("the program is {}", file_name(&end.program)));
         finding.evidence.extend(usual_meaning(status).map(str::to_owned));
         finding.frames.clear();
     }

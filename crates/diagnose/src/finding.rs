@@ -9,6 +9,7 @@ use rankscope_model::{Confidence, Finding, Frame, Kind, Location, Observation, O
 pub fn subject(ranks: &RankSet, seen: &Observation) -> String {
     match u64::from(seen.size) {
         0 | 1 if ranks.len() <= 1 && ranks.first().is_none_or(|rank| rank.0 == 0) => "the program".to_owned(),
+        2 if ranks.len() == 2 => "both ranks".to_owned(),
         size if size == ranks.len() => format!("all {size} ranks"),
         size if size > ranks.len() => format!("{} of {size}", ranks.phrase()),
         _ => ranks.phrase(),

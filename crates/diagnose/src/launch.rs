@@ -2,9 +2,10 @@
 
 use rankscope_model::end::{End, MpiLibrary, StartFailure};
 use rankscope_model::observation::{Launcher, Mismatch};
+use rankscope_model::units::file_name;
 use rankscope_model::{Finding, Kind, Observation, RankSet};
 
-use crate::finding::at_end;
+use crate::finding::subject;
 
 pub fn explain(end: &End, failure: &StartFailure, seen: &Observation) -> Finding {
     let program = &end.program;
@@ -42,10 +43,20 @@ pub fn explain(end: &End, failure: &StartFailure, seen: &Observation) -> Finding
                 (format!("the loader cannot find {}, which {program} needs", missing.join(", ")), advice)
             }
         }
-        StartFailure::Other(why) => (format!("{program}: {why}"), "its own messages, above, may say more"),
+        StartFailure::Other(why) => {
+            (format!("{}: {why}", file_name(program)), "its own messages, above, may say more")
+        }
     };
-    let finding = at_end(Kind::LaunchFailure, end, seen, &format!("could not start: {why}"));
-    Finding { evidence, advice: vec![advice.to_owned()], ..finding }
+    let is_whole_job = end.ranks.len() >= seen.size.into();
+    let who = if is_whole_job { "the job".to_owned() } else { subject(&end.ranks, seen) };
+    Finding {
+        kind: Kind::LaunchFailure,
+        ranks: end.ranks.clone(),
+        summary: format!("{who} could not start: {why}"),
+        evidence,
+        advice: vec![advice.to_owned()],
+        ..Finding::default()
+    }
 }
 
 pub fn explain_mismatch(mismatch: &Mismatch, ranks: &RankSet) -> Finding {

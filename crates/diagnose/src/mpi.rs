@@ -74,9 +74,10 @@ pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) ->
     let details = end
         .last_words
         .rsplit_once("error stack:")
-        .and_then(|(_, stack)| stack.lines().rfind(|line| line.contains("): ")));
-    let details =
-        details.and_then(|line| after(line, "): ")).or_else(|| after(&end.last_words, "Fatal error in "));
+        .and_then(|(_, stack)| stack.lines().rfind(|line| line.contains(": ")));
+    let details = details
+        .and_then(|line| Some(line.split_once(": ")?.1.trim()))
+        .or_else(|| after(&end.last_words, "Fatal error in "));
     finding.evidence.extend(details.map(|text| format!("the library says: {text}")));
     if class.is_some_and(|class| class.2 == "TRUNCATE") {
         finding.advice.push(

@@ -2,12 +2,16 @@
 //!
 //! The user's code is what shares a source tree with the program's entry point.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use rankscope_model::Owner;
 use rankscope_model::units::file_name;
 
 use crate::elf::Binary;
+use crate::target::Target;
 
 /// Libraries whose insides never help a user, by the start of their file's name.
 const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec libpthread libdl librt. librt- libgcc_s \
@@ -24,8 +28,9 @@ const RUNTIME_FUNCTIONS: &str = "abort raise exit malloc calloc realloc free mem
     start_thread clone clone3 syscall sched_yield munmap_chunk unlink_chunk sysmalloc";
 
 /// Folders that hold other people's software.
-const INSTALLED: &str =
-    "site-packages dist-packages spack spack-stage spack-src easybuild _deps vcpkg_installed .conan2";
+const INSTALLED: &str = "spack spack-stage spack-src easybuild _deps vcpkg_installed .conan2";
+/// These hold other people's software even below a folder that the user has named.
+const PYTHON_PACKAGES: &str = "site-packages dist-packages";
 const SYSTEM_HEADERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
 const REPOSITORY_MARKS: [&str; 3] = [".git", ".hg", ".svn"];
 const BUILD_FILES: [&str; 7] =
@@ -42,8 +47,18 @@ fn has_listed_prefix(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|prefix| name.starts_with(prefix))
 }
 
+/// Whether it is `python3.12` or the like, as opposed to a program that embeds Python.
+pub fn is_python_executable(path: &str) -> bool {
+    let version = file_name(path).trim_start_matches("platform-").strip_prefix("python");
+    version.is_some_and(|it| it.chars().all(|letter| letter.is_ascii_digit() || ".dmt".contains(letter)))
+}
+
+pub fn is_in_python_packages(path: &Path) -> bool {
+    path.iter().any(|part| is_listed(PYTHON_PACKAGES, &part.to_string_lossy()))
+}
+
 pub fn is_runtime_library(path: &str) -> bool {
-    has_listed_prefix(RUNTIME_LIBRARIES, file_name(path))
+    has_listed_prefix(RUNTIME_LIBRARIES, file_name(path)) || is_python_executable(path)
 }
 
 /// Whether unrelated things live in it, so that sharing it says nothing.
@@ -96,7 +111,8 @@ pub struct UserCode {
 impl UserCode {
     pub fn find(program: &str, binary: Option<&Binary>, given: &[PathBuf]) -> Self {
         let mut roots = given.to_vec();
-        if given.is_empty() {
+        // Where the interpreter was built or installed says nothing about the script.
+        if given.is_empty() && !is_python_executable(program) {
             let entry = binary.and_then(|binary| {
                 let main = ["MAIN__", "_QQmain", "main"].iter().find_map(|name| binary.symbol_named(name))?;
                 let unit = binary.debug_info()?.unit_at(main.address)?;
@@ -122,6 +138,22 @@ impl UserCode {
         Self { program: program.to_owned(), roots, is_given: !given.is_empty() }
     }
 
+    /// For a process whose entry point is a script.
+    pub fn of_script(target: &Target, script: &str) -> Rc<Self> {
+        // Finding a root looks at the file system, which all threads of all ranks would repeat.
+        thread_local! {
+            static TREES: RefCell<HashMap<String, Rc<UserCode>>> = RefCell::default();
+        }
+        let find = || Rc::new(Self::find(script, None, &[]));
+        let tree =
+            || TREES.with_borrow_mut(|trees| trees.entry(script.to_owned()).or_insert_with(find).clone());
+        Some(target.user_code()).filter(|it| it.is_given).unwrap_or_else(tree)
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.is_given
+    }
+
     pub(crate) fn contains(&self, path: &str) -> bool {
         self.roots.iter().any(|root| {
             let Ok(rest) = Path::new(path).strip_prefix(root) else { return false };
@@ -129,6 +161,7 @@ impl UserCode {
             let is_installed = parts.clone().any(|part| is_listed(INSTALLED, &part));
             // An empty root, from a build that records relative paths, takes in no absolute ones.
             rest.is_relative()
+                && !is_in_python_packages(rest)
                 && (self.is_given || !(is_installed || (is_common_ground(root) && parts.count() > 0)))
         })
     }

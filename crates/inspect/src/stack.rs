@@ -5,7 +5,7 @@ use rankscope_model::frame::{self, Frame, Location, Owner};
 
 use crate::dwarf::{Language, SourceFrame};
 use crate::elf::image::hex;
-use crate::ownership::is_runtime_library;
+use crate::ownership::{is_python_executable, is_runtime_library};
 use crate::target::{Module, Target};
 use crate::unwind::{Backtrace, PhysicalFrame};
 use crate::{Registers, names};
@@ -109,6 +109,15 @@ fn is_openmp_runtime(frame: &Frame) -> bool {
         || ["gomp_thread_start", "__kmp_launch"].iter().any(|name| frame.function().starts_with(name))
 }
 
+/// Whether it is a script's frame. A native one with a source file always has a module too.
+pub fn is_scripted(frame: &Frame) -> bool {
+    frame.location.module.is_none() && frame.location.file.is_some()
+}
+
+fn is_python_interpreter(frame: &Frame) -> bool {
+    frame.module_name().starts_with("libpython") || is_python_executable(frame.module_name())
+}
+
 impl Stack {
     pub fn of_thread(target: &Target, registers: Registers, is_main: bool) -> Self {
         Self::new(target, crate::unwind::unwind(target, registers), is_main)
@@ -175,6 +184,10 @@ impl Stack {
             .take_while(|(at, _)| *at == 0 || frames[at - 1].owner == Owner::Runtime);
         let in_handler = innermost.find(|(_, frame)| frame.interrupted).map_or(0, |(at, _)| at);
         frames.drain(..in_handler);
+        // A running script is in another of the interpreter's functions each time.
+        if frames.iter().any(is_scripted) {
+            frames.retain(|frame| !is_python_interpreter(frame));
+        }
         let in_runtime = frames.iter().take_while(|frame| frame.owner == Owner::Runtime).count();
         let entered = if in_runtime < frames.len() { in_runtime.saturating_sub(1) } else { 0 };
         let is_header = |index: &usize| *index > 0 && frames[*index].location.file.is_some();

@@ -14,6 +14,12 @@ use crate::arch::{self, local};
 use crate::process::{self, KeepErrno};
 use crate::{ending, float, signals};
 
+/// Even a fault in `main` has the C library's start-up below it.
+const SHORTEST_WHOLE_TRACE: u64 = 3;
+/// Generated code has no unwinding rules either, and some of it faults all day.
+const MOST_SUSPECTS: u64 = 2;
+static SUSPECTS: AtomicU64 = AtomicU64::new(0);
+
 /// A signal as the kernel hands it over. The pointers are valid until the handler returns.
 #[derive(Clone, Copy)]
 struct Delivery {
@@ -158,6 +164,12 @@ fn before_handler(delivery: Delivery) {
         let handled_at = &raw mut (*record).head.handled_at_ns[delivery.signal as usize % 32];
         AtomicU64::from_ptr(handled_at).swap(now_ns(), Relaxed)
     };
+    // SAFETY: the record is mapped.
+    let is_suspect =
+        delivery.is_fault() && unsafe { (*record).head.fault.trace.depth } < SHORTEST_WHOLE_TRACE;
+    if is_suspect && SUSPECTS.fetch_add(1, Relaxed) < MOST_SUSPECTS {
+        process::ask(Topic::SuspectFault, 0, 0);
+    }
     if earlier == 0 && matches!(delivery.signal, SIGTERM | SIGINT | SIGHUP | SIGXCPU) {
         process::ask(Topic::StopSignal, delivery.signal, delivery.sender());
     }

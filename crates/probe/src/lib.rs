@@ -42,18 +42,11 @@ extern "C" fn start() {
 
 #[cfg(feature = "standalone")]
 mod runtime {
+    // The first two are the stand-ins that `crates/cluster/build.rs` makes, and must precede libc.
+    #[link(name = "dl")]
+    #[link(name = "pthread")]
     #[link(name = "c")]
     unsafe extern "C" {}
-
-    // glibc 2.34 gave these a new version. A library that asks for it stops any program with an older
-    // glibc from starting, as one in a container may have.
-    macro_rules! oldest_version {
-        ($($name:literal),*) => {
-            core::arch::global_asm!($(concat!(".symver ", $name, ", ", $name, "@GLIBC_2.2.5")),*);
-        };
-    }
-    oldest_version!("dladdr", "dlclose", "dlerror", "dlopen", "dlsym");
-    oldest_version!("pthread_attr_getstacksize", "pthread_key_create", "pthread_setspecific");
 
     #[panic_handler]
     fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -53,7 +53,7 @@ impl Cluster {
 
 fn cluster(mpi: &'static str, is_inside: bool) -> Cluster {
     let sandbox = Sandbox::with(&["run/ranks.c"]);
-    sandbox.sh(&format!("mpicc.{mpi} -g -O1 -w ranks.c -o app"));
+    sandbox.sh(&format!("mpicc.{mpi} -g -O1 -w -fno-stack-protector ranks.c -o app"));
     Cluster { sandbox, mpi, is_inside }
 }
 
@@ -96,6 +96,8 @@ fn ends_that_involve_mpi() {
         ("truncate", Kind::MpiError, "MPI_Recv: message truncated"),
         ("bad_rank", Kind::MpiError, "MPI_Send: invalid rank"),
         ("early", Kind::Segfault, "null pointer"),
+        // The handler of the MPI library dies of its own backtrace.
+        ("smash", Kind::Segfault, "smashed stack"),
     ];
     for cluster in MPIS.map(|mpi| cluster(mpi, false)) {
         for (mode, kind, words) in ends {
@@ -171,7 +173,9 @@ fn signal_9_is_not_called_out_of_memory_without_a_reason() {
         let job = cluster.start(3, "./app wait 1");
         (0..3).for_each(|rank| _ = cluster.pid_of(rank));
         signal(cluster.pid_of(1), libc::SIGKILL);
-        cluster.finish(job).blames(Kind::Killed, "1").says("nothing points to a lack of memory");
+        let run = cluster.finish(job);
+        run.blames(Kind::Killed, "1").says("nothing points to a lack of memory");
+        assert_eq!(run.ranks_in("main"), "0,2", "{run}");
     }
 }
 
@@ -215,6 +219,18 @@ fn sigterm_from_a_scheduler_shows_where_every_rank_was() {
         );
         assert_eq!(run.report().findings.len(), 1);
     }
+}
+
+#[test]
+fn a_rank_that_never_joined_is_the_cause_of_a_time_limit() {
+    let cluster = cluster(MPIS[1], false);
+    let job = cluster.start(3, "./app skip 1");
+    let is_starting = |it: rankscope_model::Report| {
+        it.stacks.iter().flat_map(|it| &it.frames).any(|it| it.function() == "MPI_Init")
+    };
+    wait_until("the others to wait", || cluster.sandbox.report().is_some_and(is_starting).then_some(()));
+    signal(job.pid(), libc::SIGTERM);
+    cluster.finish(job).blames(Kind::Exit, "1").at(cluster.line("@skip")).says("without calling MPI_Init");
 }
 
 #[test]

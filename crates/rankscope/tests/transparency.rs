@@ -173,6 +173,13 @@ fn the_probe_needs_nothing_newer_than_glibc_2_17() {
     let symbols = Sandbox::with(&[]).sh("rankscope run sh -c 'nm -D \"$LD_PRELOAD\"'");
     let minor = |line: &str| line.split_once("@GLIBC_2.")?.1.split('.').next()?.parse::<u32>().ok();
     assert_eq!(symbols.lines().filter_map(minor).max(), Some(17), "{symbols}");
+    // A version would also name the library, and these have moved from one to another.
+    let has_moved =
+        |line: &&str| [" dlsym", " dlopen", " pthread_key_create"].iter().any(|name| line.contains(name));
+    assert_eq!(
+        symbols.lines().filter(has_moved).map(|line| line.contains('@')).collect::<Vec<_>>(),
+        [false; 3]
+    );
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub enum Topic {
     Hello,
     /// About to `exec`. Text: the program, `LD_LIBRARY_PATH`, the working directory. A pidfd.
     Exec,
+    /// From a rank in the inside form. Descriptor: its `PMI_FD`, for the agent to keep while it lives.
+    Lifeline,
     /// The `exec` failed with the errno in `number`.
     ExecFailed,
     /// `MPI_Init` has returned.
@@ -23,6 +25,9 @@ pub enum Topic {
     Ending,
     /// A handler has returned from SIGABRT, so the process ends if it is inside `abort`. It waits.
     MaybeAborting,
+    /// A fault on a stack that cannot be unwound is about to go to a handler, which will probably
+    /// die of trying, unannounced. It waits.
+    SuspectFault,
     /// A floating-point exception trapped under `--trap-fp`. It waits for an [`Answer`].
     FloatTrap,
     /// Signal `number`, from `other`, asks it to stop and goes to its own handler. It waits.
@@ -43,7 +48,7 @@ impl Topic {
         use Topic::*;
         [Hello, Exec, ExecFailed, MpiStarted, Ending, MaybeAborting, FloatTrap, StopSignal, Kill]
             .into_iter()
-            .chain([Traceback, WaiterSignalled, JobEnded])
+            .chain([Lifeline, SuspectFault, Traceback, WaiterSignalled, JobEnded])
             .find(|topic| *topic as u32 == number)
     }
 }

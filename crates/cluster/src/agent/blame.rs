@@ -116,7 +116,7 @@ impl Agent<'_> {
         }
         let Some(launch) = self.launches.get_mut(&index) else { return };
         let holds = std::mem::take(&mut launch.holds);
-        if launch.seen.stop.is_none() && launch.ends.iter().all(is_clean) {
+        if launch.seen.stop.is_none() && !launch.had_casualty && launch.ends.iter().all(is_clean) {
             launch.report_at = Some(Instant::now() + QUIET_EXIT_GRACE);
         } else {
             self.publish(Occasion::Failure);
@@ -157,9 +157,19 @@ impl Agent<'_> {
         // A launcher may be quicker than our own news of a rank's death.
         self.sweep();
         let (at, by_launcher) = (self.now(), self.is_launcher(&sender));
+        // Some launchers leave ranks to wait in `MPI_Init` for one that has gone without calling it.
+        let mut records = self
+            .processes
+            .iter()
+            .filter(|(_, it)| it.launch == index)
+            .filter_map(|(_, it)| it.record.as_ref());
+        let is_starting =
+            records.any(|record| super::happening::mpi_phase(&record.head()) == MpiPhase::Starting);
+        drop(records);
         let launch = self.launches.entry(index).or_default();
-        if by_launcher && launch.ends.is_empty() {
-            launch.ends.extend(launch.first_to_leave.take().filter(|_| launch.seen.size > 1));
+        if (by_launcher || is_starting) && launch.ends.is_empty() {
+            let is_expected = is_starting || !launch.mpi_ranks.is_empty();
+            launch.ends.extend(launch.first_to_leave.take().filter(|_| is_expected));
             launch.had_casualty = true;
         }
         if !launch.ends.is_empty() {

@@ -105,7 +105,9 @@ impl<'a> Examination<'a> {
     /// Reads the process itself if it is held and may be read, and otherwise only its record.
     pub fn new(observer: &'a Observer, process: &'a Process, is_held: bool) -> Self {
         let context = &observer.context;
-        let live = is_held.then(|| process.pid().target(context)).flatten();
+        // A main thread that has left the others to work has no memory any more.
+        let threads = if is_held { process.pid().threads() } else { Vec::new() };
+        let live = threads.into_iter().take(2).find_map(|thread| thread.target(context));
         let is_live = live.is_some();
         let target = live
             .or_else(|| Some(process.record.as_ref()?.remains(context, &process.program, &process.folder)));
@@ -197,9 +199,22 @@ impl<'a> Examination<'a> {
     }
 
     fn through_handler(&self, fault: &Happening, outcome: Ending) -> End {
-        let mut end = self.describe(fault, &self.thread(fault));
-        end.after_handler = (outcome.signal() != end.ending.signal()).then(|| Box::new(outcome));
-        self.complete(end, fault.state.tid, None)
+        let examined = self
+            .process
+            .suspect
+            .clone()
+            .filter(|(time, _)| *time == self.head.fault.time_ns && !self.is_live);
+        let end = examined.map_or_else(|| self.alone(fault), |(_, end)| end);
+        End { after_handler: (outcome.signal() != end.ending.signal()).then(|| Box::new(outcome)), ..end }
+    }
+
+    fn alone(&self, fault: &Happening) -> End {
+        self.complete(self.describe(fault, &self.thread(fault)), fault.state.tid, None)
+    }
+
+    /// The fault that is about to go to a handler, in case that is the last we hear of the process.
+    pub fn suspect(&self) -> Option<(u64, End)> {
+        Some((self.head.fault.time_ns, self.alone(&self.handled_fault()?)))
     }
 
     /// For a process that ended without a word, in the way that the kernel tells.

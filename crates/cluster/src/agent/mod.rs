@@ -222,7 +222,7 @@ impl Agent<'_> {
                 Received::NotYet => self.silent.push(caller),
                 Received::Nothing => {}
                 Received::Message(message) => match message.topic {
-                    Topic::Hello | Topic::Exec | Topic::ExecFailed | Topic::MpiStarted => {
+                    Topic::Hello | Topic::Lifeline | Topic::Exec | Topic::ExecFailed | Topic::MpiStarted => {
                         self.on_message(caller, message)
                     }
                     _ => {

@@ -139,6 +139,14 @@ impl Agent<'_> {
         }
     }
 
+    fn on_suspect_fault(&mut self, id: Id) {
+        let suspect =
+            self.processes.get(id).and_then(|it| Examination::new(&self.observer, it, true).suspect());
+        if let Some(process) = self.processes.get_mut(id) {
+            process.suspect = suspect;
+        }
+    }
+
     fn on_held(&mut self, id: Id, topic: Topic, caller: Caller) {
         let Some(process) = self.processes.get(id) else { return };
         let Some(head) = process.record.as_ref().map(RecordFile::head) else { return };
@@ -214,6 +222,13 @@ impl Agent<'_> {
             (Topic::ExecFailed, Some(id)) => {
                 if let Some(exec) = self.processes.get_mut(id).and_then(|process| process.exec.as_mut()) {
                     exec.errno = Some(header.number);
+                }
+            }
+            (Topic::SuspectFault, Some(id)) => self.on_suspect_fault(id),
+            (Topic::Lifeline, _) => {
+                let id = self.enrol(caller.pid.0, &header);
+                if let Some(process) = self.processes.get_mut(id) {
+                    process.lifeline = message.descriptors.into_iter().next();
                 }
             }
             (Topic::MpiStarted, Some(id)) => self.on_mpi_started(id),

@@ -43,10 +43,15 @@ pub struct Process {
     pub pidfd: Option<OwnedFd>,
     /// Without a pidfd, this tells the process from a later one with its pid.
     pub start_time: Option<u64>,
+    /// A copy of its connection to Hydra, which kills all ranks the moment that closes. This keeps it
+    /// open until we have seen which rank died first, and where the others are.
+    pub lifeline: Option<OwnedFd>,
     pub exec: Option<Exec>,
     pub record: Option<RecordFile>,
     /// Of a static program: the last fault that went to a handler of its own.
     pub handled_fault: Option<Happening>,
+    /// A fault that was examined before its handler ran, with its time in the record.
+    pub suspect: Option<(u64, End)>,
     pub is_traced: bool,
     /// How it ends, once it has said so.
     pub end: Option<End>,

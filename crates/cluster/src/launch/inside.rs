@@ -6,17 +6,29 @@ use std::path::Path;
 use std::{env, io};
 
 use rankscope_control::Pid;
+use rankscope_record::channel::{Connection, Descriptor};
+use rankscope_record::message::{Header, Topic};
 
 use super::{become_agent, become_job, fork, leave, run_unwatched};
 use crate::agent::Form;
 use crate::{Options, Reporter, socket};
 
+fn pmi_descriptor() -> Option<i32> {
+    env::var("PMI_FD").ok()?.parse().ok().filter(|&descriptor| descriptor >= 0)
+}
+
+fn hand_over_lifeline(agent: &str) -> Option<bool> {
+    // SAFETY: no pointers; the call merely fails if the descriptor is not open.
+    let copy = Descriptor::new(unsafe { libc::fcntl(pmi_descriptor()?, libc::F_DUPFD_CLOEXEC, 3) }.into())?;
+    let header = Header { placement: super::placement(), ..Header::new(Topic::Lifeline) };
+    Some(Connection::open(agent.as_bytes())?.send(&header, &[], &[Some(&copy)]))
+}
+
 /// The process that starts this node's ranks. Hydra's is at the other end of `PMI_FD`, however many
 /// wrappers stand between.
 fn node_launcher() -> Pid {
-    let descriptor = env::var("PMI_FD").ok().and_then(|text| text.parse::<i32>().ok()).filter(|&it| it >= 0);
     // SAFETY: it is borrowed for one call, which merely fails if it is not open.
-    let peer = descriptor
+    let peer = pmi_descriptor()
         .and_then(|it| rustix::net::sockopt::socket_peercred(unsafe { BorrowedFd::borrow_raw(it) }).ok());
     Pid(peer.map(|peer| peer.pid).or(rustix::process::getppid()).map_or(0, |pid| pid.as_raw_nonzero().get()))
 }
@@ -50,12 +62,13 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
         },
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             // The winner is between its `bind` and its `listen` for an instant, unless it loses its core.
-            let is_listening = || rankscope_record::channel::Connection::open(name.as_bytes()).is_some();
+            let is_listening = || Connection::open(name.as_bytes()).is_some();
             for _ in (0..100).take_while(|_| !is_listening()) {
                 std::thread::sleep(std::time::Duration::from_millis(2));
             }
         }
         Err(error) => run_unwatched(options, &format!("the agent cannot listen: {error}")),
     }
+    hand_over_lifeline(&name);
     become_job(options, probe, &name)
 }

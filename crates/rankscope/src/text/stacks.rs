@@ -60,5 +60,11 @@ pub fn place(stack: &Stack) -> String {
             None => format!("in {}", frame.location),
         });
     let at = user.map(|index| format!("at {}", stack.frames[index].location));
-    inside.into_iter().chain(at).collect::<Vec<_>>().join(" ")
+    // In an installed program, all the work is done in its libraries.
+    let library = stack.frames[..user.unwrap_or(0)]
+        .iter()
+        .position(|it| it.owner == Owner::Library && it.location.function.is_some());
+    let from =
+        library.filter(|&index| index > 0).map(|index| format!("from {}", stack.frames[index].function()));
+    inside.into_iter().chain(from).chain(at).collect::<Vec<_>>().join(" ")
 }

@@ -142,7 +142,9 @@ impl Sandbox {
 
     /// In the inside form the agent may outlive the launcher by a moment.
     pub fn final_report(&self) -> Report {
-        wait_until("the final report", || self.report().filter(|report| report.job.finished))
+        wait_until(&format!("the final report after\n{}", self.read("stderr")), || {
+            self.report().filter(|report| report.job.finished)
+        })
     }
 }
 

@@ -26,11 +26,18 @@ __attribute__((noinline)) static void wait_for_go(void) {
   while (access("go", F_OK) && !asked_to_stop) usleep(2000);
 }
 
+__attribute__((noinline)) static void smash(int length) {
+  char name[16];
+  memset(name, 'A', length);
+  puts(name);
+} // @smash
+
 int main(int argc, char **argv) {
   int rank, size, data[16] = {0};
   const char *mode = argv[1], *from_launcher = getenv("PMI_RANK") ?: getenv("OMPI_COMM_WORLD_RANK");
   int chosen = atoi(argv[2]);
   if (!strcmp(mode, "early") && atoi(from_launcher) == chosen) *nowhere = 1; // @early
+  if (!strcmp(mode, "skip") && atoi(from_launcher) == chosen) report_ready(chosen), exit(0); // @skip
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -42,6 +49,7 @@ int main(int argc, char **argv) {
   if (rank == chosen) {
     if (!strncmp(mode, "wait", 4) || !strcmp(mode, "checkpoint")) wait_for_go(); // @wait
     if (strstr(mode, "null")) *nowhere = 3; // @null
+    if (!strcmp(mode, "smash")) smash(100 * argc);
     if (!strcmp(mode, "abort")) MPI_Abort(MPI_COMM_WORLD, 42); // @abort
     if (!strcmp(mode, "exit")) exit(0); // @exit
     if (!strcmp(mode, "truncate")) MPI_Recv(data, 8, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); // @truncate
