@@ -80,6 +80,15 @@ fn fortran_from_gfortran() {
     );
 }
 
+#[test]
+fn fortran_from_flang() {
+    prints(
+        &["fortran.f90", "fortran_module.f90"],
+        "flang-new-19 -g fortran_module.f90 fortran.f90",
+        &["!?", "!f"],
+    );
+}
+
 fn faults(compiler: &str) -> Sandbox {
     let sandbox = Sandbox::with(&["values/faults.c"]);
     sandbox.sh(&format!("{compiler} -g faults.c"));
@@ -177,4 +186,29 @@ fn bounds_are_read_in_the_frame_that_has_them_or_not_at_all() {
     let run = sandbox.rankscope("./a.out");
     run.says("slots(i) = -900000000 is below the lower bound 1 of a");
     assert_eq!((shown(&run, "i"), shown(&run, "slots").0), (("100", ""), "[1, ...] (bounds 1:*)"), "{run}");
+}
+
+#[test]
+fn vector_registers_are_those_of_the_faulting_instruction() {
+    let sandbox = Sandbox::with(&["values/in_registers.c"]);
+    for flags in ["", "-static"] {
+        sandbox.sh(&format!("gcc -g -O2 -pthread {flags} in_registers.c"));
+        let run = sandbox.rankscope("--print '$xmm0[0]' --print calls ./a.out");
+        assert_eq!(
+            ["weight", "$xmm0[0]", "calls"].map(|name| shown(&run, name).0),
+            ["1.5", "1.5", "8"],
+            "{run}"
+        );
+    }
+}
+
+/// gfortran then gives the bounds by `DW_OP_GNU_variable_value`.
+#[test]
+fn bounds_survive_link_time_optimisation() {
+    let sandbox = Sandbox::with(&["values/compared/arrays.f90"]);
+    sandbox.write("halt.c", "void abort(void); void halt(void) { abort(); }");
+    sandbox.sh("gcc -c halt.c && mkdir build && cd build && gfortran -g -flto ../arrays.f90 ../halt.o");
+    let run = sandbox.rankscope("--print automatic --print 'shape(explicit)' --print step build/a.out");
+    let values = ["automatic", "shape(explicit)", "step"].map(|name| shown(&run, name).0);
+    assert_eq!(values, ["[2, 12] (bounds 2:3)", "[3, 2]", "12"], "{run}");
 }

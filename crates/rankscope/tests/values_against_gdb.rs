@@ -117,6 +117,9 @@ macro_rules! comparisons {
 const REVERSED_VIEW: [&str; 2] =
     ["arrays: part%view(1,1) is Ok(Real(32.0))", "arrays: part%view(1,2) is Ok(Real(33.0))"];
 
+/// The debug info has no length for `label`, which has six characters. GDB takes it to have one.
+const STRING_WITHOUT_LENGTH: &str = "relax: label == 'r' is Err(Unknown";
+
 // In each of Clang's explained differences we say "optimised out", and GDB prints a number that the source
 // shows to be wrong. It fills a missing last piece of a structure with zeros (`mixed.total`,
 // `shifted.last`, `best.second`), and in an outer frame it reads a register that calls do not
@@ -140,5 +143,7 @@ comparisons! {
     clang_classes: "clang++ -O0", "classes.cpp", 100, [];
     clang_classes_optimised: "clang++ -O2 -stdlib=libc++", "classes.cpp", 50, ["kernel: best.second"];
     gfortran_arrays: "gfortran -O0", "arrays.f90", 100, REVERSED_VIEW;
+    gfortran_arrays_link_time_optimised: "gfortran -O0 -flto", "arrays.f90", 70,
+        [REVERSED_VIEW[0], REVERSED_VIEW[1], STRING_WITHOUT_LENGTH];
     gfortran_arrays_optimised: "gfortran -O2", "arrays.f90", 100, REVERSED_VIEW;
 }

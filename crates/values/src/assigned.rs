@@ -4,8 +4,10 @@
 //! It understands frames that are addressed through `rbp`, as unoptimised code has them; optimised
 //! code has no location for such a variable in the first place.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use gimli::{Operation, constants as dw};
 use iced_x86::{
@@ -21,10 +23,19 @@ use crate::types::{Type, type_entry};
 
 const LARGEST_FUNCTION: u64 = 1 << 16;
 
-fn touches(instruction: &Instruction, slot: &Range<i64>) -> bool {
-    let start = instruction.memory_displacement64() as i64;
-    let size = instruction.memory_size().size().max(1) as i64;
-    instruction.memory_base() == Register::RBP && start < slot.end && slot.start < start.saturating_add(size)
+/// One instruction's use of the frame.
+struct Access {
+    /// From `rbp`.
+    bytes: Range<i64>,
+    /// It can have run by now, and writes them or takes their address.
+    may_have_assigned: bool,
+}
+
+type Accesses = Option<Rc<[Access]>>;
+
+thread_local! {
+    /// By function and instruction. Most ranks are at the same few.
+    static ACCESSES: RefCell<HashMap<(Die, ElfAddr), Accesses>> = RefCell::default();
 }
 
 fn may_assign(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> bool {
@@ -85,11 +96,9 @@ impl Scope<'_> {
         Some(start..start.checked_add_unsigned(size)?).filter(|_| start < 0)
     }
 
-    fn is_never_written(&self, variable: Die, slot: &Range<i64>) -> Option<bool> {
-        let function = self.physical_function().ok()?;
-        // A contained procedure writes its host's variables, and `longjmp` keeps what is volatile.
-        let has_contained = || function.children().iter().any(|child| child.tag == dw::DW_TAG_subprogram);
-        if type_entry(variable)?.tag == dw::DW_TAG_volatile_type || has_contained() {
+    fn accesses(&self, function: Die) -> Accesses {
+        // A contained procedure writes its host's variables.
+        if function.children().iter().any(|child| child.tag == dw::DW_TAG_subprogram) {
             return None;
         }
         let [range] = function.ranges().take(2).collect::<Vec<_>>()[..] else { return None };
@@ -105,14 +114,35 @@ impl Scope<'_> {
                 && it.op0_register() != Register::RSP
         };
         let is_opaque = |it: &Instruction| it.is_invalid() || copies_base(it);
-        if code.iter().any(is_opaque) || !code.iter().any(|it| touches(it, slot)) {
+        if code.iter().any(is_opaque) {
             return None;
         }
         let address = self.frame().ok()?.address();
         let reached = before(&code, code.iter().position(|it| (it.ip()..it.next_ip()).contains(&address))?)?;
         let mut factory = InstructionInfoFactory::new();
-        let mut earlier = code.iter().zip(reached).filter(|(it, reached)| *reached && touches(it, slot));
-        Some(!earlier.any(|(it, _)| may_assign(it, &mut factory)))
+        let access = |(instruction, has_run): (&Instruction, bool)| {
+            let (start, size) =
+                (instruction.memory_displacement64() as i64, instruction.memory_size().size().max(1));
+            let may_have_assigned = has_run && may_assign(instruction, &mut factory);
+            Access { bytes: start..start.saturating_add(size as i64), may_have_assigned }
+        };
+        Some(
+            code.iter()
+                .zip(reached)
+                .filter(|(it, _)| it.memory_base() == Register::RBP)
+                .map(access)
+                .collect(),
+        )
+    }
+
+    fn is_never_written(&self, variable: Die, slot: &Range<i64>) -> Option<bool> {
+        // `longjmp` keeps what is volatile, on a path that the code does not show.
+        type_entry(variable).filter(|ty| ty.tag != dw::DW_TAG_volatile_type)?;
+        let key = (self.physical_function().ok()?, self.address().ok()?);
+        let all = ACCESSES
+            .with_borrow_mut(|known| known.entry(key).or_insert_with(|| self.accesses(key.0)).clone())?;
+        let own = || all.iter().filter(|it| it.bytes.start < slot.end && slot.start < it.bytes.end);
+        Some(own().next().is_some() && !own().any(|access| access.may_have_assigned))
     }
 
     /// Whether the local of this name still holds whatever was on the stack.

@@ -10,13 +10,13 @@ use rankscope_inspect::dwarf::{Die, Unit};
 use rankscope_inspect::elf::Symbol;
 use rankscope_inspect::ownership::is_runtime_library;
 use rankscope_inspect::target::Loaded;
-use rankscope_inspect::{Binary, ElfAddr, names};
+use rankscope_inspect::{Binary, names};
 
 use crate::location::constant;
 use crate::lookup::is_variable;
 use crate::types::Type;
 use crate::value::Place;
-use crate::{Absent, Effort, Number, Result, Scope, Value};
+use crate::{Absent, Effort, Number, Result, Scope, Value, symbols};
 
 const MOST_IMPORTS: usize = 3;
 
@@ -49,8 +49,9 @@ fn has_value(die: &Die) -> bool {
 
 /// What `a::b::name` means among `entries`. Templates put `::` inside names, so it is not split first.
 fn find(entries: &[Die], path: &str, wanted: &dyn Fn(&Die) -> bool, depth: usize) -> Option<Die> {
+    let is_qualified = path.contains("::");
     let is_space = |die: &Die| {
-        is_class(die)
+        (is_class(die) && is_qualified)
             || matches!(die.tag, dw::DW_TAG_namespace | dw::DW_TAG_module | dw::DW_TAG_enumeration_type)
     };
     let own = entries.iter().filter(|die| wanted(die) && die.name() == Some(path));
@@ -78,17 +79,6 @@ fn modules(unit: &'static Unit) -> impl Iterator<Item = Die> {
 pub(crate) fn type_in(unit: &'static Unit, name: &str) -> Option<Die> {
     let in_module = || modules(unit).find_map(|module| find(&children(module), name, &is_type, 0));
     find(unit.top_level(), name, &is_type, 0).or_else(in_module)
-}
-
-fn variables(binary: &'static Binary) -> impl Iterator<Item = &'static Symbol> {
-    let before = |symbol: &&Symbol| binary.variable_below(ElfAddr(symbol.address.0.checked_sub(1)?));
-    std::iter::successors(binary.variable_below(ElfAddr(u64::MAX)), before)
-}
-
-/// The module and the name in a symbol of gfortran or flang.
-fn module_variable(symbol: &str) -> Option<(&str, &str)> {
-    let gfortran = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
-    gfortran.or_else(|| symbol.strip_prefix("_QM")?.split_once('E'))
 }
 
 /// The entry that defines the variable with this symbol.
@@ -169,11 +159,12 @@ impl Scope<'_> {
         }
         let libraries = self.target.modules().iter().filter_map(|module| self.target.load(module));
         let qualified = die.qualified_name().unwrap_or_default();
+        let symbol_in =
+            |binary| symbols::exact(binary, name).or_else(|| symbols::of_variable(binary, &qualified));
         let found = self
             .binaries()
-            .find_map(|loaded| Some((loaded, self.symbol_for(loaded, &qualified, Some(name))?)));
-        let found =
-            found.or_else(|| libraries.into_iter().find_map(|it| Some((it, *it.binary.symbol_named(name)?))));
+            .chain(libraries)
+            .find_map(|it| Some((it, symbol_in(it.binary).filter(|it| it.is_global)?)));
         let (loaded, symbol) = found.ok_or(Absent::OptimisedOut)?;
         let is_data =
             loaded.binary.variable_below(symbol.address).is_some_and(|it| it.address == symbol.address);
@@ -191,35 +182,16 @@ impl Scope<'_> {
             return None;
         }
         let within = |unit: &'static Unit| {
-            let variables = unit.top_level().iter().filter(|it| it.tag == dw::DW_TAG_variable);
-            variables.copied().find(|it| it.with_origins().any(|origin| origin == die) && has_value(it))
+            let in_modules = modules(unit).flat_map(|module| children(module).to_vec());
+            let all = unit.top_level().iter().copied().chain(in_modules);
+            all.filter(|it| it.tag == dw::DW_TAG_variable)
+                .find(|it| it.with_origins().any(|origin| origin == die) && has_value(it))
         };
         within(linked).or_else(|| {
             let binary = self.loaded?.binary;
             let symbol = binary.symbol_named(die.linkage_name().or(die.name())?)?;
             binary.debug_info()?.units_with_data(symbol.address).find_map(within)
         })
-    }
-
-    fn symbol_for(&self, loaded: Loaded, name: &str, linkage: Option<&str>) -> Option<Symbol> {
-        let last = name.rsplit("::").next()?;
-        let is_it = |symbol: &&Symbol| match module_variable(symbol.name) {
-            Some((module, variable)) => {
-                variable == last
-                    && name
-                        .strip_suffix(last)
-                        .is_some_and(|rest| rest.is_empty() || rest == format!("{module}::"))
-            }
-            None => {
-                symbol.name.contains(last) && names::demangle_cpp(symbol.name).is_some_and(|it| it == name)
-            }
-        };
-        let plain = || loaded.binary.symbol_named(linkage.unwrap_or(name));
-        let plain = plain().filter(|it| {
-            loaded.binary.function_at(it.address).is_none_or(|function| function.name != it.name)
-        });
-        let found = plain.or_else(|| variables(loaded.binary).find(is_it));
-        found.filter(|symbol| symbol.is_global || self.effort == Effort::Asked).copied()
     }
 
     fn by_symbol(&self, name: &str) -> Option<Result<Value>> {
@@ -230,7 +202,8 @@ impl Scope<'_> {
             );
             let known = DEFINITIONS.with_borrow(|known| known.get(&key).copied());
             let definition = known.unwrap_or_else(|| {
-                let symbol = self.symbol_for(loaded, name, None)?;
+                let symbol = symbols::of_variable(loaded.binary, name);
+                let symbol = symbol.filter(|symbol| symbol.is_global || self.effort == Effort::Asked)?;
                 let mut units = loaded.binary.debug_info()?.units_with_data(symbol.address);
                 let found = units.find_map(|unit| defining(unit, &symbol));
                 found.or_else(|| scope.search_units(|unit| defining(unit, &symbol)))

@@ -21,6 +21,7 @@ mod record;
 mod scope;
 pub mod statement;
 mod summary;
+mod symbols;
 mod types;
 mod value;
 

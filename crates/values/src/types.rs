@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use gimli::{AttributeValue, constants as dw};
-use rankscope_inspect::dwarf::Die;
+use rankscope_inspect::dwarf::{Die, Language};
 
 use crate::array::Array;
 
@@ -98,7 +98,16 @@ fn base(die: Die) -> Option<Type> {
 }
 
 pub fn type_entry(owner: Die) -> Option<Die> {
-    owner.inherited(dw::DW_AT_type).and_then(|(owner, reference)| owner.resolve(reference))
+    let own = owner.inherited(dw::DW_AT_type).and_then(|(owner, reference)| owner.resolve(reference))?;
+    // At link time GCC describes a Fortran array again, as if it were C's. The compiler's entry has the bounds.
+    let compiled = || {
+        let origin =
+            owner.follow(dw::DW_AT_abstract_origin).filter(|it| !std::ptr::eq(it.unit, owner.unit))?;
+        origin
+            .follow(dw::DW_AT_type)
+            .filter(|it| it.tag == own.tag && it.unit.language() == Language::Fortran)
+    };
+    Some((own.tag == dw::DW_TAG_array_type).then(compiled).flatten().unwrap_or(own))
 }
 
 impl Type {

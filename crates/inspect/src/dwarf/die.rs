@@ -30,6 +30,22 @@ impl std::hash::Hash for Die {
     }
 }
 
+/// gimli adds a length to its start without a check.
+pub(super) fn ranges_of(
+    unit: gimli::UnitRef<Reader>,
+    entry: &DebuggingInformationEntry<Reader>,
+) -> Option<gimli::RangeIter<Reader>> {
+    let (mut attributes, mut start, mut length) = (entry.attrs(), 0, 0);
+    while let Some(attribute) = attributes.next().ok()? {
+        match (attribute.name(), attribute.value()) {
+            (dw::DW_AT_low_pc, value) => start = unit.attr_address(value).ok()??,
+            (dw::DW_AT_high_pc, AttributeValue::Udata(size)) => length = size,
+            _ => {}
+        }
+    }
+    start.checked_add(length).and_then(|_| unit.die_ranges(entry).ok())
+}
+
 impl Die {
     pub fn at(unit: &'static Unit, offset: UnitOffset) -> Option<Self> {
         Some(Self { unit, offset, tag: unit.raw.entry(offset).ok()?.tag() })
@@ -105,7 +121,7 @@ impl Die {
     }
 
     pub fn ranges(self) -> impl Iterator<Item = gimli::Range> {
-        let mut ranges = self.entry().and_then(|entry| self.unit.reference().die_ranges(&entry).ok());
+        let mut ranges = self.entry().and_then(|entry| ranges_of(self.unit.reference(), &entry));
         std::iter::from_fn(move || ranges.as_mut()?.next().ok()?)
     }
 

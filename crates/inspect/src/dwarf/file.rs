@@ -73,7 +73,10 @@ impl DwarfFile {
 
     /// Does not keep the unit, since this is asked of all of them.
     pub fn ranges_of_unit(&self, offset: usize) -> Vec<gimli::Range> {
-        let mut ranges = self.parse_unit(offset).and_then(|unit| self.dwarf.unit_ranges(&unit).ok());
+        let mut ranges = self.parse_unit(offset).and_then(|unit| {
+            let root = unit.entry(UnitOffset(unit.header.header_size())).ok()?;
+            super::die::ranges_of(unit.unit_ref(&self.dwarf), &root)
+        });
         std::iter::from_fn(|| ranges.as_mut()?.next().ok()?).collect()
     }
 

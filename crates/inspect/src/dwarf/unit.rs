@@ -88,9 +88,10 @@ impl Unit {
         folder.map(|folder| folder.to_string_lossy().into_owned()).unwrap_or_default()
     }
 
-    /// The file that was compiled.
+    /// The file that was compiled. A unit from link-time optimisation has none.
     pub fn source(&self) -> Option<String> {
-        Some(lines::join(&self.folder(), &self.raw.name?.to_string_lossy()))
+        let name = self.raw.name.filter(|name| name.slice() != b"<artificial>")?;
+        Some(lines::join(&self.folder(), &name.to_string_lossy()))
     }
 
     fn with_lines(&'static self) -> &'static Unit {

@@ -262,7 +262,7 @@ impl<'a> Parser<'a> {
     /// `base` with one more member, index or call, if one follows.
     fn suffix(&mut self, first: usize, base: &Expression) -> Result<Option<Expression>> {
         let (symbol, base) = (self.symbol(), || Box::new(base.clone()));
-        if !matches!(symbol, "." | "->" | "[" | "(") && !(symbol == "%" && self.scope.is_fortran()) {
+        if !(matches!(symbol, "." | "->" | "[" | "(") || (symbol == "%" && self.scope.is_fortran())) {
             return Ok(None);
         }
         self.next += 1;

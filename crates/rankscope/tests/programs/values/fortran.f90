@@ -1,5 +1,5 @@
 ! Lines such as `!? EXPRESSION => TEXT` say what --print must give. `...` at the end matches any rest.
-! Those that start with `!g` hold for gfortran alone.
+! Those that start with `!g` hold for gfortran alone, and those with `!f` for flang 19.
 program fortran
   use shapes, only: shape, disc, field, steps => nstep
   implicit none
@@ -31,12 +31,12 @@ program fortran
   !? ubound(field, 2) + size(field, 1) => 101
   !? any(isnan(field)) .and. .not. allocated(spare) => .true.
   !? spare => <not allocated>
-  !? steps => 12
+  !g steps => 12
   !? hidden => 5
   deferred = 'grown'
   padded = 'it''s'
-  !g deferred => 'grown'
-  !g deferred(2:3) == 'ro' => .true.
+  !? deferred => 'grown'
+  !? deferred(2:3) == 'ro' => .true.
   !? padded => 'it\'s' (length 40)
   allocate (disc :: one, many(2))
   allocate (anything, source=2.5d0)
@@ -48,8 +48,9 @@ program fortran
   discs%radius = [1, 2, 3]
   radii => discs%radius
   nullify (nowhere)
-  !? discs(2:)%radius => [2, 3]
-  !? radii => [1, 2, 3]
+  !g discs(2:)%radius => [2, 3]
+  !g radii => [1, 2, 3]
+  !f radii => <unknown: the debug info does not give the array's strides>
   !? associated(nowhere) => .false.
   ring = link(3, ring)
   !g ring%next%next%id => 3
@@ -63,11 +64,11 @@ contains
     integer, intent(in) :: row(0:), assumed(10, *)
     character(len=*), intent(in) :: text
     integer, intent(in), optional :: extra
-    !? row => [2, 12] (bounds 0:1)
-    !? assumed(3, 2) => 13
-    !? size(assumed) => <unknown: the array's size>
+    !g row => [2, 12] (bounds 0:1)
+    !g assumed(3, 2) => 13
+    !g size(assumed) => <unknown: the array's size>
     !g text => 'label'
-    !? present(extra) => .false.
+    !g present(extra) => .false.
     if (row(0) + assumed(1, 1) + len(text) > 0 .and. .not. present(extra)) call abort()
   end subroutine
 end program

@@ -78,10 +78,15 @@ def symbols(frame):
     while block.function is None:
         block = block.superblock
         blocks.append((block, True))
-    for block, is_local in [*blocks, (block.static_block, False), (block.global_block, False)]:
-        for symbol in block:
+    for each, is_local in [*blocks, (block.static_block, False), (block.global_block, False)]:
+        for symbol in each:
             name = symbol.name
-            is_named = name.replace("::", "").isidentifier() and name not in seen and "_MOD_" not in name and "::__" not in name
+            is_named = (
+                name.replace("::", "").isidentifier()
+                and name not in seen
+                and "_MOD_" not in name
+                and "::__" not in name
+            )
             if is_named and (symbol.is_variable or symbol.is_argument or (symbol.is_constant and is_local)):
                 seen.add(name)
                 yield symbol
