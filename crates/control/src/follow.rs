@@ -1,6 +1,7 @@
 //! The tracer. It stops threads for a look, and keeps static programs traced, which cannot load the
 //! probe and would otherwise end unseen.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
 use rankscope_inspect::ThreadState;
@@ -41,10 +42,10 @@ pub struct Tracer {
 impl Tracer {
     /// Traces a process of one thread, and the threads that it starts, until it ends.
     pub fn follow(&mut self, process: Pid) -> Result<(), AttachError> {
-        if !self.followed.contains_key(&process) {
+        if let Entry::Vacant(entry) = self.followed.entry(process) {
             let options = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT;
             ptrace::seize(process, options).map_err(|error| AttachError::explain(process, error))?;
-            self.followed.insert(process, process);
+            entry.insert(process);
         }
         Ok(())
     }

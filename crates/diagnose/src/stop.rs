@@ -27,6 +27,13 @@ pub fn explain(stop: &StopRequest, seen: &Observation) -> Finding {
     let (signal, by) = (stop.signal, sent_by(&stop.sender));
     let mut finding = Finding { kind: Kind::Killed, ranks: seen.watched.clone(), ..Finding::default() };
     let at_limit = stop.seconds_left.map(|left| left <= NEAR_LIMIT);
+    let is_for_some = !stop.ranks.is_empty() && stop.ranks != seen.watched && at_limit != Some(true);
+    if let Some(stack) =
+        stacks.iter().find(|it| is_for_some && !it.worker && it.ranks.intersects(&stop.ranks))
+    {
+        let end = End { ranks: stop.ranks.clone(), frames: stack.frames.clone(), ..End::default() };
+        return explain_signal(&end, signal, &stop.sender, seen);
+    }
     let what = match (signal, &stop.scheduler, at_limit) {
         (Signal::XCPU, ..) => {
             finding.kind = Kind::TimeLimit;

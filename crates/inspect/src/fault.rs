@@ -101,7 +101,7 @@ impl Scene<'_> {
     ) {
         let Some(decoded) = decoded else { return };
         let destination = instruction::destination(self.target, &decoded, self.registers);
-        let is_misaligned = |it: &&Operand| it.size >= 16 && it.address % it.size != 0;
+        let is_misaligned = |it: &&Operand| it.size >= 16 && !it.address.is_multiple_of(it.size);
         if let Some(operand) = operands.iter().find(|it| !is_canonical(it.address)) {
             (fault.address, fault.access, fault.cause) =
                 (Some(operand.address), Some(operand.access), Cause::NonCanonical);

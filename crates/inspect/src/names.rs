@@ -37,7 +37,8 @@ pub fn mpi_function(symbol: &str) -> Option<String> {
     }
     let is_binding =
         ["mpi_", "pmpi_", "pmpir_", "MPI_", "PMPI_"].iter().any(|prefix| symbol.starts_with(prefix));
-    if !is_binding && !(symbol.starts_with("ompi_") && symbol.ends_with("_f")) {
+    let is_open_mpis = symbol.starts_with("ompi_") && symbol.ends_with("_f");
+    if !is_binding && !is_open_mpis {
         return None;
     }
     let rest = symbol.split_once('_')?.1.trim_end_matches('_').to_ascii_lowercase();

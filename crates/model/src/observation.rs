@@ -33,6 +33,8 @@ pub struct Observation {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StopRequest {
     pub at: Moment,
+    /// The ranks that it was sent to. Empty while that is not yet known.
+    pub ranks: RankSet,
     pub signal: Signal,
     pub sender: Sender,
     /// The sender is the launcher, which knows of something that we do not.

@@ -222,6 +222,17 @@ fn sigterm_from_a_scheduler_shows_where_every_rank_was() {
 }
 
 #[test]
+fn sigterm_for_one_rank_is_not_the_time_limit() {
+    for cluster in clusters() {
+        cluster.sandbox.write("environment", "SLURM_JOB_ID=7");
+        let job = cluster.start(3, "./app wait 1");
+        (0..3).for_each(|rank| _ = cluster.pid_of(rank));
+        signal(cluster.pid_of(2), libc::SIGTERM);
+        cluster.finish(job).blames(Kind::Killed, "2").says("SIGTERM by");
+    }
+}
+
+#[test]
 fn a_rank_that_never_joined_is_the_cause_of_a_time_limit() {
     let cluster = cluster(MPIS[1], false);
     let job = cluster.start(3, "./app skip 1");

@@ -185,11 +185,18 @@ fn the_probe_needs_nothing_newer_than_glibc_2_17() {
 #[test]
 fn without_ptrace_or_pidfds_the_line_is_still_named() {
     let sandbox = Sandbox::with(&["run/nested.c", "run/deny.c"]);
-    sandbox.sh("gcc -g -O2 nested.c -o app && gcc deny.c -o deny");
+    sandbox.write(
+        "raw.c",
+        "#include <unistd.h>\nint main(int n, char **v) { usleep(1000); syscall(231, n - 1); }",
+    );
+    sandbox.sh("gcc -g -O2 nested.c -o app && gcc deny.c -o deny && gcc raw.c -o raw");
     for calls in ["pidfd", "ptrace"] {
         let under = |rest| sandbox.run(&format!("./deny {calls} rankscope run --output report.json {rest}"));
         under("./app").blames(Kind::Segfault, "0").at(sandbox.line_of("nested.c", "@store"));
         under("sh -c 'sleep 0.2; ls; true'").is_clean();
+        // The probe does not see an exit that bypasses the C library.
+        under("./raw").is_clean();
+        under("./raw fails").blames(Kind::Exit, "0");
         under("sh -c 'kill -9 $$'").blames(Kind::Killed, "0");
     }
 }

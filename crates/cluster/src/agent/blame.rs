@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rankscope_model::Signal;
-use rankscope_model::end::{End, Ending, MpiPhase, Sender, StartFailure};
-use rankscope_model::observation::StopRequest;
+use rankscope_model::end::{End, Ending, MpiPhase, StartFailure};
 
 use super::happening::{Examination, Happening, What};
 use super::launch::{Hold, Holding, Launch, is_clean, is_failure};
@@ -14,7 +13,7 @@ use crate::Occasion;
 
 /// How long a failing rank is held before the others are looked at. They reach the calls in which
 /// they wait for it, or fail on their own.
-const SETTLING: Duration = Duration::from_millis(150);
+pub const SETTLING: Duration = Duration::from_millis(150);
 /// A rank that left quietly is a failure only if the others do not soon do the same.
 const QUIET_EXIT_GRACE: Duration = Duration::from_secs(2);
 /// A job that lives this long after a signal has dealt with it.
@@ -24,12 +23,8 @@ impl Agent<'_> {
     pub(super) fn release(&mut self, holding: Holding) {
         match holding {
             Holding::Probe(caller, answer) => answer.into_iter().for_each(|answer| caller.answer(answer)),
-            Holding::Traced(halt) => self.tracer.resume(halt),
+            Holding::Traced(halt) => self.tracer.resume(*halt),
         }
-    }
-
-    fn is_launcher(&self, sender: &Sender) -> bool {
-        matches!(sender, Sender::Process { pid, .. } if self.launcher_pids.contains(pid))
     }
 
     /// A process is about to end, and waits. `known` is how, where the caller has found that out.
@@ -43,7 +38,12 @@ impl Agent<'_> {
             && (is_principal || process.is_launcher)
         {
             self.on_stop_signal(Some(id), signal, super::happening::sender(sender, process.pid), true);
-            return self.release(holding);
+            // Those who signal a whole job do so one rank after another.
+            let is_open = |it: &Launch| it.seen.known_since.is_none() && it.survey_at.is_some();
+            return match is_principal && self.launches.get(&index).is_some_and(is_open) {
+                true => self.hold(index, Hold { process: id, cause, holding }),
+                false => self.release(holding),
+            };
         }
         let is_late = self.launches.get(&index).is_some_and(|launch| launch.seen.known_since.is_some());
         let is_bystander =
@@ -68,9 +68,13 @@ impl Agent<'_> {
         if !counts || !self.add_failure(index, end) {
             return self.release(holding);
         }
+        self.hold(index, Hold { process: id, cause, holding });
+    }
+
+    fn hold(&mut self, index: usize, hold: Hold) {
         let living = self.processes.ranks(index).len();
         let launch = self.launches.entry(index).or_default();
-        launch.holds.push(Hold { process: id, cause, holding });
+        launch.holds.push(hold);
         launch.survey_at.get_or_insert(Instant::now() + SETTLING);
         if launch.holds.len() >= living.max(launch.local_size as usize) {
             launch.survey_at = Some(Instant::now());
@@ -124,75 +128,6 @@ impl Agent<'_> {
         holds.into_iter().for_each(|hold| self.release(hold.holding));
     }
 
-    /// `receiver` is `None` for the waiter. `is_fatal` says that the receiver dies of the signal.
-    pub(super) fn on_stop_signal(
-        &mut self,
-        receiver: Option<Id>,
-        signal: Signal,
-        sender: Sender,
-        is_fatal: bool,
-    ) {
-        let own =
-            receiver.and_then(|id| self.processes.get(id)).filter(|it| !it.is_launcher).map(|it| it.launch);
-        for index in own.map_or_else(|| self.active_launches(), |index| vec![index]) {
-            if self
-                .launches
-                .get(&index)
-                .is_none_or(|it| it.seen.known_since.is_none() && it.seen.stop.is_none())
-            {
-                self.request_stop(index, signal, sender.clone());
-            }
-            let launch = self.launches.entry(index).or_default();
-            launch.had_casualty |= is_fatal;
-            if is_fatal
-                && launch.seen.stop.is_some()
-                && !std::mem::replace(&mut launch.stop_took_effect, true)
-            {
-                self.conclude(index);
-            }
-        }
-    }
-
-    fn request_stop(&mut self, index: usize, signal: Signal, sender: Sender) {
-        // A launcher may be quicker than our own news of a rank's death.
-        self.sweep();
-        let (at, by_launcher) = (self.now(), self.is_launcher(&sender));
-        // Some launchers leave ranks to wait in `MPI_Init` for one that has gone without calling it.
-        let mut records = self
-            .processes
-            .iter()
-            .filter(|(_, it)| it.launch == index)
-            .filter_map(|(_, it)| it.record.as_ref());
-        let is_starting =
-            records.any(|record| super::happening::mpi_phase(&record.head()) == MpiPhase::Starting);
-        drop(records);
-        let launch = self.launches.entry(index).or_default();
-        if (by_launcher || is_starting) && launch.ends.is_empty() {
-            let is_expected = is_starting || !launch.mpi_ranks.is_empty();
-            launch.ends.extend(launch.first_to_leave.take().filter(|_| is_expected));
-            launch.had_casualty = true;
-        }
-        if !launch.ends.is_empty() {
-            return self.conclude(index);
-        }
-        let (scheduler, seconds_left) = super::scheduler();
-        launch.seen.stop = Some(StopRequest { at, signal, sender, by_launcher, scheduler, seconds_left });
-        self.survey(index);
-        self.publish(Occasion::StopRequested);
-    }
-
-    /// A process of the job is about to send SIGKILL to `victims`, and waits.
-    pub(super) fn on_kill(&mut self, killer: Sender, victims: Vec<Id>) {
-        for id in victims {
-            if self.is_launcher(&killer) && self.processes.is_principal(id) {
-                self.on_stop_signal(Some(id), Signal::KILL, killer.clone(), true);
-            }
-            if let Some(victim) = self.processes.get_mut(id) {
-                victim.killer.get_or_insert(killer.clone());
-            }
-        }
-    }
-
     pub(super) fn on_rank_failed(&mut self, index: usize, end: End) {
         let launch = self.launches.entry(index).or_default();
         if let Some(known) = launch.ends.iter_mut().find(|known| known.ranks == end.ranks) {
@@ -227,18 +162,29 @@ impl Agent<'_> {
         if self.launches.values().any(Launch::is_troubled) {
             return;
         }
+        if let Some(launch) = self.launches.values_mut().rfind(|launch| launch.vanished.is_some()) {
+            let has_exited = |end: &End| {
+                launch.seen.size <= 1 && status != 128 + Signal::KILL.0 && end.mpi == MpiPhase::Unused
+            };
+            let known = |end: End| {
+                if has_exited(&end) { End { ending: Ending::Exit { status }, ..end } } else { end }
+            };
+            let end = launch.vanished.clone().map(known);
+            return launch.ends.extend(end);
+        }
         let Some(mut end) = self.launcher_end.take() else { return };
         let has_ranks = self.launches.len() > 1;
-        if start_failure::is_launcher(&end.program) && matches!(end.ending, Ending::Exit { .. }) {
+        if start_failure::is_launcher(&end.program) && !matches!(end.ending, Ending::NotStarted(_)) {
+            let fate = end
+                .ending
+                .signal()
+                .map_or(format!("ended with status {status}"), |signal| format!("died of {signal}"));
             let launch = self.launches.entry(self.launches.keys().last().copied().unwrap_or(0)).or_default();
             if has_ranks {
-                launch
-                    .seen
-                    .notes
-                    .insert(format!("the launcher ended with status {status}, but no watched rank failed"));
+                launch.seen.notes.insert(format!("the launcher {fate}, but no watched rank failed"));
                 return;
             }
-            let refused = format!("it ended with status {status} before it had started a rank on this node");
+            let refused = format!("it {fate} before it had started a rank on this node");
             let (program, failure) = start_failure::of_launch_line(&self.options.command)
                 .unwrap_or((end.program, StartFailure::Other(refused)));
             end = End { ranks: end.ranks, ending: Ending::NotStarted(failure), program, ..End::default() };

@@ -5,7 +5,7 @@ use rankscope_model::end::{End, Ending, MpiPhase};
 use rankscope_record::program::{is_shell, is_system_tool};
 
 use super::happening::{Examination, Happening, What};
-use super::launch::{is_clean, is_failure};
+use super::launch::{Launch, is_clean, is_failure};
 use super::processes::{Id, Process};
 use super::{Agent, start_failure};
 
@@ -62,24 +62,31 @@ impl Agent<'_> {
         if !was_held {
             own.at = self.now();
         }
+        let is_first_kill =
+            |it: &Launch| it.seen.known_since.is_none() && !it.ends.iter().any(|end| end.ending.is_sudden());
+        let may_count = !is_helper && (is_principal || !process.is_system_tool() || process.killer.is_none());
+        let memory = (own.ending.is_sudden()
+            && may_count
+            && self.launches.get(&process.launch).is_none_or(is_first_kill))
+        .then(|| self.node_memory(process.launch, Some(&process)));
         let launch = self.launches.entry(process.launch).or_default();
+        if let Some(memory) = memory {
+            launch.seen.memory = vec![memory];
+        }
+        if is_principal
+            && own.ending == Ending::Vanished
+            && !matches!(own.mpi, MpiPhase::Starting | MpiPhase::Running)
+        {
+            launch.vanished.get_or_insert(own);
+            return;
+        }
         launch.had_casualty |= is_principal && !is_clean(&own);
-        let is_first = launch.seen.known_since.is_none();
         if is_principal
             && is_clean(&own)
             && own.mpi == MpiPhase::Unused
             && !launch.mpi_ranks.contains(process.rank())
         {
             launch.first_to_leave.get_or_insert(own.clone());
-        }
-        if own.ending.is_sudden()
-            && !is_helper
-            && is_first
-            && launch.seen.stop.is_none()
-            && launch.seen.memory.is_empty()
-        {
-            let memory = self.node_memory(process.launch, Some(&process));
-            self.launches.entry(process.launch).or_default().seen.memory.push(memory);
         }
         let counts = is_principal && !self.depends_on_wrapper(&process, &own);
         let blamed = pass_up(&mut process, own);
@@ -139,6 +146,7 @@ fn pass_up(process: &mut Process, own: End) -> Option<End> {
                 && !is_system_tool(child.program.as_bytes())
         }
         _ if process.uses_mpi => false,
+        _ if child.ending == Ending::Vanished => status == 128 + Signal::KILL.0,
         // A tool's own status explains a script's only if it is the same.
         _ if is_tool_failure(child) => {
             process.is_system_tool()

@@ -13,7 +13,7 @@ use crate::socket::Caller;
 
 pub enum Holding {
     Probe(Caller, Option<Answer>),
-    Traced(Halt),
+    Traced(Box<Halt>),
 }
 
 /// A process that waits for us before it ends.
@@ -36,6 +36,9 @@ pub struct Launch {
     pub report_at: Option<Instant>,
     /// The first rank that ended with status 0 and without MPI, while others went on.
     pub first_to_leave: Option<End>,
+    /// A rank outside MPI that is gone for an unknown reason. It may just have made the `exit` system
+    /// call itself, so it counts only if the job fails.
+    pub vanished: Option<End>,
     /// A signal that asked the job to stop has ended a rank.
     pub stop_took_effect: bool,
     /// Some rank was killed, or ended with another status than 0.

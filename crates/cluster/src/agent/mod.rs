@@ -14,6 +14,7 @@ mod news;
 mod processes;
 mod record;
 mod start_failure;
+mod stops;
 mod survey;
 mod watchdog;
 
@@ -81,18 +82,6 @@ struct Agent<'a> {
     held_libraries: Vec<Wanted>,
     last_passed_on_ns: u64,
     started_ns: u64,
-}
-
-/// The scheduler's name, and the seconds until its time limit where it states one.
-fn scheduler() -> (Option<String>, Option<i64>) {
-    let known =
-        [("SLURM_JOB_ID", "Slurm"), ("PBS_JOBID", "PBS"), ("LSB_JOBID", "LSF"), ("FLUX_JOB_ID", "Flux")];
-    let name = known
-        .iter()
-        .find(|(variable, _)| std::env::var_os(variable).is_some())
-        .map(|(_, name)| name.to_string());
-    let end = std::env::var("SLURM_JOB_END_TIME").ok().and_then(|text| text.parse::<i64>().ok());
-    (name, end.map(|end| end.saturating_sub(wall_clock().0)))
 }
 
 fn wall_clock() -> (i64, i64) {

@@ -201,7 +201,8 @@ impl Agent<'_> {
             self.on_stop_signal(None, signal, happening::sender(header.other, header.pid), false);
         }
         // Whoever signals a whole job does so one process after another.
-        std::thread::sleep(Duration::from_millis(20));
+        let age = Duration::from_nanos(rankscope_record::now_ns().saturating_sub(header.time_ns));
+        std::thread::sleep(Duration::from_millis(20).saturating_sub(age));
         let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0);
         let handled = root.and_then(|(_, it)| {
             it.record.as_ref()?.head().handled_at_ns.get(header.number as usize).copied()
@@ -293,9 +294,12 @@ impl Agent<'_> {
             }
         };
         match what {
-            Some(what) => {
-                self.on_ending(id, Happening::traced(what, halt.thread.clone()), None, Holding::Traced(halt))
-            }
+            Some(what) => self.on_ending(
+                id,
+                Happening::traced(what, halt.thread.clone()),
+                None,
+                Holding::Traced(halt.into()),
+            ),
             None => self.tracer.resume(halt),
         }
     }
