@@ -87,16 +87,19 @@ impl Element {
         TYPES.iter().find(|it| it.0 == letter).map(|&(_, size, _)| Self { letter, size, is_big_endian })
     }
 
+    #[inline]
     fn bits(self, bytes: &[u8]) -> u128 {
-        let mut wide = [0; 16];
-        wide[..bytes.len()].copy_from_slice(bytes);
-        match self.is_big_endian {
-            true => u128::from_be_bytes(wide) >> (128 - 8 * bytes.len()),
-            false => u128::from_le_bytes(wide),
+        let append = |high: u128, &byte: &u8| high << 8 | u128::from(byte);
+        match (self.is_big_endian, <[u8; 8]>::try_from(bytes), <[u8; 4]>::try_from(bytes)) {
+            (false, Ok(eight), _) => u64::from_le_bytes(eight).into(),
+            (false, _, Ok(four)) => u32::from_le_bytes(four).into(),
+            (false, ..) => bytes.iter().rev().fold(0, append),
+            (true, ..) => bytes.iter().fold(0, append),
         }
     }
 
     /// `bytes` has the element's size.
+    #[inline]
     fn decode(self, bytes: &[u8]) -> Number {
         let (bits, spare) = (self.bits(bytes), 128 - 8 * self.size);
         let part = |index: usize| self.bits(&bytes[index * self.size / 2..][..self.size / 2]);
@@ -333,6 +336,7 @@ impl Walk {
         walk
     }
 
+    #[inline]
     fn advance(&mut self) {
         for axis in &mut self.axes {
             if axis.index + 1 < axis.extent {

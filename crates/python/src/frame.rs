@@ -1,6 +1,6 @@
 //! The frames of a script, and the variables that each can see.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use rankscope_inspect::ThreadState;
 
@@ -68,9 +68,17 @@ impl<'a> ScriptFrame<'a> {
         owner != Some(OWNED_BY_GENERATOR) && first.is_some_and(|first| self.offset < 2 * i64::from(first))
     }
 
-    /// Equal for two frames that are at the same instruction. An address has 47 bits.
-    pub fn instruction_key(&self) -> u64 {
-        self.code.0.address ^ (self.offset as u64).rotate_left(47)
+    /// A number for each frame, equal for those on one line of one function. Instructions would not do:
+    /// the interpreter changes them as a function warms up.
+    pub fn line_keys(frames: &[Self]) -> Vec<u64> {
+        let mut lines = HashMap::new();
+        let key = |frame: &Self| {
+            let code = frame.code.0.address;
+            let line = *lines.entry((code, frame.offset)).or_insert_with(|| frame.line());
+            // An address has 47 bits.
+            code ^ u64::from(line.unwrap_or(0)).rotate_left(47)
+        };
+        frames.iter().map(key).collect()
     }
 
     pub fn function(&self) -> Option<String> {

@@ -8,7 +8,7 @@ use rankscope_inspect::{Binary, Target, ThreadState};
 use rankscope_model::units::file_name;
 
 use crate::layout::{self, Layout, OBJECT_TYPE, Offset};
-use crate::object::Object;
+use crate::object::{Kind, Object};
 
 const MOST_INTERPRETERS: usize = 256;
 const MOST_THREADS: usize = 16 * 1024;
@@ -34,6 +34,8 @@ pub struct Interpreter<'a> {
     loaded: Loaded,
     runtime: u64,
     debug_offsets: Vec<u8>,
+    /// By the address of a class.
+    pub(crate) kinds: RefCell<HashMap<u64, Kind>>,
 }
 
 /// Searching a symbol table by name is linear, and this is asked for every thread of every rank.
@@ -91,7 +93,16 @@ impl<'a> Interpreter<'a> {
         let Some(layout) = layout::of_version(minor, is_free_threaded) else {
             return Err(Unreadable::FreeThreaded(name));
         };
-        let python = Self { target, minor, is_free_threaded, layout, loaded, runtime, debug_offsets };
+        let python = Self {
+            target,
+            minor,
+            is_free_threaded,
+            layout,
+            loaded,
+            runtime,
+            debug_offsets,
+            kinds: RefCell::default(),
+        };
         python.has_standard_objects().then_some(python).ok_or(Unreadable::Layout(name))
     }
 

@@ -124,7 +124,9 @@ impl<'a> Object<'a> {
         let of = |class: Object| {
             kind_named(&class.type_name().filter(|name| !class.is_heap_type() || name.contains('.'))?)
         };
-        self.lineage().find_map(of).unwrap_or(Kind::Other)
+        let Some(class) = self.class() else { return Kind::Other };
+        let find = || self.lineage().find_map(of).unwrap_or(Kind::Other);
+        *self.python.kinds.borrow_mut().entry(class.address).or_insert_with(find)
     }
 
     pub fn of_kind(self, kind: Kind) -> Option<Self> {

@@ -94,6 +94,9 @@ fn summary(array: &Array) -> Vec<String> {
     let (mut nan, mut infinite, mut true_ones) = <(Tally, Tally, Tally)>::default();
     let mut range: Option<(Number, Number)> = None;
     let scanned = array.scan(|position, number| match (number, &mut range) {
+        // Nearly all elements of most arrays.
+        (Number::Float(it), Some((Number::Float(least), Number::Float(most))))
+            if (*least..=*most).contains(&it) => {}
         (Number::Bool(true), _) => true_ones.add(position),
         _ if number.is_nan() => nan.add(position),
         _ if number.is_infinite() => infinite.add(position),

@@ -1,9 +1,8 @@
 //! Shortens a stack of script frames, or of both sorts, as the unwinder does a native one.
 
+use rankscope_inspect::stack::is_scripted;
 use rankscope_inspect::unwind::{Backtrace, PhysicalFrame};
 use rankscope_model::frame::{Frame, Owner, Repeat};
-
-use super::is_scripted;
 
 /// A frame that is left after folding.
 pub struct Kept {
@@ -22,7 +21,7 @@ impl Kept {
     }
 }
 
-/// Frames with equal keys are at the same instruction.
+/// Frames with equal keys are at the same place.
 pub fn fold(keys: &[u64]) -> Vec<Kept> {
     // `rounds` is a cycle's last frame, and the number of frames in its further rounds.
     let (mut next, mut rounds) = (0, (0, 0));

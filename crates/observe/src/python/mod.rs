@@ -5,8 +5,9 @@ mod owners;
 mod weaving;
 
 use rankscope_inspect::Target;
+use rankscope_inspect::ownership::is_python_executable;
 use rankscope_inspect::source::{self, Ages};
-use rankscope_inspect::stack::Entry;
+use rankscope_inspect::stack::{Entry, is_scripted};
 use rankscope_model::end::{End, Ending, Thrown};
 use rankscope_model::frame::{self, Frame, Location, Owner};
 use rankscope_model::report::{Excerpt, Variable};
@@ -31,11 +32,6 @@ pub fn weave(target: &Target, thread: &mut Thread) {
     if python.is_some() {
         weaving::weave(target, &mut thread.stack, &frames, &owners);
     }
-}
-
-/// A native frame with a source file always has a module too.
-fn is_scripted(frame: &Frame) -> bool {
-    frame.location.module.is_none() && frame.location.file.is_some()
 }
 
 /// The lines of a frame's file, and the index of its own.
@@ -126,12 +122,11 @@ pub fn read_values(observer: &Observer, subject: Subject, thread: &Thread, end: 
 pub fn uncaught_exception(observer: &Observer, subject: Subject, thread: &Thread) -> Option<End> {
     let target = subject.target;
     // A program that embeds Python goes on after a script has failed.
-    let runtime =
-        find_runtime(target).filter(|_| thread.is_main && owners::is_interpreter_program(target))?;
+    let runtime = find_runtime(target).filter(|_| thread.is_main && is_python_executable(&target.program))?;
     let python = Interpreter::new(target, runtime).ok()?;
     let exception = python.uncaught_exception(&thread.state)?;
     let owners = Owners::new(target, runtime, Some(&python), &exception.frames);
-    let keys: Vec<u64> = exception.frames.iter().map(ScriptFrame::instruction_key).collect();
+    let keys = ScriptFrame::line_keys(&exception.frames);
     let describe = |kept: folding::Kept| kept.mark(owners.describe(&exception.frames[kept.index]));
     let mut frames: Vec<Frame> = folding::fold(&keys).into_iter().map(describe).collect();
     frames.truncate(folding::without_start_up(frames.iter()));

@@ -1,12 +1,10 @@
 //! Whose code a frame runs, in a process whose entry point is a script.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rankscope_inspect::Target;
-use rankscope_inspect::ownership::UserCode;
+use rankscope_inspect::ownership::{UserCode, is_in_python_packages, is_python_executable};
 use rankscope_inspect::target::Module;
 use rankscope_model::frame::{Frame, Location, Owner};
 use rankscope_model::units::file_name;
@@ -20,34 +18,6 @@ pub struct Owners<'a> {
     /// The script, as the interpreter names it and in full.
     script: Option<(String, String)>,
     user_code: Rc<UserCode>,
-}
-
-/// Whether the executable is `python3.12` or the like, and not a program that embeds Python.
-pub fn is_interpreter_program(target: &Target) -> bool {
-    is_python_executable(&target.program)
-}
-
-fn is_python_executable(path: &str) -> bool {
-    let version = file_name(path).trim_start_matches("platform-").strip_prefix("python");
-    version.is_some_and(|it| it.chars().all(|letter| letter.is_ascii_digit() || ".dmt".contains(letter)))
-}
-
-fn is_in_packages(path: &Path) -> bool {
-    path.iter().any(|part| part == "site-packages" || part == "dist-packages")
-}
-
-/// Finding a tree's root looks at the file system, which all threads of all ranks would repeat.
-fn tree_of(target: &Target, script: &str) -> Rc<UserCode> {
-    thread_local! {
-        static KNOWN: RefCell<HashMap<(String, Vec<PathBuf>), Rc<UserCode>>> = RefCell::default();
-    }
-    let given: Vec<PathBuf> = {
-        let _ = target;
-        Vec::new()
-    };
-    let find = || Rc::new(UserCode::find(script, None, &given));
-    KNOWN
-        .with_borrow_mut(|known| known.entry((script.to_owned(), given.clone())).or_insert_with(find).clone())
 }
 
 /// `python -m mpi4py script.py` keeps the name as it was typed, and searches the script's folder first.
@@ -67,7 +37,7 @@ impl<'a> Owners<'a> {
     ) -> Self {
         let standard_library = python.and_then(Interpreter::standard_library).map(PathBuf::from);
         let is_own = |file: &String| {
-            !is_in_packages(Path::new(file))
+            !is_in_python_packages(Path::new(file))
                 && standard_library.as_ref().is_none_or(|it| !Path::new(file).starts_with(it))
         };
         let script = python.and_then(|python| {
@@ -80,11 +50,11 @@ impl<'a> Owners<'a> {
         // Without a script, as with `python -m pytest`, the user's modules come from the working directory.
         let in_tree =
             in_tree.or_else(|| Some(format!("{}/-", python?.first_search_folder()?)).filter(is_own));
-        let user_code = tree_of(target, &in_tree.unwrap_or_default());
+        let user_code = UserCode::of_script(target, &in_tree.unwrap_or_default());
         Self {
             target,
             runtime,
-            is_embedded: !is_interpreter_program(target),
+            is_embedded: !is_python_executable(&target.program),
             standard_library,
             script,
             user_code,
@@ -92,7 +62,7 @@ impl<'a> Owners<'a> {
     }
 
     fn is_standard(&self, path: &Path) -> bool {
-        self.standard_library.as_ref().is_some_and(|it| path.starts_with(it)) && !is_in_packages(path)
+        self.standard_library.as_ref().is_some_and(|it| path.starts_with(it)) && !is_in_python_packages(path)
     }
 
     /// An environment, with its libraries, may lie inside the user's tree.
@@ -133,7 +103,7 @@ impl<'a> Owners<'a> {
         match self.user_code.owner(file, None, None) {
             _ if file.starts_with("<frozen ") || self.is_standard(Path::new(file)) => Owner::Runtime,
             Owner::User => Owner::User,
-            _ if is_script => Owner::User,
+            _ if is_script && !self.user_code.is_given() => Owner::User,
             _ => Owner::Library,
         }
     }

@@ -123,7 +123,7 @@ pub fn weave(target: &Target, stack: &mut Stack, frames: &[ScriptFrame], owners:
     let innermost =
         places.first().and_then(|&place| calls.get(place)).map_or(usize::MAX, |call| call.physical);
     let native = shown(&stack.entries, innermost, owners);
-    let mut scripted = frames.iter().zip(places).peekable();
+    let mut scripted = frames.iter().zip(ScriptFrame::line_keys(frames)).zip(places).peekable();
     let (mut strands, mut keys) = (Vec::new(), Vec::new());
     for (index, call) in calls.iter().enumerate() {
         let address = stack.backtrace.frames[call.physical].address();
@@ -133,11 +133,11 @@ pub fn weave(target: &Target, stack: &mut Stack, frames: &[ScriptFrame], owners:
             strands.push((call.physical, Strand::Native(entry)));
             keys.push(key);
         }
-        while let Some((frame, _)) =
+        while let Some(((frame, key), _)) =
             scripted.next_if(|&(_, place)| place == index || index + 1 == calls.len())
         {
             strands.push((call.physical, Strand::Script(frame)));
-            keys.push(frame.instruction_key());
+            keys.push(key);
         }
     }
     let entry = |kept: folding::Kept| {

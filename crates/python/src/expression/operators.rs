@@ -155,7 +155,8 @@ fn equals_within(a: &Value, b: &Value, depth: usize, budget: &mut usize) -> Resu
 }
 
 pub fn equals(a: &Value, b: &Value) -> Result<bool, Problem> {
-    equals_within(a, b, 0, &mut MOST_ITEMS.clone())
+    let mut budget = MOST_ITEMS;
+    equals_within(a, b, 0, &mut budget)
 }
 
 fn contains(container: &Value, item: &Value) -> Result<bool, Problem> {
