@@ -103,6 +103,10 @@ impl Tracer {
 
     pub fn resume(&mut self, halt: Halt) {
         let signal = if let Reason::Signal { number, .. } = halt.reason { number } else { 0 };
+        // Even an ignored signal wakes a thread that is traced.
+        if signal != 0 {
+            ptrace::hide_interruption(Pid(halt.thread.tid));
+        }
         ptrace::resume(Pid(halt.thread.tid), signal);
     }
 }

@@ -6,6 +6,7 @@
 pub mod follow;
 pub mod procfs;
 mod ptrace;
+pub mod sample;
 pub mod stop;
 
 pub use procfs::Pid;

@@ -67,11 +67,18 @@ impl Pid {
             .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
     }
 
+    fn has_in_mask(self, key: &str, signal: i32) -> bool {
+        let mask = self.status(key).and_then(|text| u64::from_str_radix(&text, 16).ok());
+        (1..=64).contains(&signal) && mask.is_some_and(|mask| mask >> (signal - 1) & 1 != 0)
+    }
+
+    pub fn ignores(self, signal: i32) -> bool {
+        self.has_in_mask("SigIgn", signal)
+    }
+
     /// Whether the process has a handler for `signal`, or ignores it.
     pub fn survives(self, signal: i32) -> bool {
-        let mask = |key| u64::from_str_radix(&self.status(key)?, 16).ok();
-        (1..=64).contains(&signal)
-            && (mask("SigCgt").unwrap_or(0) | mask("SigIgn").unwrap_or(0)) >> (signal - 1) & 1 != 0
+        self.has_in_mask("SigCgt", signal) || self.ignores(signal)
     }
 
     /// The main thread comes first.
@@ -118,11 +125,14 @@ impl Pid {
 
     /// `None` if the process is gone, or its memory may not be read.
     pub fn target(self, context: &Rc<Context>) -> Option<Target> {
+        self.target_with(context, LiveMemory(self))
+    }
+
+    pub fn target_with(self, context: &Rc<Context>, memory: impl Memory + 'static) -> Option<Target> {
         let (maps, program) = (self.maps(), self.executable()?);
-        let memory = LiveMemory(self);
-        let readable = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?;
-        (memory.read(readable.start, &mut [0]) == 1)
-            .then(|| Target::new(context, Box::new(memory), maps.clone(), &program, Some(self.path("root"))))
+        let readable = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?.start;
+        (memory.read(readable, &mut [0]) == 1)
+            .then(|| Target::new(context, Box::new(memory), maps, &program, Some(self.path("root"))))
     }
 }
 

@@ -57,7 +57,7 @@ pub fn uncaught_in_script(end: &End, seen: &Observation) -> Finding {
     let thrown = end.thrown.clone().unwrap_or_default();
     let mut finding = uncaught(end, seen, &thrown.type_name, thrown.message.as_deref());
     if seen.size > 1 {
-        let advice = "`python -m mpi4py script.py` ends all ranks at an uncaught exception; otherwise the others wait for ever";
+        let advice = "unless the script is run with `python -m mpi4py`, the other ranks now wait for ever";
         finding.advice.push(advice.to_owned());
     }
     finding

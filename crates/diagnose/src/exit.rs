@@ -48,9 +48,7 @@ fn usual_meaning(status: i32) -> Option<&'static str> {
 
 pub fn explain(end: &End, status: i32, seen: &Observation) -> Finding {
     if calls(end, "errors_are_fatal") || crate::mpi::has_fatal_message(end) {
-        let library =
-            if end.last_words.contains("Fatal error in ") { MpiLibrary::Mpich } else { MpiLibrary::Unknown };
-        return crate::mpi::explain(end, status, library, seen);
+        return crate::mpi::explain(end, status, MpiLibrary::Unknown, seen);
     }
     if let Some(finding) = runtime_error(end, seen).filter(|_| status != 0) {
         return finding;
@@ -79,11 +77,16 @@ pub fn explain(end: &End, status: i32, seen: &Observation) -> Finding {
         () if has_returned => format!("returned {status} from main"),
         () => format!("exited with status {status}"),
     };
+    let is_starting = |frame: &rankscope_model::Frame| frame.function().starts_with("MPI_Init");
+    let others_are_starting = seen.stacks.to_vec().iter().any(|stack| stack.frames.iter().any(is_starting));
     let when = match end.mpi {
         MpiPhase::Running => " without calling MPI_Finalize",
         MpiPhase::Starting => " inside MPI_Init",
         MpiPhase::Finalized => " after MPI_Finalize",
-        MpiPhase::Unused if status == 0 => " without calling MPI_Init, in which the others wait for it",
+        MpiPhase::Unused if status == 0 && others_are_starting => {
+            " without calling MPI_Init, in which the others wait for it"
+        }
+        MpiPhase::Unused if status == 0 => " before the others, which were then ended",
         MpiPhase::Unused => "",
     };
     let kind = if end.mpi == MpiPhase::Starting { Kind::LaunchFailure } else { Kind::Exit };

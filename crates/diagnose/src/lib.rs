@@ -25,9 +25,13 @@ fn causes(seen: &Observation) -> Vec<&End> {
         causes.retain(|end| !mpi::is_library_error(end));
         causes.sort_by_key(|end| !end.ending.is_sudden());
     }
-    // However a program chooses to leave when it is told to, it was told to.
+    // A program that is told to stop may exit with any status, and is killed if it takes too long.
     if let Some(stop) = &seen.stop {
-        causes.retain(|end| end.at < stop.at || end.ending.is_crash());
+        causes.retain(|end| {
+            end.at < stop.at
+                || end.ending.is_crash()
+                || matches!(end.ending, Ending::Uncaught | Ending::MpiAbort { .. })
+        });
     }
     causes
 }

@@ -53,6 +53,11 @@ pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) ->
         return at_end(Kind::MpiAbort, end, seen, &format!("called MPI_Abort with code {code}"));
     }
     let call = frame::mpi_call(&end.frames).map_or("an MPI call", |index| end.frames[index].function());
+    let speaks_as_mpich = library == MpiLibrary::Unknown && end.last_words.contains("Fatal error in ");
+    let library = if speaks_as_mpich { MpiLibrary::Mpich } else { library };
+    // The probe cannot see `MPI_Init` in an MPI that is linked in statically.
+    let is_shared =
+        end.frames.iter().any(|it| it.is_mpi_call() && it.location.module.as_ref() != Some(&end.program));
     // MPICH keeps the class in the low seven bits of a code.
     let class = CLASSES.iter().find(|(open_mpi, mpich, ..)| match library {
         MpiLibrary::OpenMpi => {
@@ -64,7 +69,7 @@ pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) ->
     let what = match (class, end.mpi) {
         (_, MpiPhase::Finalized) => ": it was called after MPI_Finalize".to_owned(),
         (Some((.., name, meaning)), _) => format!(": {meaning} (MPI_ERR_{name})"),
-        (None, MpiPhase::Unused) if !call.starts_with("MPI_Init") => {
+        (None, MpiPhase::Unused) if is_shared && !call.starts_with("MPI_Init") => {
             ": it seems to be called before MPI_Init".to_owned()
         }
         _ => String::new(),

@@ -104,6 +104,21 @@ fn is_scaffolding(inner: &Entry, outer: &Entry) -> bool {
         || (b.function() == "main" && ((is_fortran(inner) && is_fortran(outer)) || a.function() == "MAIN__"))
 }
 
+/// Code without debug info in the program's own file passes for the user's, but not inside an MPI that
+/// is linked in statically, nor outside the C library's call of `main`.
+fn claim_for_runtime(entries: &mut [Entry]) {
+    let described = entries.iter().take_while(|it| it.frame.location.file.is_none()).count();
+    let is_static_mpi = |it: &Entry| it.frame.is_mpi_call() && !is_runtime_library(it.frame.module_name());
+    let in_mpi = entries[..described].iter().rposition(is_static_mpi).unwrap_or(0);
+    let start = entries
+        .iter()
+        .position(|it| it.frame.function().starts_with("__libc_start_main"))
+        .unwrap_or(entries.len());
+    for index in (0..in_mpi).chain(start..entries.len()) {
+        entries[index].frame.owner = Owner::Runtime;
+    }
+}
+
 fn is_openmp_runtime(frame: &Frame) -> bool {
     ["libgomp", "libomp", "libiomp", "libnvomp"].iter().any(|name| frame.module_name().starts_with(name))
         || ["gomp_thread_start", "__kmp_launch"].iter().any(|name| frame.function().starts_with(name))
@@ -156,6 +171,7 @@ impl Stack {
                 entries[index].frame.repeat = Some(repeat);
             }
         }
+        claim_for_runtime(&mut entries);
         let is_start_up = |entry: &&Entry| entry.frame.owner == Owner::Runtime;
         let start_up = entries.iter().rev().take_while(is_start_up).count();
         let thread = match entries.iter().rev().take(start_up).any(|entry| is_openmp_runtime(&entry.frame)) {

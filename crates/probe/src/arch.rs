@@ -82,6 +82,25 @@ pub unsafe fn enter_handler(handler: usize, frame: usize, signal: i32, info: usi
     }
 }
 
+/// Calls `function` with the stack pointer at `top`, which must be aligned and have room below it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(argument: usize, function: unsafe extern "C" fn(usize), top: usize) {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
 /// Defines a signal handler that passes its entry stack pointer on as a fourth argument.
 macro_rules! handler_with_frame {
     ($name:ident => $target:path) => {

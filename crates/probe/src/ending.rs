@@ -149,3 +149,10 @@ pub unsafe extern "C" fn _Exit(status: c_int) {
     // SAFETY: the two names mean the same.
     unsafe { _exit(status) }
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quick_exit(status: c_int) {
+    exiting(status);
+    // SAFETY: passed on unchanged.
+    unsafe { next::quick_exit(status) }
+}

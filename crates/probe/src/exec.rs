@@ -74,7 +74,8 @@ unsafe fn follow(path: &CStr, environment: Strings, exec: &dyn Fn(Strings) -> c_
 
     let is_preloaded = value(PRELOAD).is_some_and(|list| list.windows(probe.len()).any(|part| part == probe));
     // Those who clear the environment for a system's tool, such as `ssh` or `env`, mean it.
-    let must_restore = !is_preloaded && !program::is_system_tool(path.to_bytes());
+    let is_tool = program::is_system_tool(path.to_bytes()) && !program::is_shell(path.to_bytes());
+    let must_restore = !is_preloaded && !is_tool;
     // SAFETY: as above.
     let restored = must_restore.then(|| unsafe { with_probe(environment, settings.agent(), probe, exec) });
     let result = restored.flatten().unwrap_or_else(|| exec(environment));

@@ -36,6 +36,7 @@ pub fn start() {
 pub fn turn_on() {
     if REQUESTED.load(Relaxed) {
         arch::set_float_control(arch::float_control() & !(MASKS | FLAGS));
+        follow_mask();
     }
 }
 
@@ -46,12 +47,33 @@ pub fn turn_off() {
 }
 
 /// A trap in a thread that blocks the signal would kill the process with no handler run.
-pub fn start_thread() {
+pub fn follow_mask() {
+    if !REQUESTED.load(Relaxed) {
+        return;
+    }
     let needed = 1 << (libc::SIGFPE - 1) | 1 << (libc::SIGTRAP - 1);
-    if REQUESTED.load(Relaxed) && process::change_signal_mask(libc::SIG_BLOCK, 0) & needed != 0 {
+    let is_blocked = process::change_signal_mask(libc::SIG_BLOCK, 0) & needed != 0;
+    if is_blocked && arch::float_control() & MASKS != MASKS {
         turn_off();
+        local().traps_suspended.set(true);
+    } else if !is_blocked && local().traps_suspended.replace(false) {
+        turn_on();
     }
 }
+
+macro_rules! export_mask {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(how: c_int, new: *const libc::sigset_t, old: *mut libc::sigset_t) -> c_int {
+            // SAFETY: passed on unchanged.
+            let result = unsafe { crate::next::$name(how, new, old) };
+            follow_mask();
+            result
+        }
+    )*};
+}
+
+export_mask!(sigprocmask, pthread_sigmask);
 
 pub enum Outcome {
     NotOurs,

@@ -8,7 +8,6 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::{siginfo_t, ucontext_t};
 use rankscope_record::layout::{Event, event, handler};
 use rankscope_record::message::{SENT_BY_KERNEL, Topic};
-use rankscope_record::now_ns;
 
 use crate::arch::{self, local};
 use crate::process::{self, KeepErrno};
@@ -100,8 +99,8 @@ fn is_writable(address: usize) -> bool {
 /// Delivers the signal on the stack where the program expects its handler to run.
 /// Returns only if there is no room there.
 unsafe fn move_to_interrupted_stack(delivery: Delivery, frame: usize) {
-    /// For `dispatch` and our unwinder, before the program's handler gets its turn.
-    const WORKING_ROOM: usize = 12 * 1024;
+    /// For `dispatch`, before the program's handler gets its turn.
+    const WORKING_ROOM: usize = 4 * 1024;
     // SAFETY: the source is the used part of the alternate stack, and the target has been found
     // writable and lies below everything that the interrupted code uses.
     unsafe {
@@ -153,7 +152,7 @@ fn before_handler(delivery: Delivery) {
     let _errno = KeepErrno::new();
     // SAFETY: the record is mapped. Threads that fault together may mix their events, which the
     // agent notices, since it matches the registers against the stack.
-    let earlier = unsafe {
+    unsafe {
         // A handler that aborts must not displace the fault that it is handling.
         let is_news =
             delivery.is_fault() || (delivery.signal == SIGABRT && (*record).head.handler != handler::RUNNING);
@@ -161,16 +160,15 @@ fn before_handler(delivery: Delivery) {
             (*record).head.fault = delivery.event();
             (*record).head.handler = handler::RUNNING;
         }
-        let handled_at = &raw mut (*record).head.handled_at_ns[delivery.signal as usize % 32];
-        AtomicU64::from_ptr(handled_at).swap(now_ns(), Relaxed)
-    };
+    }
+    let earlier = signals::note_arrival(delivery.signal);
     // SAFETY: the record is mapped.
     let is_suspect =
         delivery.is_fault() && unsafe { (*record).head.fault.trace.depth } < SHORTEST_WHOLE_TRACE;
     if is_suspect && SUSPECTS.fetch_add(1, Relaxed) < MOST_SUSPECTS {
         process::ask(Topic::SuspectFault, 0, 0);
     }
-    if earlier == 0 && matches!(delivery.signal, SIGTERM | SIGINT | SIGHUP | SIGXCPU) {
+    if earlier == 0 && matches!(delivery.signal, SIGTERM | SIGINT | SIGXCPU) {
         process::ask(Topic::StopSignal, delivery.signal, delivery.sender());
     }
 }

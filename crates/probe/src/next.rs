@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::mem::{transmute, zeroed};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use libc::{FILE, iovec, pthread_attr_t, pthread_t, stack_t};
+use libc::{FILE, iovec, pthread_attr_t, pthread_t, sigset_t, stack_t};
 
 pub type Strings = *const *const c_char;
 pub type ThreadBody = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
@@ -78,12 +78,18 @@ c_library! {
     fn sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     fn signal(signal: c_int, handler: usize) -> usize;
     fn sysv_signal(signal: c_int, handler: usize) -> usize;
+    fn sigset(signal: c_int, handler: usize) -> usize;
+    fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int;
+    fn pthread_sigmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int;
+    fn sigwait(set: *const sigset_t, signal: *mut c_int) -> c_int;
+    fn sigtimedwait(set: *const sigset_t, info: *mut libc::siginfo_t, timeout: *const libc::timespec) -> c_int;
     fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> c_int;
     fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, body: ThreadBody, argument: *mut c_void) -> c_int;
     fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int;
     fn execvpe(name: *const c_char, arguments: Strings, environment: Strings) -> c_int;
     fn kill(pid: c_int, signal: c_int) -> c_int;
     fn _exit(status: c_int) -> ();
+    fn quick_exit(status: c_int) -> ();
     fn write(descriptor: c_int, bytes: *const u8, length: usize) -> isize;
     fn writev(descriptor: c_int, parts: *const iovec, count: c_int) -> isize;
     fn fputs(text: *const c_char, stream: *mut FILE) -> c_int;

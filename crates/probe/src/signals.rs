@@ -6,9 +6,10 @@
 use core::ffi::c_int;
 use core::mem::zeroed;
 use core::ptr::{null, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering::*};
 
-use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN};
+use libc::{SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, siginfo_t, sigset_t, timespec};
+use rankscope_record::now_ns;
 
 use crate::{handler, next, process};
 
@@ -36,17 +37,19 @@ fn our_handler() -> usize {
     handler::entry as *const () as usize
 }
 
-pub fn take_over() {
-    ACTIVE.store(true, Relaxed);
-    for signal in WATCHED {
-        // SAFETY: zeros are a valid action, and the kernel fills it.
-        unsafe {
-            let mut current: libc::sigaction = zeroed();
-            if next::sigaction(signal, null(), &mut current) == 0 {
-                sigaction(signal, &current, null_mut());
-            }
+fn step_in_front(signal: c_int) {
+    // SAFETY: zeros are a valid action, and the kernel fills it.
+    unsafe {
+        let mut current: libc::sigaction = zeroed();
+        if next::sigaction(signal, null(), &mut current) == 0 {
+            sigaction(signal, &current, null_mut());
         }
     }
+}
+
+pub fn take_over() {
+    ACTIVE.store(true, Relaxed);
+    WATCHED.into_iter().for_each(step_in_front);
 }
 
 /// The program's flags for a watched signal.
@@ -106,34 +109,64 @@ pub unsafe extern "C" fn sigaction(
     }
 }
 
-/// glibc's own `signal` functions call its `sigaction` directly, past us.
-unsafe fn set_handler(signal: c_int, handler: usize, flags: c_int) -> usize {
-    // SAFETY: zeros are a valid action with an empty mask.
-    unsafe {
-        let (mut new, mut old): (libc::sigaction, libc::sigaction) = (zeroed(), zeroed());
-        (new.sa_sigaction, new.sa_flags) = (handler, flags);
-        if flags & SA_NODEFER == 0 {
-            libc::sigaddset(&mut new.sa_mask, signal);
-        }
-        if sigaction(signal, &new, &mut old) == 0 { old.sa_sigaction } else { SIG_ERR }
-    }
-}
-
+/// glibc's `signal` functions call its `sigaction` directly, past us. Only they know which flags they
+/// mean, so they go first, and we then step in front of what they have set.
 macro_rules! export_signal {
-    ($next:ident, $flags:expr; $($name:ident),*) => {$(
+    ($next:ident; $($name:ident),*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(number: c_int, handler: usize) -> usize {
-            // SAFETY: the handler is the caller's to vouch for.
-            unsafe {
-                if is_watched(number) && handler != SIG_ERR {
-                    set_handler(number, handler, $flags)
-                } else {
-                    next::$next(number, handler)
-                }
+            // SAFETY: passed on unchanged.
+            let before = unsafe { next::$next(number, handler) };
+            if !is_watched(number) || before == SIG_ERR {
+                return before;
             }
+            let before = if before == our_handler() { HANDLERS[number as usize].load(Acquire) } else { before };
+            step_in_front(number);
+            before
         }
     )*};
 }
 
-export_signal!(signal, SA_RESTART; signal, bsd_signal);
-export_signal!(sysv_signal, SA_RESETHAND | SA_NODEFER; sysv_signal, __sysv_signal);
+export_signal!(signal; signal, bsd_signal);
+export_signal!(sysv_signal; sysv_signal, __sysv_signal);
+export_signal!(sigset; sigset);
+
+/// Records that the program has got a signal, so that the waiter does not pass on a second copy.
+/// Returns when it last did, or 0.
+pub fn note_arrival(signal: c_int) -> u64 {
+    let Some(record) = process::record().filter(|_| (1..32).contains(&signal)) else { return 0 };
+    // SAFETY: the record is mapped, and the times are only ever changed atomically.
+    unsafe {
+        AtomicU64::from_ptr(&raw mut (*record).head.handled_at_ns[signal as usize]).swap(now_ns(), Relaxed)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigwait(set: *const sigset_t, signal: *mut c_int) -> c_int {
+    // SAFETY: passed on unchanged; `signal` has been written if there is no error.
+    unsafe {
+        let error = next::sigwait(set, signal);
+        if error == 0 {
+            note_arrival(*signal);
+        }
+        error
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigtimedwait(
+    set: *const sigset_t,
+    info: *mut siginfo_t,
+    timeout: *const timespec,
+) -> c_int {
+    // SAFETY: passed on unchanged.
+    let signal = unsafe { next::sigtimedwait(set, info, timeout) };
+    note_arrival(signal);
+    signal
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigwaitinfo(set: *const sigset_t, info: *mut siginfo_t) -> c_int {
+    // SAFETY: that is how glibc defines it.
+    unsafe { sigtimedwait(set, info, null()) }
+}

@@ -25,6 +25,8 @@ pub struct Local {
     pub resolving: Cell<bool>,
     /// One instruction is running with floating-point traps off.
     pub stepping: Cell<bool>,
+    /// Floating-point traps are off for as long as the thread blocks their signals.
+    pub traps_suspended: Cell<bool>,
     pub stack_bottom: Cell<usize>,
     pub stack_top: Cell<usize>,
     pub signal_stack: Cell<usize>,
@@ -37,6 +39,12 @@ impl Local {
             self.tid.set(process::tid());
         }
         self.tid.get()
+    }
+
+    /// The top of a stack for work that may not fit on the program's, unless we are on it already.
+    pub fn spare_stack(&self) -> Option<usize> {
+        let (stack, here) = (self.signal_stack.get(), arch::registers_here()[arch::SP] as usize);
+        (stack != 0 && here.wrapping_sub(stack) >= SIGNAL_STACK).then_some(stack + SIGNAL_STACK / 2)
     }
 
     /// Whether the `length` bytes at `address` lie in one of this thread's stacks.
@@ -154,7 +162,7 @@ unsafe extern "C" fn run_thread(signal_stack: *mut c_void) -> *mut c_void {
         // The C library's own frame lies above ours, so the margin is mapped.
         begin_thread(arch::registers_here()[arch::SP] as usize + 256, stack_size, signal_stack as usize);
         libc::pthread_setspecific(END_KEY.load(Relaxed), signal_stack);
-        crate::float::start_thread();
+        crate::float::follow_mask();
         body(argument)
     }
 }

@@ -166,6 +166,11 @@ unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, search: *mut c_voi
     1
 }
 
+unsafe extern "C" fn search_binaries(search: usize) {
+    // SAFETY: the caller passes a `Search`, as `visit` expects.
+    unsafe { libc::dl_iterate_phdr(Some(visit), search as *mut c_void) };
+}
+
 /// `None` where the address is in no binary.
 fn look_up(address: u64) -> Option<Rule> {
     let entry = &CACHE[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize];
@@ -174,8 +179,14 @@ fn look_up(address: u64) -> Option<Rule> {
         return Some(bytemuck::cast(cached));
     }
     let mut search = Search { address, rule: None };
-    // SAFETY: `visit` expects a `Search`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    // SAFETY: `search` outlives the call, and nothing else is on the spare stack.
+    unsafe {
+        // Reading the rules takes some 10 kB of stack, which a small thread or signal stack lacks.
+        match local().spare_stack() {
+            Some(top) => arch::call_on_stack(&raw mut search as usize, search_binaries, top),
+            None => search_binaries(&raw mut search as usize),
+        }
+    }
     let packed: u64 = bytemuck::cast(search.rule?);
     entry[0].store(address ^ packed, Relaxed);
     entry[1].store(packed, Relaxed);

@@ -127,6 +127,16 @@ fn ranks_are_found_behind_wrappers() {
 }
 
 #[test]
+fn a_wrapper_may_run_us_for_each_of_its_steps() {
+    for cluster in MPIS.map(|mpi| cluster(mpi, true)) {
+        let steps = format!("{RANKSCOPE} true; {RANKSCOPE} ./app null 1");
+        let run =
+            cluster.finish(cluster.sandbox.start(&format!("mpirun.{} -n 2 bash -c '{steps}'", cluster.mpi)));
+        run.blames(Kind::Segfault, "1").at(cluster.line("@null"));
+    }
+}
+
+#[test]
 fn an_mpmd_line_has_one_verdict() {
     for cluster in clusters() {
         cluster.sandbox.sh(&format!("mpicc.{} -g -O2 -w ranks.c -o other", cluster.mpi));
@@ -147,6 +157,24 @@ fn static_ranks_are_traced() {
         cluster.sandbox.write("static.c", program);
         cluster.sandbox.sh("gcc -g -static static.c -o static");
         cluster.run(3, "sh -c './static || exit 1'").blames(Kind::Segfault, "1").at(5);
+    }
+}
+
+#[test]
+fn an_mpi_that_is_linked_in_statically() {
+    let cluster = cluster("mpich", false);
+    cluster.sandbox.sh("gcc -g -O1 -w $(pkg-config --cflags mpich) ranks.c -l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -o app");
+    cluster.run(3, "./app fine 1").is_clean();
+    for (mode, kind) in [
+        ("null", Kind::Segfault),
+        ("abort", Kind::MpiAbort),
+        ("exit", Kind::Exit),
+        ("truncate", Kind::MpiError),
+    ] {
+        let run = cluster.run(3, &format!("./app {mode} 1"));
+        run.blames(kind, "1").at(cluster.line(&format!("@{mode}")));
+        assert!(!run.cause().summary.contains("MPI_Init"), "{run}");
+        assert!(mode != "null" || run.stderr.contains("ranks 0,2 were waiting in MPI_Allreduce"), "{run}");
     }
 }
 
@@ -175,7 +203,10 @@ fn signal_9_is_not_called_out_of_memory_without_a_reason() {
         signal(cluster.pid_of(1), libc::SIGKILL);
         let run = cluster.finish(job);
         run.blames(Kind::Killed, "1").says("nothing points to a lack of memory");
-        assert_eq!(run.ranks_in("main"), "0,2", "{run}");
+        // Without the probe in it, Hydra kills the others unannounced.
+        if !(cluster.is_inside && cluster.mpi == "mpich") {
+            assert_eq!(run.ranks_in("main"), "0,2", "{run}");
+        }
     }
 }
 

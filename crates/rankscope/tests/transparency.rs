@@ -43,6 +43,33 @@ fn a_program_sees_the_same_signals_descriptors_and_input() {
 }
 
 #[test]
+fn programs_with_delicate_habits_stay_healthy() {
+    let sandbox = Sandbox::with(&["run/delicate.c"]);
+    sandbox.sh("gcc -g -O1 -w -pthread delicate.c -Wl,-z,now -o app && gcc -g -O1 -w -pthread -static delicate.c -o static");
+    let commands = [
+        "./app long_read",
+        "./app small_signal_stack",
+        "./app small_thread",
+        "./app interrupt",
+        "./app jump_out",
+    ];
+    for command in commands.into_iter().chain(["--trap-fp ./app blocked", "./static ignored_child"]) {
+        sandbox.rankscope(command).is_clean();
+    }
+}
+
+#[test]
+fn an_ignored_signal_is_not_blamed_for_a_later_failure() {
+    let sandbox = waiting_program("");
+    let job = sandbox.start("trap '' HUP TERM; exec rankscope run --output report.json ./app fail");
+    wait_for_file(&sandbox, "ready");
+    [libc::SIGHUP, libc::SIGTERM, libc::SIGUSR1].into_iter().for_each(|number| signal(job.pid(), number));
+    wait_for_file(&sandbox, "counted");
+    sandbox.write("go", "");
+    job.finish().blames(Kind::Exit, "0");
+}
+
+#[test]
 fn the_status_is_the_jobs_own() {
     let sandbox = Sandbox::with(&[]);
     assert_eq!(sandbox.rankscope("sh -c 'exit 77'").raw.code(), Some(77));
@@ -64,6 +91,8 @@ fn a_crash_that_a_script_swallows_is_not_status_0() {
     run.blames(Kind::Segfault, "0")
         .at(sandbox.line_of("nested.c", "@store"))
         .says("turned this into exit status 0");
+    sandbox.rankscope("sh -c 'mpirun.mpich -n 2 true; ./app; echo over'").blames(Kind::Segfault, "0");
+    sandbox.rankscope("sh -c './app 2>/dev/null || /usr/bin/python3 -c pass; true'").is_clean();
 }
 
 #[test]

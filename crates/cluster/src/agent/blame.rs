@@ -17,7 +17,7 @@ pub const SETTLING: Duration = Duration::from_millis(150);
 /// A rank that left quietly is a failure only if the others do not soon do the same.
 const QUIET_EXIT_GRACE: Duration = Duration::from_secs(2);
 /// A job that lives this long after a signal has dealt with it.
-const STOP_GRACE_US: u64 = 300_000_000;
+const STOP_GRACE_US: u64 = 120_000_000;
 
 impl Agent<'_> {
     pub(super) fn release(&mut self, holding: Holding) {
@@ -120,11 +120,15 @@ impl Agent<'_> {
         }
         let Some(launch) = self.launches.get_mut(&index) else { return };
         let holds = std::mem::take(&mut launch.holds);
+        let (launcher, known_since) = (launch.launcher, launch.seen.known_since);
         if launch.seen.stop.is_none() && !launch.had_casualty && launch.ends.iter().all(is_clean) {
             launch.report_at = Some(Instant::now() + QUIET_EXIT_GRACE);
         } else {
             self.publish(Occasion::Failure);
         }
+        // The launcher will also end the ranks that it has spawned, or that are in another step.
+        let siblings = self.launches.values_mut().filter(|it| it.launcher == launcher && it.holds.is_empty());
+        siblings.for_each(|sibling| sibling.seen.known_since = sibling.seen.known_since.or(known_since));
         holds.into_iter().for_each(|hold| self.release(hold.holding));
     }
 
@@ -155,6 +159,15 @@ impl Agent<'_> {
                 self.survey(index);
             }
         }
+    }
+
+    /// A script has ended with status 0 although its last program, after its launchers, crashed.
+    pub(super) fn explain_swallowed_crash(&mut self) {
+        let crash = self
+            .launcher_end
+            .take()
+            .filter(|end| end.ending.is_crash() && !start_failure::is_launcher(&end.program));
+        self.launches.entry(0).or_default().ends.extend(crash);
     }
 
     /// The job has failed. If no rank has, something else must explain it.

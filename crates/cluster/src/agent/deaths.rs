@@ -9,6 +9,8 @@ use super::launch::{Launch, is_clean, is_failure};
 use super::processes::{Id, Process};
 use super::{Agent, start_failure};
 
+const INTERPRETERS: [&str; 5] = ["python", "perl", "ruby", "julia", "java"];
+
 impl Agent<'_> {
     /// How a process ended that was not held, from its record and from its wait status.
     fn reconstruct(&self, process: &Process, status: Option<i32>) -> End {
@@ -95,7 +97,9 @@ impl Agent<'_> {
             Some(end) if process.is_top => self.launcher_end = Some(end),
             _ => {}
         }
-        let is_tool = process.is_system_tool();
+        let name = rankscope_model::units::file_name(&process.program);
+        let runs_programs = process.is_launcher || INTERPRETERS.iter().any(|it| name.starts_with(it));
+        let is_tool = process.is_system_tool() && !runs_programs;
         if let Some(parent) =
             process.parent.filter(|_| !process.is_top).and_then(|id| self.processes.get_mut(id))
         {

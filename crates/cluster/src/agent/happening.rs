@@ -219,9 +219,11 @@ impl<'a> Examination<'a> {
 
     /// For a process that ended without a word, in the way that the kernel tells.
     pub fn explain_silence(&self, ending: Ending) -> End {
+        // A handler that has jumped out of a fault looks as if it still ran.
+        let may_be_handlers = ending.is_crash() || matches!(ending, Ending::Exit { status: 1.. });
         let handled = self.handled_fault();
         match &handled {
-            Some(fault) if self.head.handler == handler::RUNNING && !ending.is_sudden() => {
+            Some(fault) if self.head.handler == handler::RUNNING && may_be_handlers => {
                 self.through_handler(fault, ending)
             }
             _ => {
@@ -273,6 +275,7 @@ impl<'a> Examination<'a> {
         }
         if !self.is_live && end.ending.is_crash() {
             end.caveats.push(match end.frames.is_empty() {
+                true if self.process.record.is_none() => "the probe was not active in this process, so the place is unknown",
                 true => "no handler could run, as when the signal is blocked or comes before `main`, so the place is unknown",
                 false => "the process could not be read as it ended, so this rests on the probe's short trace alone",
             }.to_owned());

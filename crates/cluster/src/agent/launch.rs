@@ -29,6 +29,8 @@ pub struct Launch {
     /// All but the ends, which stay apart until they are reported.
     pub seen: Observation,
     pub ends: Vec<End>,
+    /// The pid of the process that started the ranks, or 0.
+    pub launcher: i32,
     pub local_size: u32,
     pub mpi_ranks: RankSet,
     pub holds: Vec<Hold>,
@@ -54,6 +56,11 @@ pub fn is_clean(end: &End) -> bool {
 }
 
 impl Launch {
+    /// Whether the launcher has started all of this node's ranks, as far as it says how many there are.
+    pub fn is_complete(&self) -> bool {
+        self.local_size > 0 && self.seen.watched.len() >= self.local_size.into()
+    }
+
     pub fn is_troubled(&self) -> bool {
         !self.ends.is_empty() || self.seen.stop.is_some() || !self.seen.alone.is_empty()
     }

@@ -73,7 +73,8 @@ struct Agent<'a> {
     inbox: VecDeque<(Caller, Message)>,
     processes: Processes,
     launches: BTreeMap<usize, Launch>,
-    launch_by_launcher: HashMap<i32, usize>,
+    /// In the inside form: the wrappers between the launcher and us, with their start times.
+    outer_wrappers: HashMap<Pid, u64>,
     launcher_pids: HashSet<i32>,
     /// How the job's first process failed, if it was a launcher or ran one.
     launcher_end: Option<End>,
@@ -135,7 +136,7 @@ pub fn serve(
         inbox: VecDeque::new(),
         processes: Processes::default(),
         launches: BTreeMap::from([(0, Launch::default())]),
-        launch_by_launcher: HashMap::new(),
+        outer_wrappers: HashMap::new(),
         launcher_pids: HashSet::new(),
         launcher_end: None,
         job_ended: None,
@@ -312,10 +313,12 @@ impl Agent<'_> {
                 self.job_ended.is_some() || !(has_waiter || self.has_ranks_alive())
             }
             Form::Inside => {
-                let is_complete =
-                    |it: &Launch| it.local_size > 0 && it.seen.watched.len() >= it.local_size.into();
+                let is_alive = |(pid, start): (&Pid, &u64)| {
+                    pid.stat().is_some_and(|it| it.start_time == *start && !it.is_exiting)
+                };
                 !self.has_ranks_alive()
-                    && (self.launches.values().any(is_complete) || last_busy.elapsed() > LATECOMERS)
+                    && !self.outer_wrappers.iter().any(is_alive)
+                    && (self.launches.values().any(Launch::is_complete) || last_busy.elapsed() > LATECOMERS)
             }
         }
     }
@@ -327,7 +330,10 @@ impl Agent<'_> {
         root.into_iter().for_each(|id| self.on_death(id, wait_status));
         match self.status() {
             Some(status) if status != 0 => self.explain_status(status),
-            Some(_) => self.launches.values_mut().for_each(Launch::forgive),
+            Some(_) => {
+                self.launches.values_mut().for_each(Launch::forgive);
+                self.explain_swallowed_crash();
+            }
             None => self.launches.values_mut().filter(|it| !it.had_casualty).for_each(Launch::forgive),
         }
         for launch in

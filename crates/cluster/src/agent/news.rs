@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::time::{Duration, Instant};
 
+use rankscope_control::Pid;
 use rankscope_control::follow::{Halt, Reason};
 use rankscope_inspect::fault::FloatTrap;
-use rankscope_model::Signal;
 use rankscope_model::observation::{Launcher, Mismatch};
+use rankscope_model::{Rank, Signal};
 use rankscope_record::message::{Answer, EXEC_STATIC, Header, Topic};
-use rankscope_record::placement;
+use rankscope_record::placement::{self, Placement};
 
 use super::happening::{self, Examination, Happening, What};
-use super::launch::Holding;
+use super::launch::{Holding, Launch};
 use super::processes::{Exec, Id, Process};
 use super::record::{self, RecordFile};
 use super::{Agent, Form, start_failure};
@@ -19,6 +20,12 @@ use crate::socket::{Caller, Message};
 
 /// A signal that reached the launcher this recently is the one that the waiter got.
 const SAME_SIGNAL_NS: u64 = 500_000_000;
+
+fn placement_in(environment: &str) -> Placement {
+    Placement::from_environment(|name| {
+        environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    })
+}
 
 impl Agent<'_> {
     /// The process that sent `header`, which is added to the table if it is new.
@@ -34,12 +41,12 @@ impl Agent<'_> {
             // Under `srun`, ranks descend from the scheduler's daemon.
             (None, _) => {
                 header.placement.is_rank()
-                    && !self.processes.iter().any(|(_, it)| it.placement == header.placement)
+                    && !self.processes.iter().any(|(_, it)| it.is_top && it.placement == header.placement)
             }
         };
         let mut launch = above.map_or(0, |above| above.launch);
         if is_top && header.placement.is_rank() {
-            launch = self.launch_of(header.parent);
+            launch = self.launch_of(header);
             let launchers: Vec<Id> = parent
                 .into_iter()
                 .flat_map(|id| self.processes.ancestors(id).map(|it| it.0).chain([id]))
@@ -60,20 +67,38 @@ impl Agent<'_> {
         self.processes.insert(process)
     }
 
-    /// Ranks with one parent belong to one launch.
-    fn launch_of(&mut self, launcher: i32) -> usize {
-        self.launcher_pids.insert(launcher);
-        let key = if self.form == Form::Inside { 0 } else { launcher };
-        let next = self.launches.keys().last().map_or(1, |last| last + 1);
-        let index = *self.launch_by_launcher.entry(key).or_insert(next);
-        if index == next {
-            // A script may run its launcher thousands of times. Of those that went well, nothing is kept.
-            let active = self.active_launches();
-            self.launches
-                .retain(|index, launch| *index == 0 || launch.is_troubled() || active.contains(index));
-            self.launch_by_launcher.retain(|_, known| *known == index || active.contains(known));
+    /// In the inside form a wrapper may stand above us, and run us again for its next step.
+    fn launcher_above(&mut self, header: &Header) -> i32 {
+        let mut pid = Pid(header.parent);
+        while self.form == Form::Inside
+            && let (Some(environment), Some(stat)) = (pid.read("environ"), pid.stat())
+            && placement_in(&environment) == header.placement
+        {
+            self.outer_wrappers.insert(pid, stat.start_time);
+            pid = stat.parent;
         }
-        index
+        pid.0
+    }
+
+    /// A launch has each rank once: one that comes again was spawned, or is in its next step.
+    fn launch_of(&mut self, header: &Header) -> usize {
+        let (launcher, Placement { rank, size, .. }) = (self.launcher_above(header), header.placement);
+        self.launcher_pids.insert(launcher);
+        let has_room = |it: &Launch| {
+            it.launcher == launcher
+                && (size == 0 || it.seen.size == size)
+                && !it.seen.watched.contains(Rank(rank))
+        };
+        if let Some((&index, _)) = self.launches.iter().find(|(_, launch)| has_room(launch)) {
+            return index;
+        }
+        // A script may run its launcher thousands of times. Of those that went well, nothing is kept.
+        let (next, active) = (self.launches.keys().last().map_or(1, |last| last + 1), self.active_launches());
+        let may_go_on = |it: &Launch| it.launcher == launcher && !it.is_complete();
+        self.launches
+            .retain(|index, it| *index == 0 || it.is_troubled() || may_go_on(it) || active.contains(index));
+        self.launches.insert(next, Launch { launcher, ..Launch::default() });
+        next
     }
 
     fn on_new_program(&mut self, caller: &Caller, message: Message) {
@@ -135,7 +160,7 @@ impl Agent<'_> {
             launch.report_at.get_or_insert(Instant::now() + Duration::from_secs(2));
         }
         if is_first {
-            self.hold_libraries(rankscope_control::Pid(self.processes.get(id).map_or(0, |it| it.pid)));
+            self.hold_libraries(Pid(self.processes.get(id).map_or(0, |it| it.pid)));
         }
     }
 
@@ -197,7 +222,10 @@ impl Agent<'_> {
 
     fn on_waiter_signalled(&mut self, header: &Header) -> bool {
         let signal = Signal(header.number);
-        if signal.asks_to_stop() {
+        // Under `nohup` a SIGHUP means nothing; if it does end the job, the ranks will tell.
+        let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0);
+        let is_ignored = root.is_some_and(|(_, it)| it.pid().ignores(header.number));
+        if signal.asks_to_stop() && signal != Signal::HUP && !is_ignored {
             self.on_stop_signal(None, signal, happening::sender(header.other, header.pid), false);
         }
         // Whoever signals a whole job does so one process after another.
@@ -221,8 +249,11 @@ impl Agent<'_> {
         match (topic, self.processes.with_pid(caller.pid.0)) {
             (Topic::Hello | Topic::Exec, _) => self.on_new_program(&caller, message),
             (Topic::ExecFailed, Some(id)) => {
-                if let Some(exec) = self.processes.get_mut(id).and_then(|process| process.exec.as_mut()) {
-                    exec.errno = Some(header.number);
+                if let Some(process) = self.processes.get_mut(id) {
+                    process.exec.iter_mut().for_each(|exec| exec.errno = Some(header.number));
+                    if let Some(program) = caller.pid.executable().filter(|_| process.record.is_some()) {
+                        process.program = program;
+                    }
                 }
             }
             (Topic::SuspectFault, Some(id)) => self.on_suspect_fault(id),

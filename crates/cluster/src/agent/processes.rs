@@ -44,7 +44,7 @@ pub struct Process {
     /// Without a pidfd, this tells the process from a later one with its pid.
     pub start_time: Option<u64>,
     /// A copy of its connection to Hydra, which kills all ranks the moment that closes. This keeps it
-    /// open until we have seen which rank died first, and where the others are.
+    /// open until we have seen which rank died first.
     pub lifeline: Option<OwnedFd>,
     pub exec: Option<Exec>,
     pub record: Option<RecordFile>,

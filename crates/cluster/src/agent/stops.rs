@@ -11,6 +11,8 @@ use super::processes::Id;
 use super::{Agent, wall_clock};
 use crate::Occasion;
 
+const LAUNCHER_REACTS_US: u64 = 2_500_000;
+
 /// The scheduler's name, and the seconds until its time limit where it states one.
 fn scheduler() -> (Option<String>, Option<i64>) {
     let known =
@@ -73,7 +75,10 @@ impl Agent<'_> {
             records.map(|record| mpi_phase(&record.head())).any(|phase| phase == MpiPhase::Starting);
         let launch = self.launches.entry(index).or_default();
         if (by_launcher || is_starting) && launch.ends.is_empty() {
-            let is_expected = is_starting || !launch.mpi_ranks.is_empty();
+            // An MPI that is linked in statically is not seen, but its launcher reacts at once.
+            let is_recent =
+                launch.first_to_leave.as_ref().is_some_and(|end| at.0 < end.at.0 + LAUNCHER_REACTS_US);
+            let is_expected = is_starting || is_recent || !launch.mpi_ranks.is_empty();
             let vanished = launch.vanished.take().filter(|_| by_launcher);
             launch.ends.extend(vanished.or(launch.first_to_leave.take().filter(|_| is_expected)));
             launch.had_casualty = true;

@@ -1,10 +1,11 @@
 //! Looks at where every rank is.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
 use rankscope_control::procfs::Activity;
+use rankscope_control::sample::Sampler;
 use rankscope_control::stop::AttachError;
 use rankscope_inspect::ThreadState;
 use rankscope_inspect::elf::Wanted;
@@ -16,13 +17,8 @@ use super::happening::{Examination, What};
 use super::{Agent, cores};
 
 const PATIENCE: Duration = Duration::from_secs(2);
-const ROUTINE_PATIENCE: Duration = Duration::from_millis(100);
+const SAMPLING_PATIENCE: Duration = Duration::from_millis(300);
 const MOST_CORES: usize = 16;
-
-/// The count of a process's reads and writes so far.
-fn transfers(pid: Pid) -> Option<String> {
-    Some(pid.read("io")?.lines().filter(|line| line.starts_with("sysc")).collect())
-}
 
 impl Agent<'_> {
     /// Stops all threads of all ranks. Only for a job that is failing or has been told to end.
@@ -103,43 +99,50 @@ impl Agent<'_> {
     }
 
     /// Notes where each main thread of a healthy job is, in case everything is killed at once.
-    ///
-    /// A stop can cut a system call short, so a thread that is in one is read as it is, and one that
-    /// is busy reading or writing is left out.
+    /// Nothing is stopped for this.
     pub(super) fn glance(&mut self, index: usize) {
         let ranks = self.processes.ranks(index);
         let living = ranks.into_iter().filter_map(|(rank, id)| Some((rank, self.processes.get(id)?.pid())));
-        let living: Vec<_> = living.map(|(rank, pid)| (rank, pid, transfers(pid))).collect();
-        std::thread::sleep(Duration::from_millis(10));
-        let mut seen = Observation::default();
-        for (rank, pid, transfers_before) in living {
-            let Some(target) = pid.target(&self.observer.context) else { continue };
-            let thread = match pid.activity() {
-                Some(Activity::Blocked(registers)) => Some(Thread::new(
-                    &target,
-                    ThreadState { tid: pid.0, registers, ..ThreadState::default() },
-                    true,
-                )),
-                Some(Activity::Running) if transfers(pid) == transfers_before => {
-                    let stopped = self.tracer.stop(&[pid], ROUTINE_PATIENCE);
-                    // Naming the frames can take long, and needs no stop.
-                    let unwound = stopped
-                        .state(pid)
-                        .ok()
-                        .map(|it| (rankscope_inspect::unwind::unwind(&target, it.registers), it));
-                    drop(stopped);
-                    unwound.map(|(backtrace, state)| Thread::unwound(&target, backtrace, state, true))
+        let mut waiting: Vec<_> = living.map(|(rank, pid)| (rank, pid, None)).collect();
+        let (context, mut seen) = (&self.observer.context, Observation::default());
+        let deadline = Instant::now() + SAMPLING_PATIENCE;
+        while !waiting.is_empty() && Instant::now() < deadline {
+            waiting.retain_mut(|(rank, pid, sampler)| {
+                let caught = match (sampler.as_ref().and_then(Sampler::take), pid.activity()) {
+                    (Some(sample), _) => Some(sample.registers).zip(pid.target_with(context, sample)),
+                    (None, Some(Activity::Blocked(registers))) => Some(registers).zip(pid.target(context)),
+                    (None, _) => {
+                        *sampler = sampler.take().or_else(|| Sampler::start(*pid));
+                        return true;
+                    }
+                };
+                if let Some((registers, target)) = caught {
+                    let thread = Thread::new(
+                        &target,
+                        ThreadState { tid: pid.0, registers, ..Default::default() },
+                        true,
+                    );
+                    self.observer.survey(
+                        Subject { rank: *rank, target: &target },
+                        &[thread],
+                        None,
+                        &mut seen,
+                    );
                 }
-                _ => None,
-            };
-            match thread {
-                Some(thread) => {
-                    self.observer.survey(Subject { rank, target: &target }, &[thread], None, &mut seen)
-                }
-                None => {
-                    seen.missing.entry("busy, and not disturbed".to_owned()).or_default().add(&rank.into())
-                }
+                false
+            });
+            if waiting.iter().all(|(.., sampler)| sampler.is_none()) {
+                break;
             }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        for (rank, _, sampler) in waiting {
+            let why = if sampler.is_some() {
+                "busy in the kernel, or without a core"
+            } else {
+                "running, and perf events are not allowed here"
+            };
+            seen.missing.entry(why.to_owned()).or_default().add(&rank.into());
         }
         if let Some(launch) = self.launches.get_mut(&index) {
             (launch.seen.stacks, launch.seen.missing) = (seen.stacks, seen.missing);

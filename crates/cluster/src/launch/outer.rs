@@ -13,10 +13,15 @@ use super::{LaunchError, ask, become_agent, become_job, fork, run_unwatched};
 use crate::agent::Form;
 use crate::{Options, Reporter, socket};
 
-const PASSED_ON: [c_int; 11] = {
+/// Those that people and schedulers send.
+fn passed_on() -> impl Iterator<Item = c_int> {
     use libc::*;
-    [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, SIGURG, SIGTSTP, SIGCONT]
-};
+    let named = [
+        SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, SIGURG, SIGPWR, SIGTSTP,
+        SIGCONT,
+    ];
+    named.into_iter().chain(SIGRTMIN()..=SIGRTMAX())
+}
 
 /// Our signals are blocked and waited for, and the job gets them back as we found them.
 struct Signals {
@@ -30,10 +35,7 @@ impl Signals {
         // SAFETY: zeros are an empty set, and the pointers are to locals.
         unsafe {
             let (mut awaited, mut inherited_mask) = (zeroed(), zeroed());
-            PASSED_ON
-                .into_iter()
-                .chain([libc::SIGCHLD])
-                .for_each(|signal| _ = libc::sigaddset(&mut awaited, signal));
+            passed_on().chain([libc::SIGCHLD]).for_each(|signal| _ = libc::sigaddset(&mut awaited, signal));
             libc::sigprocmask(libc::SIG_BLOCK, &awaited, &mut inherited_mask);
             Self {
                 awaited,
@@ -94,7 +96,7 @@ fn wait_for(launcher: c_int, signals: &Signals, agent: &str) -> c_int {
             return status;
         }
         let (signal, sender) = signals.next();
-        if !PASSED_ON.contains(&signal) {
+        if !passed_on().any(|it| it == signal) {
             continue;
         }
         // A second copy would make `mpirun` abandon its ranks. The terminal signals the whole group.

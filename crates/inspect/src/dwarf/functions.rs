@@ -45,7 +45,8 @@ fn descend(scope: Die, address: ElfAddr, depth: usize) -> Option<Vec<Die>> {
     scope.children().into_iter().filter(is_scope).filter(|_| depth < MOST_DEPTH).find_map(|child| {
         let mut path = if child.covers(address) {
             descend(child, address, depth + 1).unwrap_or_default()
-        } else if child.tag == dw::DW_TAG_lexical_block && child.ranges().next().is_none() {
+        } else if child.tag == dw::DW_TAG_lexical_block {
+            // GCC gives some blocks no range, or a smaller one than that of a call inlined into them.
             descend(child, address, depth + 1)?
         } else {
             return None;
