@@ -52,8 +52,9 @@ fn compare(path: &str) {
                 let tail = |place: &str| normalize(place).rsplit('/').next().unwrap().to_owned();
                 let ours =
                     frame.line.map_or("??:0".to_owned(), |line| format!("{}:{}", line.file.path, line.line));
-                // Routines in assembler have several names, of which each tool takes another.
-                (name.unwrap_or("??") == function || place.contains(".S:")) && tail(&ours) == tail(place)
+                // Routines in assembler have several names, and the peer cannot read those that `dwz` has moved.
+                (name.unwrap_or("??") == function || place.contains(".S:") || function == "??")
+                    && tail(&ours) == tail(place)
             };
         if frames.len() != expected.len() || !frames.iter().zip(&expected).all(agrees) {
             let ours: Vec<_> = frames.iter().map(|frame| (&frame.function, frame.line)).collect();

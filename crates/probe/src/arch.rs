@@ -106,7 +106,7 @@ macro_rules! handler_with_frame {
     ($name:ident => $target:path) => {
         #[unsafe(naked)]
         pub unsafe extern "C" fn $name() {
-            core::arch::naked_asm!("mov rcx, rsp", "jmp {}", sym $target)
+            core::arch::naked_asm!(".cfi_startproc", "mov rcx, rsp", "jmp {}", ".cfi_endproc", sym $target)
         }
     };
 }
@@ -118,7 +118,7 @@ macro_rules! export_with_caller {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name() {
-            core::arch::naked_asm!("mov r8, [rsp]", "jmp {}", sym $target)
+            core::arch::naked_asm!(".cfi_startproc", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $target)
         }
     };
 }

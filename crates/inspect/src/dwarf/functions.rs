@@ -42,18 +42,21 @@ pub(super) fn index(unit: &'static Unit) -> RangeMap<UnitOffset> {
 /// The blocks and inlined calls below `scope` that lead to `address`.
 fn descend(scope: Die, address: ElfAddr, depth: usize) -> Option<Vec<Die>> {
     let is_scope = |die: &Die| matches!(die.tag, dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine);
-    scope.children().into_iter().filter(is_scope).filter(|_| depth < MOST_DEPTH).find_map(|child| {
-        let mut path = if child.covers(address) {
-            descend(child, address, depth + 1).unwrap_or_default()
-        } else if child.tag == dw::DW_TAG_lexical_block {
-            // GCC gives some blocks no range, or a smaller one than that of a call inlined into them.
-            descend(child, address, depth + 1)?
-        } else {
-            return None;
-        };
-        path.insert(0, child);
-        Some(path)
-    })
+    let paths =
+        scope.children().into_iter().filter(is_scope).filter(|_| depth < MOST_DEPTH).filter_map(|child| {
+            let mut path = if child.covers(address) {
+                descend(child, address, depth + 1).unwrap_or_default()
+            } else if child.tag == dw::DW_TAG_lexical_block {
+                // GCC gives some blocks no range, or a smaller one than that of a call inlined into them.
+                descend(child, address, depth + 1)?
+            } else {
+                return None;
+            };
+            path.insert(0, child);
+            Some(path)
+        });
+    // Blocks may overlap, and then only one of them has the inlined call.
+    paths.min_by_key(|path| path.iter().all(|scope| scope.tag == dw::DW_TAG_lexical_block))
 }
 
 fn plain_name(function: Die, language: Language) -> Option<String> {
