@@ -120,7 +120,7 @@ def main() -> None:
         bench.output(["mpicc.openmpi", "-g", "-O2", str(HERE / "overhead.c"), "-o", "overhead"])
         parts: dict[str, Callable[[], None]] = {
             "compute": lambda: compute(bench, arguments.rounds, arguments.seconds),
-            "start": lambda: start(bench, 20),
+            "start": lambda: start(bench, 40),
             "allocate": lambda: allocate(bench),
             "verdict": lambda: verdict(bench),
         }

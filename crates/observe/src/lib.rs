@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use rankscope_inspect::fault::{self, Raised, Surroundings};
 use rankscope_inspect::source::{self, Ages};
+use rankscope_inspect::stack::is_scripted;
 use rankscope_inspect::unwind::{self, Backtrace};
 use rankscope_inspect::{Context, Stack, Target, ThreadState, runtime};
 use rankscope_model::end::{End, Ending};
@@ -107,7 +108,11 @@ impl Observer {
             });
         }
         if let Some(failure) = failure {
-            values::compare(self, subject, threads, failure, &mut into.comparisons);
+            match frame::user_frame(&failure.frames).is_some_and(|index| is_scripted(&failure.frames[index]))
+            {
+                true => _ = python::compare(subject, threads, failure, &mut into.comparisons),
+                false => values::compare(self, subject, threads, failure, &mut into.comparisons),
+            }
         }
     }
 }

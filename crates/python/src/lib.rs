@@ -11,6 +11,7 @@ mod dict;
 mod exception;
 mod expression;
 mod frame;
+mod gist;
 mod interpreter;
 mod layout;
 mod number;
@@ -21,5 +22,6 @@ mod value;
 
 pub use exception::Exception;
 pub use frame::ScriptFrame;
+pub use gist::gist;
 pub use interpreter::{Interpreter, Unreadable, find_runtime};
-pub use statement::{all_variables, printed, statement_variables};
+pub use statement::{all_variables, data_names, printed, statement_variables};

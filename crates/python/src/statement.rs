@@ -43,14 +43,21 @@ fn is_data(value: &Value) -> bool {
     !matches!(object.kind(), Kind::Module | Kind::Function | Kind::Type)
 }
 
-/// For a frame whose source cannot be read.
-pub fn all_variables(frame: &ScriptFrame) -> Vec<Variable> {
+fn data<'a>(frame: &ScriptFrame<'a>) -> impl Iterator<Item = (String, Value<'a>)> {
     let named = frame
         .variables()
         .take(MOST_CANDIDATES)
         .filter(|(name, _)| !name.starts_with("__") && !name.starts_with('.'));
-    let data = named.map(|(name, object)| (name, Value::of(object))).filter(|(_, value)| is_data(value));
-    data.take(MOST_VARIABLES).map(|(name, value)| variable(&name, Ok(value))).collect()
+    named.map(|(name, object)| (name, Value::of(object))).filter(|(_, value)| is_data(value))
+}
+
+pub fn data_names(frame: &ScriptFrame) -> impl Iterator<Item = String> {
+    data(frame).map(|(name, _)| name)
+}
+
+/// For a frame whose source cannot be read.
+pub fn all_variables(frame: &ScriptFrame) -> Vec<Variable> {
+    data(frame).take(MOST_VARIABLES).map(|(name, value)| variable(&name, Ok(value))).collect()
 }
 
 /// The first of `lines`, and those after it for as long as its brackets are open.

@@ -326,6 +326,17 @@ fn one_mpi4py_rank_is_blamed_while_the_others_wait() {
 }
 
 #[test]
+fn the_odd_value_among_the_ranks_is_shown() {
+    let sandbox = Sandbox::with(&["python/odd.py"]);
+    let run = sandbox.rankscope(&format!("mpirun.openmpi -n 3 {SYSTEM_PYTHON} -m mpi4py odd.py"));
+    run.blames(Kind::Exception, "1").says("ZeroDivisionError");
+    let note =
+        |name| run.cause().variables.iter().find(|it| it.name == name).and_then(|it| it.note.as_deref());
+    assert_eq!(note("cells"), Some("on ranks 0,2 it is a list of length 4"), "{run}");
+    assert_eq!((note("mesh"), note("mass")), (Some("on ranks 0,2 it is 'fine'"), None), "{run}");
+}
+
+#[test]
 fn a_stack_overflow_through_an_extension_is_short() {
     let sandbox = Sandbox::with(&["python/stacks.py", "python/kernel.c"]);
     sandbox

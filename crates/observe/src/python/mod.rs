@@ -1,5 +1,6 @@
 //! What a Python script adds to observations: its frames, its values and its uncaught exception.
 
+mod comparing;
 mod folding;
 mod owners;
 mod weaving;
@@ -14,6 +15,7 @@ use rankscope_model::report::{Excerpt, Variable};
 use rankscope_python::{Interpreter, ScriptFrame, find_runtime};
 
 use crate::{Observer, Subject, Thread};
+pub use comparing::compare;
 use owners::Owners;
 
 const LINES_BEFORE: usize = 2;
@@ -86,6 +88,8 @@ fn read_user_frame(
     let callers = frames[index + 1..].iter().take(MOST_CALLERS).copied();
     let callers: Vec<_> = callers.filter(|frame| owners.describe(frame).owner == Owner::User).collect();
     end.readings.variables = variables(observer, &frames[index], &callers, wanted);
+    end.readings.samples =
+        comparing::samples(&[&frames[index..=index], &callers].concat(), &end.readings.variables);
     Some(())
 }
 
