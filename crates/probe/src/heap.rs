@@ -7,7 +7,9 @@ use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::*};
 
-use rankscope_record::layout::{BUCKET_SLOTS, BUCKETS, Block, FailedAllocation, Record, SITES, Site, Trace};
+use rankscope_record::layout::{
+    BUCKET_SLOTS, BUCKETS, Block, FailedAllocation, Record, SITES, Site, Trace, phase,
+};
 use rankscope_record::now_ns;
 
 use crate::arch::local;
@@ -84,6 +86,11 @@ fn sample(block: *mut c_void, size: u64) {
         let failure = FailedAllocation { bytes: size, time_ns: now, trace: trace::here() };
         // SAFETY: the record is mapped.
         return unsafe { (*record).head.failed_allocation = failure };
+    }
+    // What MPI allocates as it starts is not the user's, and unwinding its many libraries delays the job.
+    // SAFETY: the record is mapped.
+    if unsafe { (*record).head.mpi.phase } == phase::STARTING {
+        return countdown.set(SHORTEST_INTERVAL as isize / 4);
     }
     let interval = interval(now);
     if local().random.get() == 0 {
