@@ -154,7 +154,8 @@ impl Ending {
 
     /// The program's own code went wrong, as opposed to giving up or being told to.
     pub fn is_crash(&self) -> bool {
-        self.signal().is_some_and(|signal| signal.is_fault() || signal == Signal::ABRT)
+        let is_sent = matches!(self, Ending::Signalled { sender: Sender::Process { .. }, .. });
+        !is_sent && self.signal().is_some_and(|signal| signal.is_fault() || signal == Signal::ABRT)
     }
 }
 

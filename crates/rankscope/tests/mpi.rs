@@ -129,10 +129,10 @@ fn ranks_are_found_behind_wrappers() {
 #[test]
 fn a_wrapper_may_run_us_for_each_of_its_steps() {
     for cluster in MPIS.map(|mpi| cluster(mpi, true)) {
-        let steps = format!("{RANKSCOPE} true; {RANKSCOPE} ./app null 1");
+        let steps = format!("{RANKSCOPE} true; {RANKSCOPE} true; {RANKSCOPE} true; {RANKSCOPE} ./app null 1");
         let run =
             cluster.finish(cluster.sandbox.start(&format!("mpirun.{} -n 2 bash -c '{steps}'", cluster.mpi)));
-        run.blames(Kind::Segfault, "1").at(cluster.line("@null"));
+        run.blames(Kind::Segfault, "1").says("rank 1 of 2").at(cluster.line("@null"));
     }
 }
 

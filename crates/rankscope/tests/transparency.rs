@@ -81,6 +81,8 @@ fn failures_that_a_script_handles_are_no_findings() {
     let sandbox = waiting_program("");
     let script = "grep -q x /dev/null; yes | head -1; ./absent 2>/dev/null; ./app & sleep 0.1; kill -9 $!; touch go; ./app fail || ./app";
     sandbox.rankscope(&format!("sh -c '{script}'")).is_clean();
+    let script = "rm go ready; ./app & until test -e ready; do sleep 0.01; done; kill -ABRT $!; wait; true";
+    sandbox.rankscope(&format!("sh -c '{script}'")).is_clean();
 }
 
 #[test]

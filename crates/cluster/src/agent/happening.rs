@@ -121,7 +121,9 @@ impl<'a> Examination<'a> {
     }
 
     pub fn thread(&self, happening: &Happening) -> Thread {
-        let (mut state, is_main) = (happening.state.clone(), happening.state.tid == self.process.pid);
+        // The plain exit of a system's tool is recorded without its thread.
+        let (mut state, is_main) =
+            (happening.state.clone(), [0, self.process.pid].contains(&happening.state.tid));
         if !self.is_live {
             let backtrace = rankscope_inspect::unwind::Backtrace::from_addresses(&happening.trace);
             return Thread { stack: Stack::new(&self.target, backtrace, is_main), state, is_main };

@@ -41,7 +41,10 @@ impl Agent<'_> {
             // Under `srun`, ranks descend from the scheduler's daemon.
             (None, _) => {
                 header.placement.is_rank()
-                    && !self.processes.iter().any(|(_, it)| it.is_top && it.placement == header.placement)
+                    && !self
+                        .processes
+                        .iter()
+                        .any(|(_, it)| it.is_top && it.placement == header.placement && it.is_alive())
             }
         };
         let mut launch = above.map_or(0, |above| above.launch);

@@ -70,6 +70,11 @@ impl Process {
         Rank(self.placement.rank)
     }
 
+    /// We may hear of a process's successor before we hear of its death.
+    pub fn is_alive(&self) -> bool {
+        self.pid().stat().is_some_and(|stat| !stat.is_exiting)
+    }
+
     pub fn is_system_tool(&self) -> bool {
         is_system_tool(self.program.as_bytes()) && !self.uses_mpi
     }
