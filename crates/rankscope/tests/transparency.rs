@@ -53,7 +53,11 @@ fn programs_with_delicate_habits_stay_healthy() {
         "./app interrupt",
         "./app jump_out",
     ];
-    for command in commands.into_iter().chain(["--trap-fp ./app blocked", "./static ignored_child"]) {
+    for command in commands.into_iter().chain([
+        "./app group_signal",
+        "--trap-fp ./app blocked",
+        "./static ignored_child",
+    ]) {
         sandbox.rankscope(command).is_clean();
     }
 }
@@ -93,6 +97,7 @@ fn a_crash_that_a_script_swallows_is_not_status_0() {
     run.blames(Kind::Segfault, "0")
         .at(sandbox.line_of("nested.c", "@store"))
         .says("turned this into exit status 0");
+    sandbox.rankscope("env -i /bin/sh -c ./app").at(sandbox.line_of("nested.c", "@store"));
     sandbox.rankscope("sh -c 'mpirun.mpich -n 2 true; ./app; echo over'").blames(Kind::Segfault, "0");
     sandbox.rankscope("sh -c './app 2>/dev/null || /usr/bin/python3 -c pass; true'").is_clean();
 }

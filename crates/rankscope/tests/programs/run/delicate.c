@@ -80,9 +80,20 @@ static int ignored_child(void) {
   return epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, 200);
 }
 
+// As a launcher does. The signal goes to the whole group, so `rankscope` gets it too.
+static int group_signal(void) {
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  sigaddset(&wanted, SIGUSR1);
+  sigprocmask(SIG_BLOCK, &wanted, 0);
+  kill(0, SIGUSR1);
+  return sigwaitinfo(&wanted, 0) != SIGUSR1 || sigtimedwait(&wanted, 0, &(struct timespec){.tv_nsec = 300000000}) != -1;
+}
+
 #define TRY(name) if (!strcmp(argv[1], #name)) return name();
 
 int main(int argc, char **argv) {
   TRY(long_read) TRY(small_signal_stack) TRY(small_thread) TRY(interrupt) TRY(jump_out) TRY(blocked) TRY(ignored_child)
+  TRY(group_signal)
   return 2;
 }
