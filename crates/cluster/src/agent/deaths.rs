@@ -117,8 +117,9 @@ impl Agent<'_> {
         let dying = |process: &Process| match process.pid().stat() {
             Some(stat) if process.start_time.is_none_or(|time| time == stat.start_time) => {
                 // Status 0 may be that of a main thread which has left the others to work.
-                let is_over = stat.state == 'Z' && process.pid().threads().len() <= 1;
-                stat.wait_status.filter(|&status| status != 0 || is_over).map(Some)
+                let is_over =
+                    || process.is_leaving() || (stat.state == 'Z' && process.pid().threads().len() <= 1);
+                stat.wait_status.filter(|&status| status != 0 || is_over()).map(Some)
             }
             _ => Some(process.status_from_pidfd()),
         };

@@ -75,6 +75,11 @@ impl Process {
         self.pid().stat().is_some_and(|stat| !stat.is_exiting)
     }
 
+    /// Whether it has said that it is ending.
+    pub fn is_leaving(&self) -> bool {
+        self.end.is_some() || self.record.as_ref().is_some_and(|record| record.head().end.kind != 0)
+    }
+
     pub fn is_system_tool(&self) -> bool {
         is_system_tool(self.program.as_bytes()) && !self.uses_mpi
     }

@@ -98,8 +98,7 @@ impl Agent<'_> {
     pub(super) fn on_kill(&mut self, killer: Sender, victims: Vec<Id>) {
         for id in victims {
             // A launcher may also clear away ranks that are already on their way out.
-            let record = self.processes.get(id).and_then(|victim| victim.record.as_ref());
-            let is_leaving = record.is_some_and(|record| record.head().end.kind != 0);
+            let is_leaving = self.processes.get(id).is_some_and(|victim| victim.is_leaving());
             if self.is_launcher(&killer) && self.processes.is_principal(id) && !is_leaving {
                 self.on_stop_signal(Some(id), Signal::KILL, killer.clone(), true);
             }
