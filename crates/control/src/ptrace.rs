@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use libc::{c_uint, c_void};
 use rankscope_inspect::ThreadState;
+use rankscope_inspect::registers::VECTOR_STATE_BYTES;
 
 use crate::Pid;
 
@@ -71,8 +72,8 @@ fn user_regs(thread: Pid) -> Option<[u64; 27]> {
 }
 
 pub fn state(thread: Pid) -> Option<ThreadState> {
-    // Up to the end of the AVX-512 registers; the kernel cuts the area short to fit.
-    let mut vectors = vec![0_u8; 2688];
+    // The kernel cuts the area short to fit.
+    let mut vectors = vec![0_u8; VECTOR_STATE_BYTES];
     let mut area = libc::iovec { iov_base: vectors.as_mut_ptr().cast(), iov_len: vectors.len() };
     // SAFETY: `area` describes `vectors`.
     let read = unsafe { request(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, (&raw mut area).cast()) };

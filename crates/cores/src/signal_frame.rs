@@ -3,6 +3,7 @@
 
 use rankscope_inspect::fault::Raised;
 use rankscope_inspect::registers::Registers;
+use rankscope_inspect::registers::VECTOR_STATE_BYTES;
 use rankscope_inspect::{Stack, Target, ThreadState};
 use rankscope_model::Signal;
 
@@ -37,7 +38,7 @@ pub struct SignalFrame {
 
 fn vector_state(target: &Target, address: u64) -> Vec<u8> {
     const XSAVE_MARK: i32 = 0x4650_5853;
-    let mut state = target.memory.some_bytes(address, 2688);
+    let mut state = target.memory.some_bytes(address, VECTOR_STATE_BYTES);
     let length = int(&state, 480).filter(|_| int(&state, 464) == Some(XSAVE_MARK));
     state.truncate(length.map_or(LEGACY_VECTOR_STATE, |length| length as u32 as usize));
     // The kernel's mark stands where ptrace and cores have the set of saved features.

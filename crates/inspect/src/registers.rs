@@ -4,6 +4,8 @@ pub const NAMES: [&str; 17] = [
     "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
     "r15", "rip",
 ];
+/// How much of a thread's XSAVE area is read: up to the end of the AVX-512 registers.
+pub const VECTOR_STATE_BYTES: usize = 2688;
 pub const FP: u16 = 6;
 pub const SP: u16 = 7;
 pub const PC: u16 = 16;

@@ -14,8 +14,8 @@ use crate::elf::image::open_regular;
 
 const LARGEST_FILE: u64 = 64 << 20;
 const LONGEST_LINE: usize = 400;
-const LINES_BEFORE: u32 = 2;
-const LINES_AFTER: u32 = 1;
+pub const LINES_BEFORE: u32 = 2;
+pub const LINES_AFTER: u32 = 1;
 
 static MOVED_FOLDERS: OnceLock<Vec<(PathBuf, PathBuf)>> = OnceLock::new();
 

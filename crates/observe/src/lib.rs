@@ -9,7 +9,6 @@ use std::rc::Rc;
 use rankscope_inspect::fault::{self, Raised, Surroundings};
 use rankscope_inspect::source::{self, Ages};
 use rankscope_inspect::stack::is_scripted;
-use rankscope_inspect::unwind::{self, Backtrace};
 use rankscope_inspect::{Context, Stack, Target, ThreadState, runtime};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::report::Excerpt;
@@ -41,11 +40,7 @@ pub struct Thread {
 
 impl Thread {
     pub fn new(target: &Target, state: ThreadState, is_main: bool) -> Self {
-        Self::unwound(target, unwind::unwind(target, state.registers), state, is_main)
-    }
-
-    pub fn unwound(target: &Target, backtrace: Backtrace, state: ThreadState, is_main: bool) -> Self {
-        let mut thread = Self { stack: Stack::new(target, backtrace, is_main), state, is_main };
+        let mut thread = Self { stack: Stack::of_thread(target, state.registers, is_main), state, is_main };
         python::weave(target, &mut thread);
         thread
     }

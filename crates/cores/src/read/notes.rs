@@ -5,13 +5,11 @@ use std::collections::HashMap;
 use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, NT_SIGINFO, NT_X86_XSTATE};
 use rankscope_inspect::ThreadState;
 use rankscope_inspect::maps::Mapping;
+use rankscope_inspect::registers::VECTOR_STATE_BYTES;
 use rankscope_record::until_nul;
 
 use crate::format::{SignalInfo, int, process, status, word, word_array, words};
 use crate::remarks::{self, Remarks};
-
-/// Up to the end of the AVX-512 registers.
-const USED_VECTOR_STATE: usize = 2688;
 
 #[derive(Default)]
 pub struct Notes {
@@ -81,7 +79,7 @@ impl Notes {
             | (remarks::OWNER, remarks::VECTOR_NOTE_TYPE) => {
                 let state = &mut self.threads.last_mut()?.vector_state;
                 if bytes.len() > state.len() {
-                    *state = bytes[..bytes.len().min(USED_VECTOR_STATE)].to_vec();
+                    *state = bytes[..bytes.len().min(VECTOR_STATE_BYTES)].to_vec();
                 }
             }
             // GDB writes one for each thread.

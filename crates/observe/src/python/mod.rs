@@ -18,8 +18,6 @@ use crate::{Observer, Subject, Thread};
 pub use comparing::compare;
 use owners::Owners;
 
-const LINES_BEFORE: usize = 2;
-const LINES_AFTER: usize = 1;
 const MOST_CALLERS: usize = 64;
 
 /// Puts the script's frames in place of the interpreter's.
@@ -46,9 +44,14 @@ fn source_lines(observer: &Observer, location: &Location) -> Option<(Result<Vec<
 
 fn excerpt_at(observer: &Observer, location: &Location) -> Option<Excerpt> {
     let (lines, index) = source_lines(observer, location)?;
-    let first = index.saturating_sub(LINES_BEFORE);
+    let first = index.saturating_sub(source::LINES_BEFORE as usize);
     let warning = lines.as_ref().err().cloned();
-    let lines = lines.unwrap_or_default().into_iter().take(index + 1 + LINES_AFTER).skip(first).collect();
+    let lines = lines
+        .unwrap_or_default()
+        .into_iter()
+        .take(index + 1 + source::LINES_AFTER as usize)
+        .skip(first)
+        .collect();
     Some(Excerpt { first_line: first as u32 + 1, lines, warning })
 }
 
