@@ -10,6 +10,7 @@ mod socket;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+pub use agent::gpu::GpuOptions;
 pub use launch::{LaunchError, is_inside_launcher, run};
 use rankscope_model::Observation;
 use rankscope_model::memory::NodeMemory;
@@ -18,6 +19,8 @@ use rankscope_model::memory::NodeMemory;
 pub struct Options {
     pub command: Vec<OsString>,
     pub trap_fp: bool,
+    pub check_mpi: bool,
+    pub gpu: GpuOptions,
     pub prints: Vec<String>,
     pub my_code: Vec<PathBuf>,
     pub debug_folders: Vec<PathBuf>,

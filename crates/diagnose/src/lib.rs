@@ -3,15 +3,20 @@
 //! A summary states only what was observed, unless the finding's confidence says that it is likely.
 
 mod abort;
+mod activity;
 mod exit;
 mod fault;
 mod finding;
+mod gpu;
+mod gpu_host;
 mod launch;
 mod memory;
+mod misuse;
 mod mpi;
 mod stop;
 mod values;
 
+pub use activity::predicate;
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::{Finding, Observation, Signal};
@@ -36,8 +41,8 @@ fn causes(seen: &Observation) -> Vec<&End> {
     causes
 }
 
-fn explain(end: &End, seen: &Observation) -> Finding {
-    let mut finding = match &end.ending {
+fn explain_on_host(end: &End, seen: &Observation) -> Finding {
+    match &end.ending {
         Ending::Fault(fault) => fault::explain(end, fault, seen),
         Ending::Signalled { signal: Signal::ABRT, sender } => abort::explain(end, sender, seen),
         Ending::Uncaught => abort::uncaught_in_script(end, seen),
@@ -46,9 +51,17 @@ fn explain(end: &End, seen: &Observation) -> Finding {
         Ending::Exit { status } => exit::explain(end, *status, seen),
         Ending::MpiAbort { code, library } => mpi::explain(end, *code, *library, seen),
         Ending::NotStarted(failure) => launch::explain(end, failure, seen),
+    }
+}
+
+fn explain(end: &End, seen: &Observation) -> Finding {
+    let mut finding = match &end.gpu {
+        Some(fault) => gpu::explain(end, fault, seen),
+        None => explain_on_host(end, seen),
     };
     finding::add_circumstances(&mut finding, end);
     values::explain(&mut finding, end, &seen.comparisons);
+    gpu_host::add_to(&mut finding, end);
     finding
 }
 
@@ -60,6 +73,7 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     let ends = causes.iter().map(|end| explain(end, seen));
     let mut findings: Vec<Finding> =
         mismatches.chain(stop.map(|stop| stop::explain(stop, seen))).chain(ends).collect();
+    findings.extend(misuse::explain(seen).into_iter().chain(gpu_host::explain(seen)));
     findings.iter_mut().for_each(finding::advise_debug_info);
     findings
 }

@@ -42,6 +42,9 @@ pub struct End {
     pub wrapper_status: Option<i32>,
     /// What could not be seen, and why.
     pub caveats: Vec<String>,
+    /// The fault in a kernel that brought this end about.
+    pub gpu: Option<Box<crate::gpu::GpuFault>>,
+    pub gpu_history: Option<Box<crate::gpu_host::History>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

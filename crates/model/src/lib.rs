@@ -3,10 +3,15 @@
 //! An [`Observation`] holds facts and a [`Report`] holds conclusions. Observations merge
 //! associatively and commutatively, so the order in which ranks answer never changes a verdict.
 
+pub mod activity;
 pub mod end;
 pub mod fault;
 pub mod frame;
+pub mod glimpse;
+pub mod gpu;
+pub mod gpu_host;
 pub mod memory;
+pub mod misuse;
 pub mod observation;
 pub mod rank;
 pub mod report;

@@ -27,6 +27,8 @@ pub struct Observation {
     /// Processes that a launcher started together, but that each form a world of one.
     pub alone: BTreeMap<Mismatch, RankSet>,
     pub memory: Vec<NodeMemory>,
+    pub misuse: crate::misuse::Observed,
+    pub gpu: crate::gpu_host::Observed,
     pub notes: BTreeSet<String>,
 }
 
@@ -92,6 +94,8 @@ impl Observation {
         }
         self.memory.extend(other.memory);
         self.memory.sort_by(|a, b| a.host.cmp(&b.host));
+        self.misuse.merge(other.misuse);
+        self.gpu.merge(other.gpu);
         self.notes.extend(other.notes);
     }
 }

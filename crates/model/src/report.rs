@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, Location, is_default};
+use crate::glimpse::Glimpse;
 use crate::memory::Growth;
 use crate::rank::RankSet;
 use crate::stacks::Stack;
@@ -19,6 +20,9 @@ pub struct Report {
     pub missing: Vec<Missing>,
     pub notes: Vec<String>,
     pub job: Job,
+    /// In the report of a look into a running job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub glimpse: Option<Glimpse>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,6 +91,15 @@ pub enum Kind {
     Killed,
     TimeLimit,
     LaunchFailure,
+    Deadlock,
+    Hang,
+    MpiMismatch,
+    MpiMisuse,
+    GpuFault,
+    GpuAssert,
+    GpuHang,
+    DataRace,
+    Uninitialized,
 }
 
 /// How sure the summary is.

@@ -13,6 +13,7 @@ mod arch;
 mod ending;
 mod exec;
 mod float;
+mod gpu;
 mod handler;
 mod heap;
 mod kill;
@@ -37,6 +38,7 @@ extern "C" fn start() {
         signals::take_over();
         ending::watch_exit();
         float::start();
+        gpu::start();
     }
 }
 

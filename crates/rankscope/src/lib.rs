@@ -25,6 +25,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Run(commands::run::Arguments),
+    Stacks(commands::stacks::Arguments),
     Core(commands::core::Arguments),
     Report(commands::report::Arguments),
 }
@@ -32,6 +33,7 @@ enum Command {
 pub fn main() -> i32 {
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => commands::run::execute(arguments),
+        Command::Stacks(arguments) => commands::stacks::execute(arguments),
         Command::Core(arguments) => commands::core::execute(arguments),
         Command::Report(arguments) => commands::report::execute(arguments),
     };

@@ -16,5 +16,6 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         missing: missing.collect(),
         notes: launches.iter().flat_map(|launch| launch.notes.iter().cloned()).collect(),
         job: Job { size: first.size, ..job },
+        glimpse: None,
     }
 }

@@ -23,6 +23,8 @@ pub struct Record {
     pub sites: [Site; SITES],
     /// Sampled heap blocks that are still allocated, hashed by address.
     pub blocks: [[Block; BUCKET_SLOTS]; BUCKETS],
+    pub check: crate::check::Section,
+    pub gpu: crate::gpu::Section,
 }
 
 #[repr(C)]

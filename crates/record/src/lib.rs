@@ -5,6 +5,8 @@
 #![no_std]
 
 pub mod channel;
+pub mod check;
+pub mod gpu;
 pub mod layout;
 pub mod message;
 pub mod placement;
@@ -14,6 +16,9 @@ pub mod program;
 pub const AGENT_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_AGENT";
 /// Set when floating-point exceptions are to trap.
 pub const TRAP_FP_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_TRAP_FP";
+
+/// Set when MPI calls are to be checked.
+pub const CHECK_MPI_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_CHECK_MPI";
 
 /// The clock of all timestamps in records and messages.
 pub fn now_ns() -> u64 {

@@ -41,6 +41,10 @@ pub enum Topic {
     WaiterSignalled,
     /// From the waiter: the launcher ended with the wait status `number`. `Die` means that a rank failed.
     JobEnded,
+    /// Something for `--check mpi`, as `number` says.
+    Check,
+    /// Something about GPU work, as `number` says.
+    Gpu,
 }
 
 impl Topic {
@@ -48,7 +52,7 @@ impl Topic {
         use Topic::*;
         [Hello, Exec, ExecFailed, MpiStarted, Ending, MaybeAborting, FloatTrap, StopSignal, Kill]
             .into_iter()
-            .chain([Lifeline, SuspectFault, Traceback, WaiterSignalled, JobEnded])
+            .chain([Lifeline, SuspectFault, Traceback, WaiterSignalled, JobEnded, Check, Gpu])
             .find(|topic| *topic as u32 == number)
     }
 }

@@ -65,6 +65,11 @@ impl Launch {
         !self.ends.is_empty() || self.seen.stop.is_some() || !self.seen.alone.is_empty()
     }
 
+    /// Whether it has failed, or a check has found something in it.
+    pub fn has_news(&self) -> bool {
+        self.is_troubled() || self.seen.misuse.is_troubled() || self.seen.gpu.is_troubled()
+    }
+
     pub fn observation(&self) -> Observation {
         let mut seen = self.seen.clone();
         self.ends.iter().for_each(|end| seen.add_end(end.clone()));

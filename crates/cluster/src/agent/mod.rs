@@ -4,8 +4,10 @@
 //! depends on it: whoever waits for it does so with a deadline, and goes on at once if it dies.
 
 mod blame;
+mod checks;
 mod cores;
 mod deaths;
+pub mod gpu;
 mod happening;
 mod launch;
 mod limits;
@@ -83,6 +85,8 @@ struct Agent<'a> {
     held_libraries: Vec<Wanted>,
     last_passed_on_ns: u64,
     started_ns: u64,
+    checks: checks::State,
+    gpu: gpu::State,
 }
 
 fn wall_clock() -> (i64, i64) {
@@ -143,6 +147,8 @@ pub fn serve(
         held_libraries: Vec::new(),
         last_passed_on_ns: 0,
         started_ns: now_ns(),
+        checks: checks::State::default(),
+        gpu: gpu::State::default(),
     };
     agent.run(children)
 }
@@ -265,6 +271,8 @@ impl Agent<'_> {
         if ticks.is_multiple_of(TICKS_PER_LIMIT_SAMPLE) {
             self.limits.sample(self.processes.iter().map(|(_, process)| process.memory.bytes()).sum());
         }
+        self.tick_checks();
+        self.tick_gpu();
         // Programs without MPI have loaded their libraries by now. The early report replaces a stale one.
         if ticks == 3 && !self.launches.values().any(Launch::is_troubled) {
             self.hold_libraries_of_ranks();
@@ -328,6 +336,7 @@ impl Agent<'_> {
         let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0).map(|(id, _)| id);
         self.sweep();
         root.into_iter().for_each(|id| self.on_death(id, wait_status));
+        self.finish_gpu();
         match self.status() {
             Some(status) if status != 0 => self.explain_status(status),
             Some(_) => {
@@ -370,8 +379,11 @@ impl Agent<'_> {
 
     /// Returns whether the job has failed.
     fn publish(&mut self, occasion: Occasion) -> bool {
+        if occasion != Occasion::Routine {
+            self.settle_checks();
+        }
         let latest = self.launches.keys().last().copied().unwrap_or(0);
-        let told = self.launches.iter().filter(|(index, launch)| launch.is_troubled() || **index == latest);
+        let told = self.launches.iter().filter(|(index, launch)| launch.has_news() || **index == latest);
         let mut told: Vec<&Launch> = told.map(|(_, launch)| launch).collect();
         told.sort_by_key(|launch| (!launch.is_troubled(), launch.ends.first().map(|end| end.at)));
         let mut launches: Vec<_> = told.iter().map(|launch| launch.observation()).collect();

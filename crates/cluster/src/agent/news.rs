@@ -99,7 +99,7 @@ impl Agent<'_> {
         let (next, active) = (self.launches.keys().last().map_or(1, |last| last + 1), self.active_launches());
         let may_go_on = |it: &Launch| it.launcher == launcher && !it.is_complete();
         self.launches
-            .retain(|index, it| *index == 0 || it.is_troubled() || may_go_on(it) || active.contains(index));
+            .retain(|index, it| *index == 0 || it.has_news() || may_go_on(it) || active.contains(index));
         self.launches.insert(next, Launch { launcher, ..Launch::default() });
         next
     }
@@ -266,6 +266,8 @@ impl Agent<'_> {
                     process.lifeline = message.descriptors.into_iter().next();
                 }
             }
+            (Topic::Check, Some(id)) => self.on_check_message(id, caller, message),
+            (Topic::Gpu, Some(id)) => self.on_gpu_message(id, caller, message),
             (Topic::MpiStarted, Some(id)) => self.on_mpi_started(id),
             (Topic::Ending | Topic::MaybeAborting | Topic::FloatTrap | Topic::Traceback, Some(id)) => {
                 self.on_held(id, topic, caller)

@@ -14,7 +14,7 @@ use std::{env, io};
 use rankscope_record::channel::Connection;
 use rankscope_record::message::{Answer, Header, Topic};
 use rankscope_record::placement::Placement;
-use rankscope_record::{AGENT_VARIABLE, TRAP_FP_VARIABLE, program};
+use rankscope_record::{AGENT_VARIABLE, CHECK_MPI_VARIABLE, TRAP_FP_VARIABLE, program};
 
 use crate::agent::{self, Form};
 use crate::{Options, Reporter, probe_file};
@@ -110,6 +110,9 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
         env::set_var(name(AGENT_VARIABLE), agent);
         if options.trap_fp {
             env::set_var(name(TRAP_FP_VARIABLE), "1");
+        }
+        if options.check_mpi {
+            env::set_var(name(CHECK_MPI_VARIABLE), "1");
         }
     }
     let variable = |name| env::var_os(name).unwrap_or_default();

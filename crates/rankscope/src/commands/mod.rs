@@ -1,8 +1,10 @@
 //! One file for each command, and the options that several share.
 
 pub mod core;
+mod gpu_options;
 pub mod report;
 pub mod run;
+pub mod stacks;
 
 use std::path::PathBuf;
 

@@ -31,9 +31,24 @@ pub struct Arguments {
     #[arg(long, value_name = "FOLDER", num_args = 0..=1, require_equals = true, default_missing_value = ".", value_parser = super::absolute)]
     save_cores: Option<PathBuf>,
 
+    /// Run deeper checks, which cost time; may be repeated
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    check: Vec<Check>,
+
+    #[command(flatten)]
+    gpu: super::gpu_options::GpuArguments,
+
     /// The launch line, or the program
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Check {
+    /// Mismatched and misused MPI calls
+    Mpi,
+    /// Overruns, races and unset memory in GPU kernels, through compute-sanitizer
+    Gpu,
 }
 
 struct Publisher {
@@ -122,7 +137,8 @@ impl Reporter for Publisher {
 }
 
 pub fn execute(arguments: Arguments) -> crate::Outcome {
-    let Arguments { verdict, trap_fp, save_cores, command } = arguments;
+    let Arguments { verdict, trap_fp, save_cores, check, gpu, command } = arguments;
+    let (check_mpi, gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
     let outputs = Output::checked(&verdict.output)?;
     if let Some(folder) = &save_cores {
         crate::output::check_folder(folder)?;
@@ -137,7 +153,7 @@ pub fn execute(arguments: Arguments) -> crate::Outcome {
     let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false };
     let (prints, my_code, debug_folders) = (verdict.print, verdict.my_code, verdict.debug_dir);
     Ok(rankscope_cluster::run(
-        &Options { command, trap_fp, prints, my_code, debug_folders, save_cores },
+        &Options { command, trap_fp, check_mpi, gpu, prints, my_code, debug_folders, save_cores },
         publisher,
     )?)
 }

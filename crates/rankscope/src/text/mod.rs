@@ -1,6 +1,7 @@
 //! A report as text.
 
 mod chart;
+mod glimpse;
 mod stacks;
 mod style;
 
@@ -165,6 +166,9 @@ fn add(text: &mut String, paragraph: Vec<String>) {
 }
 
 pub fn render(report: &Report, detail: Detail, style: Style) -> String {
+    if let Some(glimpse) = &report.glimpse {
+        return glimpse::render(report, glimpse, detail, style);
+    }
     let mut text = String::new();
     if report.findings.is_empty() {
         let so_far = if report.job.finished { "" } else { " so far" };

@@ -1,0 +1,1 @@
+//! Finds the ranks of a running job, and looks at them.

@@ -1,0 +1,4 @@
+//! What a GPU's dump shows.
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GpuFault {}

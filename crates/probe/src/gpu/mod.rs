@@ -1,0 +1,3 @@
+//! Follows the CUDA driver's launches, copies and allocations.
+
+pub fn start() {}

@@ -1,0 +1,1 @@
+//! GPU instructions: their listing, meaning and operands.
