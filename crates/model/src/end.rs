@@ -166,6 +166,9 @@ impl End {
     /// Whether the two are one behaviour, to be told once. This is an equivalence relation.
     pub fn is_like(&self, other: &End) -> bool {
         let same_way = match (&self.ending, &other.ending) {
+            _ if self.gpu.is_some() || other.gpu.is_some() => {
+                self.gpu.as_ref().zip(other.gpu.as_ref()).is_some_and(|(a, b)| a.is_like(b))
+            }
             (Ending::Fault(a), Ending::Fault(b)) => a.signal == b.signal,
             (Ending::Signalled { signal: a, .. }, Ending::Signalled { signal: b, .. }) => a == b,
             (Ending::NotStarted(a), Ending::NotStarted(b)) => discriminant(a) == discriminant(b),
@@ -177,7 +180,11 @@ impl End {
 
     /// Where the rank went wrong. A signal from outside finds each rank at another place.
     fn place(&self) -> Vec<frame::Site> {
-        if matches!(self.ending, Ending::Signalled { .. }) && !self.ending.is_crash() {
+        let is_from_outside = match &self.gpu {
+            Some(fault) => fault.event == crate::gpu::Event::Running,
+            None => matches!(self.ending, Ending::Signalled { .. }) && !self.ending.is_crash(),
+        };
+        if is_from_outside {
             return Vec::new();
         }
         match frame::user_frame(&self.frames) {
