@@ -150,6 +150,25 @@ macro_rules! export_with_detour {
 }
 pub(crate) use export_with_detour;
 
+/// The body of a function that lays its first 13 arguments side by side, below its return address, and
+/// calls `target` with their address, `number` and its caller's frame pointer.
+macro_rules! call_with_words {
+    ($target:path, $number:expr) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            ".rept 7", "push qword ptr [rsp + 56]", ".cfi_adjust_cfa_offset 8", ".endr",
+            ".irp register, r9, r8, rcx, rdx, rsi, rdi", "push \\register", ".cfi_adjust_cfa_offset 8", ".endr",
+            "mov rdi, rsp", "mov esi, {number}", "mov rdx, rbp",
+            "call {target}",
+            "add rsp, 104", ".cfi_adjust_cfa_offset -104",
+            "ret",
+            ".cfi_endproc",
+            target = sym $target, number = const $number,
+        )
+    };
+}
+pub(crate) use call_with_words;
+
 pub fn float_control() -> u32 {
     let mut control = 0_u32;
     // SAFETY: the store is to a local of four bytes.

@@ -30,6 +30,7 @@ pub struct Local {
     pub stack_bottom: Cell<usize>,
     pub stack_top: Cell<usize>,
     pub signal_stack: Cell<usize>,
+    pub mpi: crate::mpi::Local,
     tid: Cell<i32>,
 }
 
@@ -110,6 +111,7 @@ fn use_signal_stack() {
 const NO_STACK: stack_t = stack_t { ss_sp: null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 
 extern "C" fn end_thread(stack: *mut c_void) {
+    crate::mpi::end_thread();
     let current = swap_signal_stack(None);
     if current.ss_sp == stack {
         if current.ss_flags & libc::SS_ONSTACK != 0 {

@@ -53,20 +53,36 @@ impl UnwindContextStorage<usize> for Storage {
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
-struct Binary<'a> {
-    bias: u64,
+pub struct Binary<'a> {
+    pub bias: u64,
     headers: &'a [Elf64_Phdr],
-    name: &'a [u8],
+    pub name: &'a [u8],
 }
 
-impl Binary<'_> {
-    fn segments(&self, kind: u32) -> impl Iterator<Item = (u64, u64)> {
+impl<'a> Binary<'a> {
+    /// `info` must come from the loader.
+    pub unsafe fn of(info: &'a dl_phdr_info) -> Self {
+        // SAFETY: the loader describes a loaded binary.
+        unsafe {
+            let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            Self { bias: info.dlpi_addr, headers, name: name.to_bytes() }
+        }
+    }
+
+    /// Its first address, and the one after its last.
+    pub fn span(&self) -> Option<(u64, u64)> {
+        let end = self.segments(libc::PT_LOAD).map(|(start, size)| start + size).max()?;
+        Some((self.segments(libc::PT_LOAD).next()?.0, end))
+    }
+
+    pub fn segments(&self, kind: u32) -> impl Iterator<Item = (u64, u64)> {
         let of_kind = self.headers.iter().filter(move |header| header.p_type == kind);
         of_kind.map(|header| (self.bias.wrapping_add(header.p_vaddr), header.p_memsz))
     }
 
     /// The bytes from `address` to the end of its segment.
-    fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         let (start, size) =
             self.segments(libc::PT_LOAD).find(|&(start, size)| address.wrapping_sub(start) < size)?;
         // SAFETY: the loader mapped the segment, and keeps it while `dl_iterate_phdr` runs.
@@ -119,8 +135,7 @@ impl Binary<'_> {
     /// Lists this binary in the record. The loader's lock keeps other threads out.
     fn note_in_record(&self) -> Option<()> {
         let record = process::record()?;
-        let start = self.segments(libc::PT_LOAD).next()?.0;
-        let end = self.segments(libc::PT_LOAD).map(|(start, size)| start + size).max()?;
+        let (start, end) = self.span()?;
         let mut module = Module { start, end, bias: self.bias, ..Module::zeroed() };
         if let Some(id) = self.build_id().filter(|id| id.len() <= module.build_id.len()) {
             module.build_id[..id.len()].copy_from_slice(id);
@@ -149,12 +164,8 @@ struct Search {
 
 unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
     // SAFETY: the loader describes a loaded binary, and `look_up` passes a `Search`.
-    let (binary, unloads, search) = unsafe {
-        let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-        let name = if (*info).dlpi_name.is_null() { c"" } else { CStr::from_ptr((*info).dlpi_name) };
-        let binary = Binary { bias: (*info).dlpi_addr, headers, name: name.to_bytes() };
-        (binary, (*info).dlpi_subs, &mut *search.cast::<Search>())
-    };
+    let (binary, unloads, search) =
+        unsafe { (Binary::of(&*info), (*info).dlpi_subs, &mut *search.cast::<Search>()) };
     if binary.bytes_from(search.address).is_none() {
         return 0;
     }
@@ -250,6 +261,19 @@ pub fn from(registers: &Registers) -> Trace {
     }
     local().unwinding.set(was_unwinding);
     trace
+}
+
+/// The first address that `skip` refuses, from a frame outwards; or the last that could be found.
+pub fn first_outside(address: u64, sp: u64, fp: u64, skip: impl Fn(u64) -> bool) -> u64 {
+    let mut frame = Frame { address, sp, fp };
+    for _ in 0..TRACE_DEPTH {
+        let Some(caller) = look_up(frame.address).and_then(|rule| frame.caller(rule)) else { break };
+        frame = caller;
+        if !skip(frame.address) {
+            break;
+        }
+    }
+    frame.address
 }
 
 #[inline(always)]

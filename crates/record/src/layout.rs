@@ -23,6 +23,7 @@ pub struct Record {
     pub sites: [Site; SITES],
     /// Sampled heap blocks that are still allocated, hashed by address.
     pub blocks: [[Block; BUCKET_SLOTS]; BUCKETS],
+    pub mpi: crate::mpi::Section,
     pub check: crate::check::Section,
     pub gpu: crate::gpu::Section,
 }

@@ -9,6 +9,7 @@ pub mod check;
 pub mod gpu;
 pub mod layout;
 pub mod message;
+pub mod mpi;
 pub mod placement;
 pub mod program;
 
