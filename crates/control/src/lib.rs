@@ -3,10 +3,13 @@
 //! All of it must be called from one thread, the tracer. Any call may find its thread gone. Nothing
 //! here changes a process's code, so if we die, the kernel detaches us and the process runs on.
 
+pub mod catch;
 pub mod follow;
+pub mod hold;
 pub mod procfs;
 mod ptrace;
 pub mod sample;
+pub mod steady;
 pub mod stop;
 
 pub use procfs::Pid;

@@ -120,12 +120,34 @@ pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
     let changed = unsafe {
         libc::wait4(thread.map_or(-1, |it| it.0), &mut status, libc::__WALL | libc::WNOHANG, null_mut())
     };
-    let status = match (status >> 16, libc::WSTOPSIG(status)) {
-        _ if !libc::WIFSTOPPED(status) => Status::Gone(status),
-        (0, signal) => Status::Signal(signal),
-        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Status::Interrupted,
-        (libc::PTRACE_EVENT_STOP, _) => Status::GroupStop,
-        (event, _) => Status::Event(event),
+    (changed > 0).then_some((Pid(changed), Status::of(status)))
+}
+
+/// A tracee that has stopped or ended, if there is one now. A stop is not collected: the kernel would
+/// forget its signal, and not deliver it if we died.
+pub fn peek() -> Option<(Pid, Status)> {
+    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
+    // SAFETY: zeros are a valid `siginfo_t`, and the call fills in the fields of SIGCHLD.
+    let (thread, code, detail) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut info, options);
+        (Pid(info.si_pid()), info.si_code, info.si_status())
     };
-    (changed > 0).then_some((Pid(changed), status))
+    match code {
+        _ if thread.0 == 0 => None,
+        libc::CLD_TRAPPED | libc::CLD_STOPPED => Some((thread, Status::of(detail << 8 | 0x7f))),
+        _ => poll(Some(thread)),
+    }
+}
+
+impl Status {
+    fn of(wait_status: i32) -> Self {
+        match (wait_status >> 16, libc::WSTOPSIG(wait_status)) {
+            _ if !libc::WIFSTOPPED(wait_status) => Self::Gone(wait_status),
+            (0, signal) => Self::Signal(signal),
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Interrupted,
+            (libc::PTRACE_EVENT_STOP, _) => Self::GroupStop,
+            (event, _) => Self::Event(event),
+        }
+    }
 }

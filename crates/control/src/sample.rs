@@ -3,6 +3,7 @@
 //! A ptrace stop cuts a long `send` or `read` short, so a healthy job gets none. The kernel's
 //! profiler takes this sample from a timer interrupt, which the thread cannot notice.
 
+use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,9 +15,9 @@ use crate::Pid;
 use crate::procfs::LiveMemory;
 
 /// Frames beyond this change seldom, and are read from the live thread.
-const STACK_BYTES: u64 = 24 * 1024;
+const STACK_BYTES: u64 = 60 * 1024;
 /// A page of control words, and a ring with room for one sample.
-const MAPPED: usize = 9 * PAGE as usize;
+const MAPPED: usize = 17 * PAGE as usize;
 const DATA_HEAD_AT: usize = 1024;
 /// The DWARF numbers of the registers that `REGISTER_MASK` selects, in the kernel's order.
 const REGISTERS: [u16; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -25,72 +26,80 @@ const REGISTER_MASK: u64 = 0xff_01ff;
 pub struct Sampler {
     thread: Pid,
     ring: *mut libc::c_void,
-    _event: OwnedFd,
+    event: OwnedFd,
 }
 
 /// A thread's memory, with the top of its stack as it was at the sample.
 pub struct Sample {
     pub registers: Registers,
-    stack: Vec<u8>,
+    pub(crate) stack: Vec<u8>,
     live: LiveMemory,
 }
 
 /// The first 96 bytes of `struct perf_event_attr`, as words.
-fn attributes() -> [u64; 12] {
+fn attributes(in_kernel_too: bool) -> [u64; 12] {
     const SOFTWARE: u64 = 1;
     const TASK_CLOCK: u64 = 1;
-    const PERIOD_NS: u64 = 250_000;
+    // A rank that yields as it polls gets only microseconds of a shared core at a time.
+    const PERIOD_NS: u64 = 40_000;
     const USER_REGISTERS_AND_STACK: u64 = 1 << 12 | 1 << 13;
+    const DISABLED: u64 = 1;
     const EXCLUDE_KERNEL_AND_HYPERVISOR: u64 = 1 << 5 | 1 << 6;
     let mut words = [0; 12];
     words[..4].copy_from_slice(&[SOFTWARE | 96 << 32, TASK_CLOCK, PERIOD_NS, USER_REGISTERS_AND_STACK]);
-    (words[5], words[10], words[11]) = (EXCLUDE_KERNEL_AND_HYPERVISOR, REGISTER_MASK, STACK_BYTES);
+    words[5] = DISABLED | if in_kernel_too { 0 } else { EXCLUDE_KERNEL_AND_HYPERVISOR };
+    (words[10], words[11]) = (REGISTER_MASK, STACK_BYTES);
     words
 }
 
-impl Sampler {
-    /// `None` where `kernel.perf_event_paranoid` is above 2, or the call is filtered out.
-    pub fn start(thread: Pid) -> Option<Self> {
-        const CLOSE_ON_EXEC: u64 = 8;
-        // SAFETY: the attributes state their own size; the descriptor and the mapping are new.
-        unsafe {
-            let event = libc::syscall(
-                libc::SYS_perf_event_open,
-                attributes().as_ptr(),
-                thread.0,
-                -1,
-                -1,
-                CLOSE_ON_EXEC,
-            );
-            let event = (event >= 0).then(|| OwnedFd::from_raw_fd(event as i32))?;
-            // In a writable ring the kernel overwrites nothing, so the first sample stays.
-            let ring = libc::mmap(
-                null_mut(),
-                MAPPED,
-                libc::PROT_READ | libc::PROT_WRITE,
-                libc::MAP_SHARED,
-                event.as_raw_fd(),
-                0,
-            );
-            (ring != libc::MAP_FAILED).then(|| Self { thread, ring, _event: event })
+fn open_event(thread: Pid, in_kernel_too: bool) -> io::Result<OwnedFd> {
+    const CLOSE_ON_EXEC: u64 = 8;
+    let attributes = attributes(in_kernel_too);
+    // SAFETY: the attributes state their own size, and the descriptor is new.
+    unsafe {
+        match libc::syscall(libc::SYS_perf_event_open, attributes.as_ptr(), thread.0, -1, -1, CLOSE_ON_EXEC) {
+            event @ 0.. => Ok(OwnedFd::from_raw_fd(event as i32)),
+            _ => Err(io::Error::last_os_error()),
         }
+    }
+}
+
+impl Sampler {
+    /// `None` where `kernel.perf_event_paranoid` is above 2 or the call is filtered out, and when too many
+    /// samplers exist at once: their rings count as locked memory.
+    pub fn start(thread: Pid) -> Option<Self> {
+        const ENABLE_FOR_SAMPLES: libc::c_ulong = 0x2402;
+        // Few sites allow a sample while the thread is in the kernel.
+        let event = open_event(thread, true).or_else(|_| open_event(thread, false)).ok()?;
+        // In a writable ring the kernel overwrites nothing.
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the mapping is new.
+        let ring = unsafe { libc::mmap(null_mut(), MAPPED, access, libc::MAP_SHARED, event.as_raw_fd(), 0) };
+        let sampler = (ring != libc::MAP_FAILED).then(|| Self { thread, ring, event })?;
+        // SAFETY: the request takes a number. After that one sample, the timer stops.
+        (unsafe { libc::ioctl(sampler.event.as_raw_fd(), ENABLE_FOR_SAMPLES as _, 1) } == 0)
+            .then_some(sampler)
     }
 
     /// `None` until the thread has run for a moment in user mode.
     pub fn take(&self) -> Option<Sample> {
         const RECORD_SAMPLE: u32 = 9;
         // SAFETY: the ring is mapped, and the kernel leaves alone what lies before its head.
-        let record = unsafe {
+        let mut record = unsafe {
             let head = AtomicU64::from_ptr(self.ring.byte_add(DATA_HEAD_AT).cast()).load(Ordering::Acquire);
             std::slice::from_raw_parts(
                 self.ring.byte_add(PAGE as usize).cast::<u8>(),
                 (head as usize).min(MAPPED - PAGE as usize),
             )
         };
+        // A note that the event was throttled may come first.
+        while record.len() >= 8 && !record.starts_with(&RECORD_SAMPLE.to_le_bytes()) {
+            record = record.get(usize::from(u16::from_le_bytes([record[6], record[7]])).max(8)..)?;
+        }
         // A header, the ABI, the registers, the stack's room, its bytes, and how many of them are valid.
         let word =
             |index: usize| Some(u64::from_le_bytes(record.get(8 * index..8 * index + 8)?.try_into().ok()?));
-        word(0).filter(|&header| header as u32 == RECORD_SAMPLE).and(word(1)).filter(|&abi| abi != 0)?;
+        word(1).filter(|&abi| abi != 0)?;
         let mut registers = Registers::default();
         REGISTERS.iter().enumerate().for_each(|(index, &number)| registers.set(number, word(2 + index)));
         let start = 3 + REGISTERS.len();
@@ -115,5 +124,9 @@ impl Memory for Sample {
         let wanted = buffer[..length].get_mut((start - address) as usize..).unwrap_or_default();
         wanted.iter_mut().zip(kept).for_each(|(byte, kept)| *byte = *kept);
         length
+    }
+
+    fn keeps_red_zone(&self) -> bool {
+        false
     }
 }

@@ -8,6 +8,11 @@ pub const PAGE: u64 = 4096;
 pub trait Memory {
     /// Copies from `address` on, and returns how many bytes could be read.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// Whether the 128 bytes below a stack pointer are still what they were when it was read.
+    fn keeps_red_zone(&self) -> bool {
+        true
+    }
 }
 
 /// The memory of a process that is gone.
@@ -30,6 +35,15 @@ impl CachedMemory {
 
     pub fn new(source: Box<dyn Memory>) -> Self {
         Self { source, pages: RefCell::default() }
+    }
+
+    pub fn keeps_red_zone(&self) -> bool {
+        self.source.keeps_red_zone()
+    }
+
+    /// For a source that has changed.
+    pub fn forget(&self) {
+        self.pages.borrow_mut().clear();
     }
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {

@@ -15,7 +15,7 @@ const VDSO: &str = "[vdso]";
 /// What all targets of one job share.
 pub struct Context {
     pub binaries: Binaries,
-    my_code: Vec<PathBuf>,
+    pub my_code: Vec<PathBuf>,
     user_code: RefCell<HashMap<String, Rc<UserCode>>>,
     unavailable: RefCell<BTreeSet<String>>,
 }

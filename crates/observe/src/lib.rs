@@ -1,6 +1,8 @@
 //! From a stopped process to observations. Live processes and cores share this path; it does not
 //! know which it has.
 
+mod live;
+pub mod printing;
 mod python;
 mod values;
 
@@ -14,6 +16,7 @@ use rankscope_model::end::{End, Ending};
 use rankscope_model::report::Excerpt;
 use rankscope_model::{Observation, Rank, Signal, frame, stacks};
 
+pub use live::symbol_at;
 pub use python::uncaught_exception;
 
 pub struct Observer {

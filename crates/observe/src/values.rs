@@ -1,6 +1,6 @@
 //! Chooses and reads the values that a verdict shows.
 
-use rankscope_inspect::{ElfAddr, Stack, source};
+use rankscope_inspect::{ElfAddr, Stack, Target, source};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::report::Variable;
 use rankscope_model::values::{Comparisons, Gist, Question, Sample};
@@ -18,7 +18,7 @@ const MOST_FRAMES_COMPARED: usize = 6;
 /// For each frame, and for the globals.
 const MOST_QUESTIONS: usize = 64;
 
-fn scope<'a>(subject: Subject<'a>, thread: &'a Thread, entry: usize, effort: Effort) -> Scope<'a> {
+pub fn scope<'a>(subject: Subject<'a>, thread: &'a Thread, entry: usize, effort: Effort) -> Scope<'a> {
     Scope::new(subject.target, &thread.state, &thread.stack, entry, effort)
 }
 
@@ -28,7 +28,7 @@ fn user_entries(thread: &Thread) -> impl Iterator<Item = (usize, &str)> {
     described.map(|(index, entry)| (index, entry.frame.function()))
 }
 
-fn variable(scope: &Scope, expression: &str, caller: Option<&str>) -> Variable {
+pub fn variable(scope: &Scope, expression: &str, caller: Option<&str>) -> Variable {
     let unassigned = scope.rests_on_unassigned(expression).map(|name| match name == expression {
         true => "not yet assigned".to_owned(),
         false => format!("{name} is not yet assigned"),
@@ -42,16 +42,16 @@ fn gist(scope: &Scope, expression: &str) -> Option<Gist> {
     scope.gist(scope.evaluate(expression)).filter(|_| scope.rests_on_unassigned(expression).is_none())
 }
 
-fn statement(
+pub fn statement(
     observer: &Observer,
-    subject: Subject,
+    target: &Target,
     thread: &Thread,
     entry: usize,
     scope: &Scope,
 ) -> Statement {
     let read = || {
         let line = thread.stack.entries.get(entry)?.source.line?;
-        let ages = observer.ages(subject.target, &thread.stack, entry);
+        let ages = observer.ages(target, &thread.stack, entry);
         Some(scope.statement(&source::read(&line.file.path, line.file.md5, ages).ok()?.lines, line.line))
     };
     let mut statement = read().unwrap_or_default();
@@ -72,7 +72,7 @@ struct Shown {
 }
 
 /// The failure's frame, or else the nearest caller that knows the expression's names.
-fn entry_for(subject: Subject, thread: &Thread, entry: usize, expression: &str) -> usize {
+pub fn entry_for(subject: Subject, thread: &Thread, entry: usize, expression: &str) -> usize {
     let callers = user_entries(thread).map(|(index, _)| index).filter(|&index| index > entry);
     let knows = |index: &usize| !scope(subject, thread, *index, Effort::Asked).misses_a_name(expression);
     std::iter::once(entry).chain(callers.take(MOST_CALLERS_TRIED)).find(knows).unwrap_or(entry)
@@ -123,6 +123,19 @@ fn samples(subject: Subject, thread: &Thread, entry: usize, shown: &[Shown]) -> 
     all
 }
 
+/// The variables of an entry's line, and then what `--print` asks for.
+pub fn read_line(observer: &Observer, subject: Subject, thread: &Thread, entry: usize) -> Vec<Variable> {
+    let here = scope(subject, thread, entry, Effort::Glance);
+    let shown = statement(observer, subject.target, thread, entry, &here).shown;
+    let unasked = shown.iter().filter(|it| !observer.prints.contains(it)).map(|it| variable(&here, it, None));
+    let asked = observer.prints.iter().map(|expression| {
+        let knowing = entry_for(subject, thread, entry, expression);
+        let caller = thread.stack.entries.get(knowing).filter(|_| knowing != entry).map(|it| it.frame.function());
+        variable(&scope(subject, thread, knowing, Effort::Asked), expression, caller)
+    });
+    unasked.chain(asked).collect()
+}
+
 pub fn read_at_end(observer: &Observer, subject: Subject, thread: &Thread, end: &mut End) {
     if subject.target.maps.all().is_empty() {
         let value = format!("<{}>", Absent::Unknown("the process was gone before we could look"));
@@ -138,7 +151,7 @@ pub fn read_at_end(observer: &Observer, subject: Subject, thread: &Thread, end: 
     // A signal from outside finds the rank at a line that is not to blame.
     let is_own_doing = end.ending.is_crash() || !matches!(end.ending, Ending::Signalled { .. });
     let Statement { mut shown, uses } =
-        if is_own_doing { statement(observer, subject, thread, entry, &here) } else { Statement::default() };
+        if is_own_doing { statement(observer, subject.target, thread, entry, &here) } else { Statement::default() };
     shown.retain(|expression| !observer.prints.contains(expression));
     let unasked = shown.into_iter().map(|expression| Shown { expression, entry, effort: Effort::Glance });
     let asked = observer.prints.iter().map(|expression| Shown {

@@ -18,10 +18,12 @@ mod number;
 mod object;
 mod render;
 mod statement;
+mod threads;
 mod value;
 
 pub use exception::Exception;
 pub use frame::ScriptFrame;
 pub use gist::gist;
 pub use interpreter::{Interpreter, Unreadable, find_runtime};
-pub use statement::{all_variables, data_names, printed, statement_variables};
+pub use statement::{all_variables, data_names, knows_names, printed, statement_variables, variables_named};
+pub use threads::ScriptLock;

@@ -37,6 +37,10 @@ pub fn printed(frame: &ScriptFrame, callers: &[ScriptFrame], expression: &str) -
     }
 }
 
+pub fn knows_names(frame: &ScriptFrame, expression: &str) -> bool {
+    !matches!(evaluate(expression, frame), Err(Problem::NoSuchName(_)))
+}
+
 /// Whether it is data, and not a part of the program.
 fn is_data(value: &Value) -> bool {
     let Value::Object(object) = value else { return true };
@@ -99,6 +103,29 @@ fn chain_lengths(tokens: &[Token]) -> Vec<usize> {
             None => return lengths,
         }
     }
+}
+
+/// Each name in a line, and each longer chain that starts with it.
+pub(crate) fn chains(line: &str) -> Vec<&str> {
+    let mut tokens = lexer::tokens(line);
+    tokens.truncate(MOST_TOKENS);
+    let is_start = |&at: &usize| tokens[at].sort == Sort::Name && (at == 0 || tokens[at - 1].text != ".");
+    let from = |at: usize| {
+        let tokens = &tokens[at..];
+        chain_lengths(tokens).into_iter().map(move |length| &line[tokens[0].start..tokens[length - 1].end()])
+    };
+    (0..tokens.len()).filter(is_start).flat_map(from).collect()
+}
+
+/// The data that some lines read or assign, in their order.
+pub fn variables_named(frame: &ScriptFrame, lines: &[&str]) -> Vec<Variable> {
+    let mut seen = HashSet::new();
+    let names = lines.iter().flat_map(|line| chains(line)).filter(|name| seen.insert(*name));
+    let read = |name| {
+        let value = evaluate(name, frame).ok().filter(is_data)?;
+        Some(variable(name, Ok(value)))
+    };
+    names.filter(|name| !["None", "True", "False"].contains(name)).take(MOST_TOKENS).filter_map(read).collect()
 }
 
 /// What is worth showing of one chain: its end, and each container that it indexes. A part that cannot be

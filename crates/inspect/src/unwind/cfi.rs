@@ -14,7 +14,7 @@ use crate::Reader;
 use crate::elf::ElfAddr;
 use crate::elf::image::Image;
 use crate::memory::CachedMemory;
-use crate::registers::{NAMES, PC, Registers, SP};
+use crate::registers::{FP, NAMES, PC, Registers, SP};
 
 type Entry = FrameDescriptionEntry<Reader>;
 
@@ -34,6 +34,8 @@ pub struct Row {
     rules: Vec<(u16, Rule)>,
     encoding: Encoding,
     pub is_signal_frame: bool,
+    /// Of the instruction, within its function.
+    pub distance_from_start: u64,
 }
 
 struct Section<S> {
@@ -97,6 +99,7 @@ impl<S: UnwindSection<Reader>> Section<S> {
             rules,
             encoding: entry.cie().encoding(),
             is_signal_frame: entry.is_signal_trampoline(),
+            distance_from_start: address.wrapping_sub(entry.initial_address()),
         })
     }
 }
@@ -136,6 +139,10 @@ impl Row {
     /// The first frame of a thread says so by having no return address.
     pub fn is_outermost(&self) -> bool {
         !self.rules.iter().any(|(number, _)| *number == PC)
+    }
+
+    pub fn rests_on_frame_pointer(&self) -> bool {
+        matches!(self.frame_address, Rule::Register(FP, 16))
     }
 
     fn compute(
@@ -193,8 +200,12 @@ impl Row {
         let mut caller = registers.preserved();
         caller.set(SP, Some(frame));
         for (number, rule) in &self.rules {
-            // After `pop` or `leave`, the rule still names a slot below the stack pointer. The red zone keeps it.
-            caller.set(*number, self.apply(rule, Some(frame), registers, memory));
+            // After `pop` or `leave`, the rule still names a slot below the stack pointer. The red zone keeps
+            // it, and so does the register itself.
+            let is_popped =
+                matches!(*rule, Rule::Saved(offset) if frame.wrapping_add_signed(offset) < registers.sp());
+            let restored = registers.get(*number).filter(|_| is_popped && !memory.keeps_red_zone());
+            caller.set(*number, restored.or_else(|| self.apply(rule, Some(frame), registers, memory)));
         }
         caller
     }

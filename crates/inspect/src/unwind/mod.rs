@@ -3,7 +3,8 @@
 
 pub(crate) mod cfi;
 mod fold;
-pub(crate) mod tail_calls;
+mod frame_pointer;
+pub mod tail_calls;
 
 use rankscope_model::frame::Repeat;
 
@@ -58,6 +59,25 @@ impl Backtrace {
         let mut folder = fold::Folder::default();
         addresses.iter().for_each(|&address| folder.push(PhysicalFrame::at(address)));
         Self { frames: folder.finish(), damaged: false }
+    }
+
+    /// Whether each return address from `address` up can have led to the frame inside it. That part of
+    /// the stack may have been read after the thread had gone on.
+    pub fn is_coherent_above(&self, target: &Target, address: u64) -> bool {
+        let on_stack: Vec<_> = self.frames.iter().filter(|frame| frame.registers.sp() != 0).collect();
+        let is_coherent = |pair: &[&PhysicalFrame]| {
+            let (inner, outer) = (pair[0], pair[1]);
+            let is_exempt = outer.registers.sp() <= address
+                || outer.interrupted
+                || outer.is_signal_frame
+                || inner.omitted > 0;
+            is_exempt
+                || (!outer.guessed
+                    && tail_calls::link(target, outer.registers.pc(), inner.address())
+                        != tail_calls::Link::Impossible)
+        };
+        // The end of a folded cycle is followed by the caller of its first round.
+        self.frames.iter().any(|frame| frame.repeat.is_some()) || on_stack.windows(2).all(is_coherent)
     }
 
     /// The index of the frame that a signal interrupted with these registers.
@@ -117,9 +137,15 @@ pub fn unwind(target: &Target, registers: Registers) -> Backtrace {
     let (mut folder, mut damaged, mut guesses) = (fold::Folder::default(), false, 0);
     let mut frame = PhysicalFrame { registers, ..PhysicalFrame::default() };
     for _ in 0..MOST_FRAMES {
-        let registers = frame.registers;
         let row =
             target.binary_at(frame.address()).and_then(|(binary, address)| binary.call_frames().row(address));
+        if let Some(row) = row.as_ref().filter(|row| row.rests_on_frame_pointer())
+            && frame.registers.get(FP).is_none()
+        {
+            let start = frame.address().wrapping_sub(row.distance_from_start);
+            frame.registers.set(FP, frame_pointer::recover(target, &frame, start));
+        }
+        let registers = frame.registers;
         let is_astray = !frame.is_caller && !target.maps.is_code(registers.pc());
         let has_returned = is_astray && has_just_returned(target, &registers);
         frame.frame_address = row.as_ref().and_then(|row| row.frame_address(&registers, &target.memory));

@@ -47,6 +47,11 @@ fn destination(target: &Target, branch: &Instruction) -> Option<u64> {
     if stub.flow_control() == FlowControl::IndirectBranch { through_table(&stub) } else { Some(direct) }
 }
 
+/// The function that was called from just before `return_address`. It may have jumped to another since.
+pub fn callee(target: &Target, return_address: u64) -> Option<Symbol> {
+    function_at(target, destination(target, &instruction::call_before(target, return_address)?)?)
+}
+
 /// The jumps by which the function at `start` may leave, and where each leads if that is fixed.
 fn exits(target: &Target, start: u64, size: u64) -> Vec<(u64, Option<u64>)> {
     let code = target.code(start, size.min(LARGEST_FUNCTION) as usize);
@@ -59,6 +64,26 @@ fn exits(target: &Target, start: u64, size: u64) -> Vec<(u64, Option<u64>)> {
     };
     let jumps = Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter().filter(leaves);
     jumps.take(MOST_EXITS).map(|jump| (jump.ip(), destination(target, &jump))).collect()
+}
+
+/// Whether a call leads to a function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Link {
+    Certain,
+    /// It goes through a pointer, or to a function that may jump on.
+    Possible,
+    Impossible,
+}
+
+/// How the call before `return_address` relates to the function that has the address `inside`.
+pub fn link(target: &Target, return_address: u64, inside: u64) -> Link {
+    let Some(call) = instruction::call_before(target, return_address) else { return Link::Impossible };
+    let Some(called) = destination(target, &call) else { return Link::Possible };
+    match function_at(target, called) {
+        _ if called == inside || is_same_function(target, called, inside) => Link::Certain,
+        Some(symbol) if symbol.size > 0 && exits(target, called, symbol.size).is_empty() => Link::Impossible,
+        _ => Link::Possible,
+    }
 }
 
 /// The size of the function at `start`, if it is the user's.

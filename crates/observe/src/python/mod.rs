@@ -3,6 +3,7 @@
 mod comparing;
 mod folding;
 mod owners;
+pub mod printing;
 mod weaving;
 
 use rankscope_inspect::Target;
@@ -35,7 +36,7 @@ pub fn weave(target: &Target, thread: &mut Thread) {
 }
 
 /// The lines of a frame's file, and the index of its own.
-fn source_lines(observer: &Observer, location: &Location) -> Option<(Result<Vec<String>, String>, usize)> {
+pub fn source_lines(observer: &Observer, location: &Location) -> Option<(Result<Vec<String>, String>, usize)> {
     // Other names, such as `<string>`, are no files, or are relative to a folder that we do not know.
     let path = location.file.as_deref().filter(|path| path.starts_with('/'))?;
     let text = source::read(path, None, Ages { binary: None, job: observer.job_started });
@@ -94,6 +95,46 @@ fn read_user_frame(
     end.readings.samples =
         comparing::samples(&[&frames[index..=index], &callers].concat(), &end.readings.variables);
     Some(())
+}
+
+/// Calls `read` with the script's frame that an entry of the stack describes, and the user's frames above it.
+fn with_frame<T>(
+    target: &Target,
+    thread: &Thread,
+    entry: usize,
+    read: impl FnOnce(&ScriptFrame, &[ScriptFrame]) -> T,
+) -> Option<T> {
+    let runtime = find_runtime(target)?;
+    let python = Interpreter::new(target, runtime).ok()?;
+    let frames = python.frames(&thread.state);
+    let owners = Owners::new(target, runtime, Some(&python), &frames);
+    let wanted = &thread.stack.entries.get(entry)?.frame.location;
+    let index = frames.iter().position(|frame| owners.describe(frame).location == *wanted)?;
+    let callers = frames[index + 1..].iter().take(MOST_CALLERS).copied();
+    let callers: Vec<_> = callers.filter(|frame| owners.describe(frame).owner == Owner::User).collect();
+    Some(read(&frames[index], &callers))
+}
+
+pub fn read_line(
+    observer: &Observer,
+    target: &Target,
+    thread: &Thread,
+    entry: usize,
+    line: Option<u32>,
+) -> Option<(Option<Excerpt>, Vec<Variable>)> {
+    let mut location = thread.stack.entries.get(entry)?.frame.location.clone();
+    location.line = line.or(location.line);
+    let read = |frame: &ScriptFrame, callers: &[ScriptFrame]| variables(observer, frame, callers, &location);
+    Some((excerpt_at(observer, &location), with_frame(target, thread, entry, read).unwrap_or_default()))
+}
+
+pub fn watch(target: &Target, thread: &Thread, entry: usize, text: &[String], lines: &[u32]) -> Option<Vec<Variable>> {
+    let lines = lines.iter().filter_map(|&line| Some(text.get((line as usize).checked_sub(1)?)?.as_str()));
+    let lines: Vec<&str> = lines.collect();
+    with_frame(target, thread, entry, |frame, _| match lines.is_empty() {
+        true => rankscope_python::all_variables(frame),
+        false => rankscope_python::variables_named(frame, &lines),
+    })
 }
 
 /// Returns whether the user's innermost frame is a script's.

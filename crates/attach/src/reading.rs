@@ -1,0 +1,278 @@
+//! Reads the threads of all ranks: first without stopping any, and then again where that left a doubt.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use rankscope_control::Pid;
+use rankscope_control::catch::{Caught, How, Mark, Missed, Wanted, catch};
+use rankscope_control::hold::{Refusal, Request, hold};
+use rankscope_control::procfs::LiveMemory;
+use rankscope_control::steady::Unsteady;
+use rankscope_inspect::stack::is_scripted;
+use rankscope_inspect::{Memory, Target};
+use rankscope_model::Rank;
+use rankscope_model::frame::{self, Site};
+use rankscope_observe::printing::{self, Answer};
+use rankscope_observe::{Observer, Subject, Thread};
+
+use crate::snapshot::Snapshot;
+use crate::tree::living_thread;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const SHORT_PATIENCE: Duration = Duration::from_millis(300);
+const MOST_RETRIES: usize = 4;
+
+/// What may be wrong or missing in a reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// The thread went on before we had read what lies outside the copy of its stack.
+    Torn,
+    /// A script's frames are on the heap, which was read a moment after the stack.
+    Script,
+    /// Frames were guessed, perhaps for want of a register.
+    Frames,
+    /// A value may be in a register, or below the stack pointer.
+    Values,
+    /// We waited for it to block, which may not be where it spends its time.
+    Biased,
+}
+
+pub struct Reading {
+    pub thread: Thread,
+    /// For each expression. Other threads are asked only what the main one does not know.
+    pub answers: Vec<Option<Answer>>,
+    pub doubt: Option<Doubt>,
+    pub is_blocked: bool,
+    /// The writable pages that it took.
+    pages: Vec<u64>,
+}
+
+/// One thread of a rank.
+pub struct Strand {
+    pub tid: Pid,
+    pub reading: Result<Reading, Missed>,
+    /// Why it was not stopped, although that would have helped.
+    pub refusal: Option<Refusal>,
+}
+
+/// A rank, while we look at it.
+pub struct Member {
+    pub rank: Rank,
+    pub pid: Pid,
+    pub target: Target,
+    /// Without ptrace's rights, there are only the stacks that samples bring.
+    pub is_readable: bool,
+    /// The main thread comes first.
+    pub strands: Vec<Strand>,
+    pub longest_hold: Option<Duration>,
+    snapshot: Snapshot,
+}
+
+impl Member {
+    /// `None` if it has ended, or is closed to us.
+    pub fn new(observer: &Observer, rank: Rank, pid: Pid) -> Option<Self> {
+        let thread = living_thread(pid)?;
+        let (maps, program, snapshot) = (thread.maps(), thread.executable()?, Snapshot::new(thread));
+        let data = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?.start;
+        let strand = |tid| Strand { tid, reading: Err(Missed::Gone), refusal: None };
+        Some(Self {
+            rank,
+            pid,
+            target: Target::new(
+                &observer.context,
+                Box::new(snapshot.clone()),
+                maps,
+                &program,
+                Some(thread.path("root")),
+            ),
+            is_readable: LiveMemory(thread).read(data, &mut [0]) == 1,
+            strands: pid.threads().into_iter().map(strand).collect(),
+            longest_hold: None,
+            snapshot,
+        })
+    }
+
+    pub fn readings(&self) -> impl Iterator<Item = &Reading> {
+        self.strands.iter().filter_map(|strand| strand.reading.as_ref().ok())
+    }
+
+    fn knows_before(&self, strand: usize, question: usize) -> bool {
+        let earlier = self.strands[..strand].iter().filter_map(|strand| strand.reading.as_ref().ok());
+        earlier.filter_map(|reading| reading.answers.get(question)?.as_ref()).any(|answer| answer.is_known)
+    }
+}
+
+/// The indices of a member and of one of its strands.
+type Index = (usize, usize);
+
+struct Reader<'a> {
+    observer: &'a Observer,
+    members: &'a mut [Member],
+    /// Searching a large program for a name that it lacks is slow, so it is done once for each stack.
+    unknown: BTreeMap<(usize, Vec<Site>), Answer>,
+}
+
+fn doubt(
+    member: &Member,
+    thread: &Thread,
+    answers: &[Option<Answer>],
+    how: &How,
+    copied_to: u64,
+) -> Option<Doubt> {
+    let entries = &thread.stack.entries;
+    let is_script = entries.iter().any(|entry| is_scripted(&entry.frame));
+    let has_moved = match how {
+        How::Blocked(mark) => *mark != Mark::of(Pid(thread.state.tid)),
+        How::Sampled => member.is_readable,
+        How::Stopped => return None,
+    };
+    let mut native = answers.iter().flatten().filter(|answer| answer.is_known && !answer.is_scripted);
+    match how {
+        How::Sampled if is_script => Some(Doubt::Script),
+        _ if has_moved && is_script => Some(Doubt::Torn),
+        _ if has_moved && !thread.stack.backtrace.is_coherent_above(&member.target, copied_to) => {
+            Some(Doubt::Torn)
+        }
+        How::Blocked(_) if entries.iter().any(|entry| entry.frame.guessed) => Some(Doubt::Frames),
+        How::Sampled if native.clone().any(|answer| answer.is_innermost) => Some(Doubt::Values),
+        _ => native.any(|answer| answer.variable.value.contains('<')).then_some(Doubt::Values),
+    }
+}
+
+impl Reader<'_> {
+    fn strand(&mut self, (member, strand): Index) -> &mut Strand {
+        &mut self.members[member].strands[strand]
+    }
+
+    fn read(&mut self, index: Index, caught: Caught) {
+        let (member, copied_to) = (&self.members[index.0], caught.stack_end());
+        let (is_main, target) = (caught.state.tid == member.pid.0, &member.target);
+        member.snapshot.replace(caught.memory);
+        target.memory.forget();
+        let thread = Thread::new(target, caught.state, is_main);
+        let is_shown = is_main || thread.stack.has_user_code();
+        let mut answer = |question: usize, expression: &str| {
+            let key = (question, frame::sites(&thread.stack.frames()));
+            let print = || printing::print(Subject { rank: member.rank, target }, &thread, expression);
+            let answer = self.unknown.get(&key).cloned().unwrap_or_else(print);
+            if !answer.is_known && !answer.is_scripted {
+                self.unknown.insert(key, answer.clone());
+            }
+            answer
+        };
+        let questions = self.observer.prints.iter().enumerate();
+        let answers: Vec<_> = questions
+            .map(|(at, text)| (is_shown && !member.knows_before(index.1, at)).then(|| answer(at, text)))
+            .collect();
+        let doubt = is_shown.then(|| doubt(member, &thread, &answers, &caught.how, copied_to)).flatten();
+        let mut pages = member.snapshot.pages_read();
+        pages.retain(|&page| target.maps.at(page).is_some_and(|mapping| mapping.writable));
+        let is_blocked = matches!(caught.how, How::Blocked(_));
+        self.strand(index).reading = Ok(Reading { thread, answers, doubt, is_blocked, pages });
+    }
+
+    /// A thread that cannot be caught keeps its earlier reading.
+    fn catch(&mut self, indices: &[Index], wanted: Wanted, patience: Duration) {
+        let threads: Vec<Pid> = indices.iter().map(|&index| self.strand(index).tid).collect();
+        let mut outcomes = catch(&threads, wanted, patience);
+        for (&index, thread) in indices.iter().zip(&threads) {
+            match outcomes.remove(thread).unwrap_or(Err(Missed::Gone)) {
+                Ok(caught) => self.read(index, caught),
+                Err(missed) if self.strand(index).reading.is_err() => {
+                    self.strand(index).reading = Err(missed)
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn hold(&mut self, indices: &[Index]) {
+        let request = |strand: &mut Strand| Request {
+            thread: strand.tid,
+            pages: strand.reading.as_ref().map(|reading| reading.pages.clone()).unwrap_or_default(),
+        };
+        let requests: Vec<Request> = indices.iter().map(|&index| request(self.strand(index))).collect();
+        let mut outcomes: HashMap<_, _> = hold(&requests);
+        for (&index, request) in indices.iter().zip(&requests) {
+            match outcomes.remove(&request.thread) {
+                Some(Ok(held)) => {
+                    let longest = &mut self.members[index.0].longest_hold;
+                    *longest = Some(held.duration).max(*longest);
+                    self.read(index, held.caught);
+                    // Only now do we know which pages of the heap a script's frames are on.
+                    if let Ok(reading) = &mut self.strand(index).reading
+                        && request.pages.is_empty()
+                        && reading.thread.stack.entries.iter().any(|entry| is_scripted(&entry.frame))
+                    {
+                        reading.doubt = Some(Doubt::Script);
+                    }
+                }
+                Some(Err(refusal)) => self.strand(index).refusal = Some(refusal),
+                None => {}
+            }
+        }
+    }
+
+    fn select(&self, is_wanted: impl Fn(&Member, &Strand) -> bool) -> Vec<Index> {
+        let members = self.members.iter().enumerate();
+        let all = members.flat_map(|(at, member)| (0..member.strands.len()).map(move |strand| (at, strand)));
+        all.filter(|&(at, strand)| is_wanted(&self.members[at], &self.members[at].strands[strand])).collect()
+    }
+
+    /// One thread at a time, so that little time passes between its copy and the rest.
+    fn mend_torn(&mut self) {
+        for index in self.select(|_, strand| strand.doubt() == Some(Doubt::Torn)) {
+            for _ in 0..MOST_RETRIES {
+                if self.strand(index).doubt() == Some(Doubt::Torn) {
+                    self.catch(&[index], Wanted::Anything, SHORT_PATIENCE);
+                }
+            }
+        }
+    }
+}
+
+impl Strand {
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.reading.as_ref().ok()?.doubt
+    }
+
+    fn is_worth_stopping(&self) -> bool {
+        self.refusal.is_none() && (self.doubt().is_some() || matches!(self.reading, Err(Missed::NoSampler)))
+    }
+
+    fn is_restless(&self) -> bool {
+        self.refusal == Some(Unsteady::Restless.into())
+    }
+}
+
+pub fn read(observer: &Observer, members: &mut [Member]) {
+    let mut reader = Reader { observer, members, unknown: BTreeMap::new() };
+    reader.catch(&reader.select(|_, _| true), Wanted::Anything, PATIENCE);
+    reader.mend_torn();
+    for _ in 0..2 {
+        reader.hold(&reader.select(|member, strand| member.is_readable && strand.is_worth_stopping()));
+    }
+    // A thread that blocks and wakes all the time can be caught in its other state.
+    let lacks_registers = |strand: &Strand| {
+        matches!(
+            &strand.reading,
+            Ok(Reading { is_blocked: true, doubt: Some(Doubt::Frames | Doubt::Values), .. })
+        )
+    };
+    reader.catch(
+        &reader.select(|_, it| it.is_restless() && lacks_registers(it)),
+        Wanted::Sample,
+        SHORT_PATIENCE,
+    );
+    let is_elusive = |strand: &Strand| {
+        matches!(strand.reading, Err(Missed::NoSampler))
+            && matches!(strand.refusal, Some(Refusal::Unsteady(_)))
+    };
+    let elusive = reader.select(|_, strand| is_elusive(strand));
+    reader.catch(&elusive, Wanted::Blocked, SHORT_PATIENCE * 2);
+    for index in elusive {
+        if let Ok(reading) = &mut reader.strand(index).reading {
+            reading.doubt.get_or_insert(Doubt::Biased);
+        }
+    }
+}

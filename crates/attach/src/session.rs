@@ -1,0 +1,130 @@
+//! Looks at one job, once or again and again, with the same debug info.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use rankscope_control::Pid;
+use rankscope_model::frame::{self, Site};
+use rankscope_model::report::Job;
+use rankscope_model::{Rank, Report};
+use rankscope_observe::Observer;
+
+use crate::Error;
+use crate::launch::{self, Launch};
+use crate::reading::{self, Member};
+use crate::summary::{self, Status};
+use crate::tree::{Tree, living_thread};
+
+/// A process, told apart from a later one with its pid.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Identity {
+    pid: Pid,
+    start_time: u64,
+}
+
+impl Identity {
+    fn of(pid: Pid) -> Option<Self> {
+        let stat = pid.stat().filter(|stat| !stat.is_exiting || living_thread(pid).is_some())?;
+        Some(Self { pid, start_time: stat.start_time })
+    }
+
+    fn is_alive(&self) -> bool {
+        Self::of(self.pid) == Some(*self)
+    }
+}
+
+/// How long ago a process started. `/proc` counts in hundredths of a second.
+fn age(start_time: u64) -> Option<Duration> {
+    let uptime: f64 = std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Duration::try_from_secs_f64(uptime - start_time as f64 / 100.0).ok()
+}
+
+pub struct Session {
+    observer: Observer,
+    host: String,
+    root: Identity,
+    /// Those of the last look. They stand in for a root that ends before they do.
+    ranks: Vec<Identity>,
+    /// Where each process was, and since when.
+    places: HashMap<Pid, (Vec<Site>, Instant)>,
+}
+
+impl Session {
+    /// `pid` may also be that of a thread.
+    pub fn open(pid: i32, observer: Observer, host: String) -> Result<Self, Error> {
+        let process = Pid(pid).status("Tgid").and_then(|text| text.parse().ok()).ok_or(Error::Gone(pid))?;
+        if process as u32 == std::process::id() {
+            return Err(Error::Ourselves(pid));
+        }
+        let root = Identity::of(Pid(process)).ok_or_else(|| Error::unreadable(Pid(process)))?;
+        Ok(Self { observer, host, root, ranks: Vec::new(), places: HashMap::new() })
+    }
+
+    fn anchor(&self) -> Option<Pid> {
+        std::iter::once(&self.root).chain(&self.ranks).find(|it| it.is_alive()).map(|it| it.pid)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.anchor().is_none()
+    }
+
+    fn job(&mut self, tree: &Tree, launch: &Launch) -> Job {
+        const CLOCK_ERROR: Duration = Duration::from_millis(50);
+        let first = launch.ranks.values().filter_map(|&pid| Some((tree.stat(pid)?.start_time, pid))).min();
+        let elapsed = first.and_then(|(start_time, _)| age(start_time)).unwrap_or_default();
+        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(elapsed);
+        let latest = started + CLOCK_ERROR;
+        self.observer.job_started = Some((latest.as_secs() as i64, latest.subsec_nanos().into()));
+        let line = launch.launcher.or(first.map(|(_, pid)| pid)).and_then(|pid| pid.read("cmdline"));
+        Job {
+            command: line.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect(),
+            host: self.host.clone(),
+            size: launch.size.max(launch.ranks.keys().last().map_or(0, |rank| rank.0.saturating_add(1))),
+            started: started.as_secs(),
+            elapsed_ms: elapsed.as_millis() as u64,
+            ..Job::default()
+        }
+    }
+
+    fn note_places(&mut self, report: &mut Report, before: &HashMap<Pid, (Vec<Site>, Instant)>) {
+        let now = Instant::now();
+        for process in report.glimpse.iter_mut().flat_map(|glimpse| &mut glimpse.processes) {
+            let is_own = |stack: &&rankscope_model::stacks::Stack| {
+                !stack.worker && stack.ranks.contains(Rank(process.rank))
+            };
+            let Some(sites) = report.stacks.iter().find(is_own).map(|stack| frame::sites(&stack.frames))
+            else {
+                continue;
+            };
+            let since = before.get(&Pid(process.pid)).filter(|(old, _)| *old == sites).map_or(now, |it| it.1);
+            process.unmoved_ms = (now - since).as_millis() as u64;
+            self.places.insert(Pid(process.pid), (sites, since));
+        }
+    }
+
+    fn look_at(&mut self, tree: &Tree, launch: &Launch) -> Report {
+        let job = self.job(tree, launch);
+        let statuses = launch.ranks.iter().map(|(&rank, &pid)| Status::read(rank, pid)).collect();
+        let member = |(&rank, &pid)| Member::new(&self.observer, rank, pid);
+        let mut members: Vec<Member> = launch.ranks.iter().filter_map(member).collect();
+        reading::read(&self.observer, &mut members);
+        summary::report(&self.observer, launch, &members, statuses, job)
+    }
+
+    /// Finds the ranks anew. The report is about the oldest launch, and has the others inside it.
+    /// The process that calls this must have no other thread.
+    pub fn look(&mut self) -> Result<Report, Error> {
+        let anchor = self.anchor().ok_or(Error::Gone(self.root.pid.0))?;
+        let tree = Tree::read();
+        let launches = launch::find(&tree, anchor)?;
+        let identity = |&pid| Some(Identity { pid, start_time: tree.stat(pid)?.start_time });
+        self.ranks = launches.iter().flat_map(|launch| launch.ranks.values()).filter_map(identity).collect();
+        let mut reports: Vec<Report> = launches.iter().map(|launch| self.look_at(&tree, launch)).collect();
+        let before = std::mem::take(&mut self.places);
+        reports.iter_mut().for_each(|report| self.note_places(report, &before));
+        let mut reports = reports.into_iter();
+        let mut first = reports.next().ok_or(Error::Gone(anchor.0))?;
+        first.glimpse.get_or_insert_default().further = reports.collect();
+        Ok(first)
+    }
+}

@@ -1,0 +1,63 @@
+//! Works out a frame pointer that nobody has saved.
+//!
+//! `/proc` gives only the program counter and the stack pointer of a blocked thread, and unoptimised
+//! code finds its caller and its variables through `rbp`.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+
+use super::tail_calls::{Link, link};
+use super::{PhysicalFrame, SEARCHED_WORDS};
+use crate::target::Target;
+
+const LONGEST_PROLOGUE: u64 = 256;
+
+/// The bytes that a function's prologue reserves below its frame pointer.
+struct Reserved {
+    bytes: u64,
+    /// How far the stack pointer is then rounded down.
+    alignment: u64,
+}
+
+fn prologue(target: &Target, start: u64, pc: u64) -> Option<Reserved> {
+    let code = target.code(start, pc.checked_sub(start)?.min(LONGEST_PROLOGUE) as usize);
+    let decoder = Decoder::with_ip(64, &code, start, DecoderOptions::NONE);
+    let mut straight = decoder.into_iter().take_while(|it| it.flow_control() == FlowControl::Next);
+    straight.find(|it| {
+        (it.mnemonic(), it.op0_register(), it.op1_register()) == (Mnemonic::Mov, Register::RBP, Register::RSP)
+    })?;
+    let mut reserved = Reserved { bytes: 0, alignment: 1 };
+    for instruction in straight {
+        let is_constant = matches!(instruction.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
+        let amount =
+            (instruction.op0_register() == Register::RSP && is_constant).then(|| instruction.immediate(1));
+        match (instruction.mnemonic(), amount) {
+            (Mnemonic::Push, _) => reserved.bytes = reserved.bytes.wrapping_add(8),
+            (Mnemonic::Sub, Some(amount)) => reserved.bytes = reserved.bytes.wrapping_add(amount),
+            (Mnemonic::Add, Some(amount)) => reserved.bytes = reserved.bytes.wrapping_sub(amount),
+            (Mnemonic::And, Some(mask)) => reserved.alignment = mask.wrapping_neg(),
+            _ => {}
+        }
+    }
+    Some(reserved)
+}
+
+/// `start` is where the frame's function begins. The return address lies just above the frame pointer,
+/// and must come from a call that can have led here.
+pub fn recover(target: &Target, frame: &PhysicalFrame, start: u64) -> Option<u64> {
+    let reserved = prologue(target, start, frame.registers.pc())?;
+    let lowest = frame.registers.sp().checked_add(reserved.bytes)?;
+    let link_at = |pointer: u64| {
+        let address = target.memory.word(pointer.checked_add(8)?)?;
+        Some(if target.maps.is_code(address) { link(target, address, start) } else { Link::Impossible })
+    };
+    if reserved.alignment == 1 && link_at(lowest)? != Link::Impossible {
+        return Some(lowest);
+    }
+    // With arrays of variable length or arguments on the stack, the frame is larger by some amount.
+    let end = target.maps.at(lowest)?.end;
+    let higher = (lowest & !7..end).step_by(8).take(SEARCHED_WORDS as usize);
+    higher
+        .map_while(|pointer| Some((pointer, link_at(pointer)?)))
+        .find(|it| it.1 == Link::Certain)
+        .map(|it| it.0)
+}
