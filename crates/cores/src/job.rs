@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use rankscope_inspect::elf::{build_id_of_file, hex, open_regular};
 use rankscope_model::end::End;
+use rankscope_model::gpu::Event;
 use rankscope_model::units::file_name;
-use rankscope_model::{Observation, Rank, RankSet};
+use rankscope_model::{Observation, Rank, RankSet, Signal};
 use rankscope_observe::{Observer, Subject, Thread};
 
 use crate::ending::{self, Failure};
 use crate::files::{self, Candidate};
+use crate::gpu;
 use crate::ranks::{self, Claim, Origin};
 use crate::read::{Core, CoreError};
 
@@ -26,6 +28,8 @@ const MOST_FILE_NOTES: usize = 6;
 pub enum JobError {
     #[error("{} {error}", path.display())]
     Unusable { path: PathBuf, error: CoreError },
+    #[error("{} {error}", path.display())]
+    UnusableDump { path: PathBuf, error: rankscope_cuda::DumpError },
     #[error(
         "found no core file in {0}\nhelp: `ulimit -c` and /proc/sys/kernel/core_pattern say whether and where \
          cores are written; `rankscope run --save-cores` needs neither"
@@ -45,6 +49,7 @@ struct Seen {
     file: Candidate,
     origin: Origin,
     outline: Option<End>,
+    threads: Vec<u32>,
     open: Option<(Core, Option<Failure>)>,
 }
 
@@ -60,6 +65,7 @@ fn open(path: &Path, observer: &Observer) -> Result<(Core, Option<Failure>), Cor
 #[derive(Default)]
 struct FirstPass {
     seen: Vec<Seen>,
+    dumps: Vec<gpu::Examined>,
     file_notes: Vec<String>,
     build_ids: BuildIds,
     program: String,
@@ -69,6 +75,13 @@ impl FirstPass {
     fn over(paths: &[PathBuf], observer: &Observer, with_build_ids: bool) -> Result<Self, JobError> {
         let (mut pass, mut failed, mut scratch_bytes) = (Self::default(), Vec::new(), 0);
         for file in files::candidates(paths) {
+            if gpu::is_dump(&file.path) {
+                match gpu::examine(&file.path, observer) {
+                    Ok(dump) => pass.dumps.push(dump),
+                    Err(error) => failed.push(error),
+                }
+                continue;
+            }
             let (core, failure) = match open(&file.path, observer) {
                 Ok(opened) => opened,
                 Err(error @ CoreError::Unreadable(_)) if file.modified.is_none() => {
@@ -94,9 +107,16 @@ impl FirstPass {
             let stays_open =
                 pass.seen.is_empty() || (pass.seen.len() < MOST_OPEN && scratch_bytes <= MOST_SCRATCH_BYTES);
             let (origin, outline) = (Origin::of(&core), failure.as_ref().map(|it| it.outline(&core)));
-            pass.seen.push(Seen { file, origin, outline, open: stays_open.then_some((core, failure)) });
+            let threads = core.threads().iter().map(|thread| thread.tid as u32).collect();
+            pass.seen.push(Seen {
+                file,
+                origin,
+                outline,
+                threads,
+                open: stays_open.then_some((core, failure)),
+            });
         }
-        if pass.seen.is_empty() {
+        if pass.seen.is_empty() && pass.dumps.is_empty() {
             let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
             return Err(failed.into_iter().next().unwrap_or(JobError::NoCores(names.join(", "))));
         }
@@ -138,15 +158,53 @@ fn survey(observer: &Observer, rank: Rank, core: &Core, failure: Option<Failure>
     observer.survey(Subject { rank, target: &core.target }, &threads, first.as_ref(), into);
 }
 
-/// `paths` are cores, or folders of them. `binaries` are the files that the user has named as theirs.
+/// A dump does not tell its rank. It is that of the one core which has a thread that it names; the
+/// driver's abort in that core is then no end of its own.
+fn place_dumps(
+    dumps: Vec<gpu::Examined>,
+    cores: &mut BTreeMap<Rank, Seen>,
+    into: &mut Observation,
+) -> Vec<End> {
+    let is_alone = cores.is_empty() && dumps.len() == 1;
+    let (mut ends, mut numbered) = (Vec::new(), Vec::new());
+    for gpu::Examined { name, end, host_threads } in dumps {
+        let mut owners =
+            cores.iter_mut().filter(|(_, core)| core.threads.iter().any(|it| host_threads.contains(it)));
+        let rank = match (owners.next(), owners.next()) {
+            (Some((rank, core)), None) => {
+                core.outline.take_if(|end| end.ending.signal() == Some(Signal::ABRT));
+                *rank
+            }
+            _ => {
+                let rank = Rank(into.size);
+                into.size = into.size.saturating_add(1);
+                into.watched.add(&rank.into());
+                numbered.push(format!("{name} is called rank {rank}"));
+                rank
+            }
+        };
+        // A kernel that was only running is no cause of another's fault.
+        let is_running = end.gpu.as_ref().is_some_and(|gpu| gpu.event == Event::Running);
+        ends.push(End { ranks: rank.into(), at: if is_running { ending::OWN_DOING } else { end.at }, ..end });
+    }
+    if !is_alone && !numbered.is_empty() {
+        let list = ranks::list(&numbered);
+        into.notes
+            .insert(format!("a GPU dump does not tell its rank, so these numbers are not MPI's: {list}"));
+    }
+    ends
+}
+
+/// `paths` are cores and GPU dumps, or folders of them. `binaries` are the files that the user has named as theirs.
 pub fn observe(
     paths: &[PathBuf],
     binaries: &[PathBuf],
     observer: &Observer,
 ) -> Result<Observation, JobError> {
     let pass = FirstPass::over(paths, observer, !binaries.is_empty())?;
-    binaries.iter().try_for_each(|path| pass.check(path))?;
-    let FirstPass { seen, mut file_notes, .. } = pass;
+    // A GPU dump has its code inside it.
+    binaries.iter().filter(|_| !pass.seen.is_empty()).try_for_each(|path| pass.check(path))?;
+    let FirstPass { seen, dumps, mut file_notes, .. } = pass;
     let claim = |it: &Seen| Claim {
         name: it.file.path.display().to_string(),
         origin: it.origin.clone(),
@@ -159,6 +217,7 @@ pub fn observe(
     let mut observation = Observation { size: numbering.size, ..Observation::default() };
     observation.watched = members.keys().copied().collect();
     observation.notes.extend(numbering.notes);
+    let gpu_ends = place_dumps(dumps, &mut members, &mut observation);
     for (&rank, member) in &mut members {
         if let Some(end) = member.outline.take() {
             observation.add_end(End { ranks: rank.into(), ..end });
@@ -179,6 +238,10 @@ pub fn observe(
             *end = End { ranks: end.ranks.clone(), at: end.at, ..failure.describe(observer, &core, rank) };
         }
         survey(observer, rank, &core, failure, &mut observation);
+    }
+    for end in gpu_ends {
+        observation.known_since = observation.known_since.or(Some(ending::OWN_DOING));
+        observation.add_end(end);
     }
     let without_core = RankSet::below(observation.size).without(&observation.watched);
     if !without_core.is_empty() {

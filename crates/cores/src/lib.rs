@@ -8,6 +8,7 @@ mod ending;
 mod exception;
 mod files;
 mod format;
+mod gpu;
 mod job;
 mod ranks;
 mod read;

@@ -1,9 +1,33 @@
-//! Reads GPU dumps.
+//! Reads the core dumps of NVIDIA's GPUs, without CUDA and without a GPU.
+//!
+//! A dump says which instruction failed, but not in which thread or at which address, and the warp
+//! has run on since. Those are worked out, and marked as proven, likely or unknown.
+//!
+//! A dump is untrusted. A full GPU gives 600 MB and over a million sections, so the file is mapped,
+//! and beyond the section table only the warps that matter are read.
 
+mod arguments;
+mod blame;
+mod code;
+mod crowds;
+mod cubin;
+mod dump;
+mod elf;
+mod examine;
+mod memory;
+mod names;
+mod owners;
+mod stops;
+mod thread;
+mod values;
+
+use std::ops::Range;
 use std::path::Path;
 
+pub use dump::{Dump, is_dump};
 use rankscope_model::Rank;
 use rankscope_model::end::End;
+use rankscope_model::units::Bytes;
 use rankscope_observe::Observer;
 
 /// What the host knows and a dump does not.
@@ -13,6 +37,8 @@ pub struct HostFacts {
     pub program: String,
     /// Bytes that the host copied to the device, the oldest first.
     pub copies: Vec<RecordedCopy>,
+    /// Blocks that are known to be allocated for the device. Threads that stay inside them are innocent.
+    pub allocations: Vec<Range<u64>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -22,18 +48,31 @@ pub struct RecordedCopy {
     pub bytes: Vec<u8>,
 }
 
+/// Each reads as a sentence after the file's name.
 #[derive(Debug, thiserror::Error)]
 pub enum DumpError {
     #[error("cannot be read: {0}")]
     Unreadable(#[from] std::io::Error),
     #[error("is not a GPU dump")]
     NotADump,
-    #[error("is cut short at {length} bytes")]
+    #[error(
+        "is a GPU dump that was cut short at {}, before it names a fault. Unless the disk was full, the driver \
+         gave up on global memory: set CUDA_COREDUMP_GENERATION_FLAGS=skip_nonrelocated_elf_images,\
+         skip_global_memory,skip_constbank_memory",
+        Bytes(*length)
+    )]
     CutShort { length: u64 },
-    #[error("has no running kernel and no fault")]
+    #[error(
+        "is a GPU dump of an unknown version ({0}), with none of the tables that we know; cuda-gdb may read it"
+    )]
+    UnknownVersion(String),
+    #[error("is a damaged GPU dump: it describes no device")]
+    Damaged,
+    #[error("is a GPU dump with no fault and no running kernel")]
     Idle,
 }
 
-pub fn examine(_: &Observer, _: &Path, _: Rank, _: &HostFacts) -> Result<End, DumpError> {
-    Err(DumpError::NotADump)
+/// How the rank ended on its GPU: the device's stack, source and values, and [`End::gpu`].
+pub fn examine(observer: &Observer, path: &Path, rank: Rank, host: &HostFacts) -> Result<End, DumpError> {
+    Dump::from_file(&rankscope_inspect::elf::open_regular(path)?)?.examine(observer, rank, host)
 }

@@ -28,10 +28,10 @@ const RUNTIME_FUNCTIONS: &str = "abort raise exit malloc calloc realloc free mem
     start_thread clone clone3 syscall sched_yield munmap_chunk unlink_chunk sysmalloc";
 
 /// Folders that hold other people's software.
-const INSTALLED: &str = "spack spack-stage spack-src easybuild _deps vcpkg_installed .conan2";
+pub const INSTALLED: &str = "spack spack-stage spack-src easybuild _deps vcpkg_installed .conan2";
 /// These hold other people's software even below a folder that the user has named.
 const PYTHON_PACKAGES: &str = "site-packages dist-packages";
-const SYSTEM_HEADERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
+pub const SYSTEM_HEADERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
 const REPOSITORY_MARKS: [&str; 3] = [".git", ".hg", ".svn"];
 const BUILD_FILES: [&str; 7] =
     ["CMakeLists.txt", "Makefile", "makefile", "configure", "meson.build", "fpm.toml", "pyproject.toml"];

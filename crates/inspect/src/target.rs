@@ -86,7 +86,11 @@ pub struct Target {
 fn modules_in(maps: &Maps, root: Option<PathBuf>) -> Vec<Module> {
     let named: Vec<&Mapping> = maps.all().iter().filter(|it| it.is_file() || it.path == VDSO).collect();
     let module = |mappings: &[&Mapping]| {
-        let first = mappings.iter().find(|mapping| mapping.offset == 0)?;
+        // A process that prints its own backtrace also maps the whole file, perhaps just below.
+        let code = mappings.iter().find(|mapping| mapping.executable)?;
+        let is_whole_file =
+            |it: &Mapping| !it.executable && it.size() > code.offset.saturating_add(code.size());
+        let first = mappings.iter().find(|mapping| mapping.offset == 0 && !is_whole_file(mapping))?;
         let Mapping { path, inode, deleted, .. } = (*first).clone();
         let wanted = Wanted {
             path,
@@ -98,7 +102,7 @@ fn modules_in(maps: &Maps, root: Option<PathBuf>) -> Vec<Module> {
         Some(Module::new(first.start, mappings.last()?.end, wanted))
     };
     let files = named.chunk_by(|a, b| a.path == b.path);
-    files.filter(|mappings| mappings.iter().any(|mapping| mapping.executable)).filter_map(module).collect()
+    files.filter_map(module).collect()
 }
 
 impl Target {

@@ -70,14 +70,12 @@ pub enum Event {
         condition: Option<String>,
     },
     Trap,
-    /// Inside the driver's `malloc` or `free`.
-    DeviceHeap {
+    /// Inside the driver's `malloc`, `free` or `printf`. The name is empty if it is unknown.
+    InDriver {
         function: String,
     },
-    /// An instruction at which threads meet was used against its rules.
-    Collective {
-        opcode: String,
-    },
+    /// Another instruction was used against its rules; [`GpuFault::in_words`] says how.
+    Instruction,
     /// Only the driver's code is known.
     #[default]
     Reported,
@@ -169,6 +167,14 @@ pub struct Instruction {
     pub guilty: bool,
 }
 
+/// An instruction's opcode, one of its modifiers, or an operand with its value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meaning {
+    pub part: String,
+    pub meaning: String,
+}
+
 /// The part of a [`GpuFault`] that a report keeps as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -178,17 +184,17 @@ pub struct Details {
     /// Null where the dump cannot tell.
     pub block: Option<Dim>,
     pub thread: Option<Dim>,
+    /// It stands out, which is no proof.
+    #[serde(skip_serializing_if = "is_default")]
+    pub thread_is_likely: bool,
     pub address: Option<u64>,
     /// The driver's number for the exception.
     pub exception: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub instructions: Vec<Instruction>,
-    /// What the guilty instruction's parts mean, a sentence each.
+    /// Of the guilty instruction.
     #[serde(skip_serializing_if = "is_default")]
-    pub explanation: Vec<String>,
-    /// The registers that it names.
-    #[serde(skip_serializing_if = "is_default")]
-    pub registers: Vec<crate::report::Variable>,
+    pub explanation: Vec<Meaning>,
     /// Where the threads of a running kernel are, or the other places at which threads failed.
     #[serde(skip_serializing_if = "is_default")]
     pub crowds: Vec<Crowd>,
@@ -201,6 +207,8 @@ pub struct GpuFault {
     /// Unknown in a dump that was cut short.
     pub kernel: Option<Kernel>,
     pub event: Event,
+    /// What the guilty instruction did, such as "8-byte write to an invalid address".
+    pub in_words: Option<String>,
     /// The driver's number for the exception, and a sentence of the driver's about it.
     pub exception: Option<u32>,
     pub driver_says: Option<String>,
@@ -219,6 +227,8 @@ pub struct GpuFault {
     /// How many warps, and of how many blocks, failed at this instruction.
     pub warps: u64,
     pub blocks: u64,
+    /// The thread whose values were read had run further instructions.
+    pub has_run_on: bool,
     /// The kernel's module calls `malloc` on the device.
     pub uses_device_heap: bool,
     /// What else the dump proves, a sentence each.
@@ -226,8 +236,7 @@ pub struct GpuFault {
     /// Why the machine code could not be read.
     pub no_listing: Option<String>,
     pub instructions: Vec<Instruction>,
-    pub explanation: Vec<String>,
-    pub registers: Vec<crate::report::Variable>,
+    pub explanation: Vec<Meaning>,
     pub crowds: Vec<Crowd>,
 }
 

@@ -18,6 +18,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub stacks: Vec<Stack>,
     pub missing: Vec<Missing>,
+    /// Who waits for whom in MPI, and the message queues.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mpi: crate::waits::Waits,
     pub notes: Vec<String>,
     pub job: Job,
     /// In the report of a look into a running job.
@@ -68,6 +71,8 @@ pub struct Finding {
     pub frames: Vec<Frame>,
     #[serde(skip_serializing_if = "is_default")]
     pub source: Option<Excerpt>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu: Option<crate::gpu::Details>,
     #[serde(skip_serializing_if = "is_default")]
     pub memory: Vec<Growth>,
 }

@@ -147,6 +147,9 @@ impl Scope<'_> {
 
     /// Whether the local of this name still holds whatever was on the stack.
     pub fn is_unassigned(&self, name: &str) -> bool {
+        if self.device.is_some() {
+            return self.local(name).is_some_and(|variable| self.is_declared_later(variable));
+        }
         let Some((variable, slot)) = self.local(name).and_then(|it| Some((it, self.slot(it)?))) else {
             return false;
         };

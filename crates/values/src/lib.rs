@@ -7,6 +7,7 @@
 mod array;
 mod assigned;
 mod containers;
+mod device;
 mod dynamic;
 pub mod exception;
 mod expression;
@@ -15,6 +16,7 @@ mod gist;
 mod globals;
 mod location;
 mod lookup;
+mod naming;
 mod number;
 mod object;
 mod record;
@@ -25,6 +27,7 @@ mod symbols;
 mod types;
 mod value;
 
+pub use device::DeviceThread;
 pub use number::Number;
 pub use scope::{Effort, Scope};
 pub use value::{Absent, Value};

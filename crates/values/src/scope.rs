@@ -9,7 +9,7 @@ use rankscope_inspect::target::Loaded;
 use rankscope_inspect::unwind::PhysicalFrame;
 use rankscope_inspect::{ElfAddr, Stack, Target, ThreadState};
 
-use crate::{Absent, Result};
+use crate::{Absent, DeviceThread, Result};
 
 /// How much reading a value is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Scope<'a> {
     pub(crate) target: &'a Target,
     pub(crate) thread: &'a ThreadState,
     pub(crate) stack: &'a Stack,
+    /// Set for a thread on a GPU, which then has the registers and the memory.
+    pub(crate) device: Option<&'a dyn DeviceThread>,
     pub(crate) effort: Effort,
     pub(crate) language: Language,
     /// The index among the stack's entries.
@@ -61,6 +63,7 @@ impl<'a> Scope<'a> {
             target,
             thread,
             stack,
+            device: None,
             effort,
             language: function.map(|function| function.unit.language()).unwrap_or_default(),
             entry,

@@ -22,10 +22,23 @@ pub struct Statement {
     pub uses: Vec<Use>,
 }
 
+/// A place that a line of a GPU's code reaches through a pointer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reach {
+    /// Such as `flux[target]`.
+    pub expression: String,
+    pub address: u64,
+    pub size: u64,
+    /// Such as `flux`, and its value.
+    pub pointer: String,
+    pub base: u64,
+}
+
 struct Reading<'a> {
     scope: &'a Scope<'a>,
     text: &'a str,
     found: Statement,
+    reaches: Vec<Reach>,
 }
 
 impl Reading<'_> {
@@ -64,6 +77,27 @@ impl Reading<'_> {
             self.note(Use::BadPointer { name: self.written(base), address, bytes });
         }
         is_astray
+    }
+
+    fn reach(
+        &mut self,
+        base: &Expression,
+        value: &Value,
+        whole: Option<(&Expression, &Value)>,
+    ) -> Option<()> {
+        let scope = self.scope;
+        let Value { ty: Type::Pointer(to), place } =
+            scope.device.and_then(|_| scope.plain(value.clone()).ok())?
+        else {
+            return None;
+        };
+        let (pointer, base) = (self.written(base), scope.word(&place).ok()?);
+        let (expression, address, ty) = match whole {
+            Some((expression, value)) => (self.written(expression), value.address()?, &value.ty),
+            None => (format!("*{pointer}"), base, &*to),
+        };
+        self.reaches.push(Reach { expression, address, size: scope.size_of(ty).unwrap_or(1), pointer, base });
+        Some(())
     }
 
     /// The same for a member that is named without `this->`.
@@ -142,6 +176,9 @@ impl Reading<'_> {
                 Node::Call(..) if !scope.is_fortran() => Err(Absent::Invalid(String::new())),
                 _ => scope.value_of(longer),
             };
+            if let Ok(reached) = &next {
+                self.reach(current, base, Some((longer, reached)));
+            }
             if self.through(current, base, next.as_ref().ok()) {
                 return self.show(current);
             }
@@ -163,7 +200,10 @@ impl Reading<'_> {
             (current, value) = (longer, next);
         }
         match value.and_then(|value| scope.target_of(value)) {
-            Ok(value) if is_starred => drop(self.through(current, &value, None)),
+            Ok(value) if is_starred => {
+                self.reach(current, &value, None);
+                self.through(current, &value, None);
+            }
             Err(why @ (Absent::NotAllocated | Absent::NotAssociated)) => {
                 self.note(Use::Missing { name: self.written(current), why: why.to_string() });
             }
@@ -192,6 +232,7 @@ impl Scope<'_> {
         let Node::Name(name) = &expression.node else { return true };
         let is_held = |value: Value| value.address().is_none() && matches!(value.ty, Type::Enum(..));
         self.local(name).is_none()
+            && self.built_in(name, None).is_none()
             && self.lookup(name).map_or_else(|why| matches!(why, Absent::NoSuchName(_)), is_held)
     }
 
@@ -225,12 +266,18 @@ impl Scope<'_> {
 
     /// `line` counts from 1.
     pub fn statement(&self, lines: &[String], line: u32) -> Statement {
+        self.statement_with_reaches(lines, line).0
+    }
+
+    /// There are reaches only on a GPU, where no fault comes with its address.
+    pub fn statement_with_reaches(&self, lines: &[String], line: u32) -> (Statement, Vec<Reach>) {
         let Some(index) = (line as usize).checked_sub(1).filter(|&index| index < lines.len()) else {
-            return Statement::default();
+            return Default::default();
         };
         let text = self.continued(lines, index);
         let tokens = tokens::split(&text, self.is_fortran());
-        let mut reading = Reading { scope: self, text: &text, found: Statement::default() };
+        let mut reading =
+            Reading { scope: self, text: &text, found: Statement::default(), reaches: Vec::new() };
         for (position, token) in tokens.iter().enumerate().take(MOST_TOKENS) {
             let is_start = match tokens[..position].last().map(|token| &token.kind) {
                 Some(Kind::Symbol("." | "->")) => false,
@@ -254,6 +301,6 @@ impl Scope<'_> {
                 }
             }
         }
-        reading.found
+        (reading.found, reading.reaches)
     }
 }

@@ -21,6 +21,9 @@ pub enum Absent {
     NotAssociated,
     #[error("no variable `{0}` is visible here")]
     NoSuchName(String),
+    /// It existed, but nothing has kept it.
+    #[error("{0}")]
+    Lost(&'static str),
     /// The debug info does not say, or says it in a way that we do not understand.
     #[error("unknown: {0}")]
     Unknown(&'static str),
@@ -97,6 +100,9 @@ impl Scope<'_> {
     pub(crate) fn read(&self, place: &Place, buffer: &mut [u8]) -> Result<()> {
         match place {
             Place::Memory(address) => {
+                if let Some(device) = self.device {
+                    return device.read(*address, buffer);
+                }
                 let mut done = self.target.memory.read(*address, buffer);
                 // Cores leave out the constants that are in the binary.
                 if done == 0 && self.target.maps.at(*address).is_some_and(|it| it.readable && !it.writable) {

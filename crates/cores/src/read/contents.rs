@@ -14,7 +14,7 @@ use super::CoreError;
 const CHUNK: usize = 64 * 1024;
 
 pub struct Contents {
-    file: File,
+    pub file: File,
     pub length: u64,
     /// How much room its unpacked copy takes.
     pub scratch_bytes: u64,
@@ -85,7 +85,7 @@ impl Read for Lz4 {
 }
 
 /// `None` if the file is not compressed.
-fn decoder(file: &File) -> io::Result<Option<Box<dyn Read>>> {
+pub fn decoder(file: &File) -> io::Result<Option<Box<dyn Read>>> {
     let mut magic = [0; 6];
     file.read_at(&mut magic, 0)?;
     let input = BufReader::new(file.try_clone()?);

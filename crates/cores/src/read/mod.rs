@@ -1,6 +1,6 @@
 //! Opens one core as a [`Target`].
 
-mod contents;
+pub(crate) mod contents;
 mod dump;
 mod layout;
 mod memory;

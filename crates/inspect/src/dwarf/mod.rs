@@ -28,6 +28,7 @@ use crate::elf::image::Image;
 pub struct DebugInfo {
     file: &'static DwarfFile,
     binary_path: PathBuf,
+    is_cubin: bool,
     /// Unit offsets by address, from `.debug_aranges`.
     indexed: OnceCell<RangeMap<usize>>,
     /// The same from the units themselves, for those that the index leaves out, as Clang's are.
@@ -46,6 +47,7 @@ impl DebugInfo {
         crate::leak(Self {
             file: DwarfFile::load(image, supplement),
             binary_path: binary_path.to_owned(),
+            is_cubin: image.is_cubin(),
             indexed: OnceCell::new(),
             scanned: OnceCell::new(),
             package: OnceCell::new(),
@@ -67,12 +69,20 @@ impl DebugInfo {
         })
     }
 
+    /// In a cubin only the functions have ranges.
+    fn ranges_of_unit(&self, offset: usize) -> Vec<gimli::Range> {
+        if !self.is_cubin {
+            return self.file.ranges_of_unit(offset);
+        }
+        self.file.unit(offset).map(|unit| unit.functions().ranges().collect()).unwrap_or_default()
+    }
+
     fn scanned(&self) -> &RangeMap<usize> {
         self.scanned.get_or_init(|| {
             let indexed: BTreeSet<usize> = self.indexed().values().copied().collect();
             let offsets = self.file.unit_offsets().iter().filter(|offset| !indexed.contains(offset));
-            let ranges = offsets
-                .flat_map(|&at| self.file.ranges_of_unit(at).into_iter().map(move |range| (range, at)));
+            let ranges =
+                offsets.flat_map(|&at| self.ranges_of_unit(at).into_iter().map(move |range| (range, at)));
             RangeMap::new(ranges.collect())
         })
     }

@@ -27,6 +27,10 @@ impl<T> RangeMap<T> {
         candidates.into_iter().find(|(range, ..)| address < range.end).map(|(.., value)| value)
     }
 
+    pub fn ranges(&self) -> impl Iterator<Item = gimli::Range> {
+        self.entries.iter().map(|(range, ..)| *range)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.entries.iter().map(|(.., value)| value)
     }

@@ -85,6 +85,8 @@ pub struct Binaries {
     debug_folders: Rc<[PathBuf]>,
     held: RefCell<HashMap<String, Vec<Held>>>,
     in_memory: RefCell<HashMap<Vec<u8>, Option<&'static Binary>>>,
+    /// By the names that we gave them.
+    cubins: RefCell<HashMap<String, &'static Binary>>,
     /// Set for cores.
     places: Option<Places>,
     /// The searches of `places` that failed, so that hundreds of cores do not repeat them.
@@ -100,6 +102,7 @@ impl Binaries {
             debug_folders,
             held: RefCell::default(),
             in_memory: RefCell::default(),
+            cubins: RefCell::default(),
             places: None,
             absent: RefCell::default(),
             problems: RefCell::default(),
@@ -132,7 +135,19 @@ impl Binaries {
         self.find(&Wanted { path: path.to_string_lossy().into_owned(), ..Wanted::default() })
     }
 
+    /// Takes in GPU code that has its run-time addresses. Returns the path under which it is found.
+    pub fn add_cubin(&self, bytes: &[u8]) -> Option<String> {
+        let path = format!("[cubin {}]", self.cubins.borrow().len());
+        let image = Image::from_bytes(bytes.to_vec().leak(), Path::new(&path), None)?;
+        let binary = Binary::new(Path::new(&path), image, Rc::default(), false);
+        self.cubins.borrow_mut().insert(path.clone(), binary);
+        Some(path)
+    }
+
     pub fn find(&self, wanted: &Wanted) -> Result<&'static Binary, Unavailable> {
+        if let Some(cubin) = self.cubins.borrow().get(&wanted.path) {
+            return Ok(cubin);
+        }
         let mut held = self.held.borrow_mut();
         let versions = held.entry(wanted.path.clone()).or_default();
         // The process's own pages change with the file, so even the build id in its memory is the new one.

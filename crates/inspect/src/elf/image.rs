@@ -55,6 +55,11 @@ impl Image {
         self.elf.build_id().ok().flatten()
     }
 
+    pub fn is_cubin(&self) -> bool {
+        const EM_CUDA: u16 = 190;
+        self.elf.elf_header().e_machine(LittleEndian) == EM_CUDA
+    }
+
     pub fn has_dwarf(&self) -> bool {
         self.named(".debug_info").is_some_and(|section| section.file_range().is_some())
     }

@@ -11,9 +11,11 @@ use crate::output::Output;
 use crate::text::{self, Detail, Style};
 use crate::verdict;
 
-/// Give a verdict from core files
+/// Give a verdict from core files and GPU dumps
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  rankscope core core.48213\n  rankscope core --binary old/app cores/")]
+#[command(
+    after_help = "Examples:\n  rankscope core core.48213\n  rankscope core --binary old/app cores/\n  rankscope core core_1798_node7_48213.nvcudmp"
+)]
 pub struct Arguments {
     #[command(flatten)]
     verdict: super::VerdictOptions,
@@ -30,7 +32,7 @@ pub struct Arguments {
     #[arg(long, value_name = "OLD=NEW", value_parser = moved_folder)]
     source_map: Vec<(PathBuf, PathBuf)>,
 
-    /// Cores of one job, plain or compressed, or folders of them
+    /// Cores and GPU dumps of one job, plain or compressed, or folders of them
     #[arg(value_name = "CORE", required = true)]
     cores: Vec<PathBuf>,
 }

@@ -2,6 +2,7 @@
 
 mod chart;
 mod glimpse;
+mod gpu;
 mod stacks;
 mod style;
 
@@ -185,6 +186,7 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
         if index < detail.limit(3) {
             add(&mut text, place(finding, detail, style));
             add(&mut text, variables(finding, style));
+            add(&mut text, gpu::render(finding, detail, style));
             add(&mut text, chart::render(&finding.memory));
             add(&mut text, reasons(finding, style));
         }

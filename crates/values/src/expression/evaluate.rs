@@ -19,9 +19,13 @@ impl Scope<'_> {
             Node::Name(name) => self.lookup(name).or_else(|why| match (name.as_str(), &why) {
                 ("NULL" | "nullptr", Absent::NoSuchName(_)) => Ok(Value::pointer(Type::Void, 0)),
                 ("true" | "false", Absent::NoSuchName(_)) => Ok(truth(name == "true")),
+                (_, Absent::NoSuchName(_)) => self.built_in(name, None).ok_or(why),
                 _ => Err(why),
             }),
-            Node::Register(name) => self.named_register(name),
+            Node::Register(name) => match self.device {
+                Some(device) => self.machine_register(device, name),
+                None => self.named_register(name),
+            },
             Node::Unary("&", operand) => {
                 let value = self.value_of(operand)?;
                 let Some(address) = value.address() else {
@@ -45,7 +49,11 @@ impl Scope<'_> {
                 self.value_of(&parts[if self.number(&self.operand(&parts[0])?)?.is_true() { 1 } else { 2 }])
             }
             Node::Cast(ty, operand) => self.cast(ty, self.operand(operand)?),
-            Node::Member(base, name) => self.select(self.value_of(base)?, name),
+            Node::Member(base, name) => match &base.node {
+                Node::Name(base) => self.built_in(base, Some(name)),
+                _ => None,
+            }
+            .map_or_else(|| self.select(self.value_of(base)?, name), Ok),
             Node::Index(base, subscripts) => self.index(self.value_of(base)?, subscripts),
             Node::Call(callee, arguments) => self.call(callee, arguments),
         }

@@ -54,10 +54,20 @@ struct Machine<'a> {
 enum Step {
     Standard(Operation<Reader>),
     VariableValue(DebugInfoOffset),
+    /// A GPU's register, whose number is too large for gimli; with an offset, it holds an address.
+    VirtualRegister(u64, Option<i64>),
 }
 
-fn decode(code: &mut Reader, encoding: gimli::Encoding) -> Result<Step> {
+fn decode(code: &mut Reader, encoding: gimli::Encoding, is_device: bool) -> Result<Step> {
     Ok(match code.first() {
+        Some(&first) if is_device && [dw::DW_OP_regx.0, dw::DW_OP_bregx.0].contains(&first) => {
+            code.skip(1)?;
+            let spelt = code.read_uleb128()?;
+            Step::VirtualRegister(
+                spelt,
+                (first == dw::DW_OP_bregx.0).then(|| code.read_sleb128()).transpose()?,
+            )
+        }
         Some(&GNU_VARIABLE_VALUE) => {
             code.skip(1)?;
             Step::VariableValue(DebugInfoOffset(code.read_offset(encoding.format)?))
@@ -151,6 +161,17 @@ impl Machine<'_> {
 
     fn register(&self, number: u16) -> Result<u64> {
         self.scope.word(&Place::holding(self.scope.register(number)?))
+    }
+
+    fn virtual_register(&mut self, spelt: u64, offset: Option<i64>) -> Result<()> {
+        let mut bytes = self.scope.virtual_register(self.scope.device.ok_or(NOT_UNDERSTOOD)?, spelt)?;
+        let Some(offset) = offset else {
+            self.place = Some(Place::holding(bytes));
+            return Ok(());
+        };
+        bytes.resize(8, 0);
+        self.stack.push(Word::Generic(self.scope.word(&Place::holding(bytes))?.wrapping_add_signed(offset)));
+        Ok(())
     }
 
     fn frame_base(&self) -> Result<u64> {
@@ -308,7 +329,8 @@ impl Machine<'_> {
 
     /// Linkers leave 0 for the address of a variable that they have discarded.
     fn relocated(&self, address: u64) -> Result<Word> {
-        if matches!(address, 0 | u64::MAX) {
+        // On a GPU, shared memory starts at 0.
+        if matches!(address, 0 | u64::MAX) && self.scope.device.is_none() {
             return Err(Absent::OptimisedOut);
         }
         Ok(Word::Generic(self.scope.loaded()?.live(ElfAddr(address))))
@@ -330,7 +352,7 @@ impl Machine<'_> {
             if self.scope.steps.replace(self.scope.steps.get() + 1) > MOST_STEPS {
                 return Err(NOT_UNDERSTOOD);
             }
-            match decode(&mut code, encoding)? {
+            match decode(&mut code, encoding, self.scope.device.is_some())? {
                 Step::Standard(Operation::Piece { size_in_bits, bit_offset }) => {
                     let outcome = self.outcome();
                     let piece = failure.take().map_or(outcome, Err);
@@ -352,6 +374,7 @@ impl Machine<'_> {
                     }
                 }
                 Step::Standard(operation) => failure = self.apply(operation).err(),
+                Step::VirtualRegister(spelt, offset) => failure = self.virtual_register(spelt, offset).err(),
                 Step::VariableValue(offset) => match self.scope.integer_in(self.entry_at(offset)?) {
                     Ok(number) => self.stack.push(Word::Generic(number as u64)),
                     Err(why) => failure = Some(why),

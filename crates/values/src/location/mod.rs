@@ -35,7 +35,8 @@ impl Scope<'_> {
 
     pub(crate) fn place_of(&self, variable: Die) -> Result<Place> {
         if let Some((owner, location)) = variable.inherited(dw::DW_AT_location) {
-            return self.locate(owner, self.expression(owner, location)?, Inputs::default());
+            let place = self.locate(owner, self.expression(owner, location)?, Inputs::default())?;
+            return Ok(self.in_its_space(variable, place));
         }
         let (owner, value) = variable.inherited(dw::DW_AT_const_value).ok_or(Absent::OptimisedOut)?;
         let bytes = match (constant(&value), value) {

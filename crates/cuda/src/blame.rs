@@ -1,0 +1,156 @@
+//! Which thread of a warp did it. Every lane carries the warp's exception, so that is worked out:
+//! from the machine code where it can be read, and otherwise from the values of the guilty line.
+
+use rankscope_inspect::Target;
+use rankscope_model::gpu::{Flaw, Guilt};
+use rankscope_model::values::Use;
+use rankscope_sass::{self as sass, Listing, Replay, Scene};
+use rankscope_values::statement::Reach;
+
+use crate::code::{Code, NULL_PAGE};
+use crate::stops::exception;
+use crate::thread::Thread;
+use crate::values::View;
+
+/// Small allocations share a block of this size, so nearer addresses do not fault.
+const FAR: u64 = 2 << 20;
+/// How many times further from its pointer than the others an address must be to stand out.
+const CONTRAST: u64 = 64;
+
+pub struct Verdict {
+    /// The index of the thread whose values are shown.
+    pub index: usize,
+    pub guilt: Guilt,
+    pub flaw: Option<sass::Flaw>,
+    pub replay: Option<Replay>,
+    /// The source's words for the access, where they gave the verdict.
+    pub reach: Option<Reach>,
+}
+
+pub struct Warp<'a> {
+    /// All that are live. There is at least one.
+    pub threads: &'a [Thread<'a>],
+    pub code: &'a Code<'a>,
+    pub bare: &'a Target,
+    pub exception: u32,
+}
+
+pub fn flaw(flaw: Option<sass::Flaw>, exception: u32) -> Flaw {
+    match flaw {
+        Some(sass::Flaw::Null) => Flaw::Null,
+        _ if exception::MISALIGNED.contains(&exception) => Flaw::Misaligned,
+        _ => Flaw::Invalid,
+    }
+}
+
+/// What one thread's values say of the guilty line.
+struct Reading {
+    index: usize,
+    reaches: Vec<Reach>,
+    /// An index outside the bounds of an array, in words.
+    outside: Option<String>,
+}
+
+impl Warp<'_> {
+    fn active(&self) -> Vec<usize> {
+        let all = 0..self.threads.len();
+        let is_any = self.threads.iter().any(|thread| thread.lane.is_active);
+        all.filter(|&index| self.threads[index].lane.is_active || !is_any).collect()
+    }
+
+    /// For an instruction that each active thread answers for, such as a failed assertion.
+    pub fn all_active(&self) -> Verdict {
+        let active = self.active();
+        let guilt = Guilt::Proven { threads: active.len() as u64 };
+        Verdict { index: active[0], guilt, flaw: None, replay: None, reach: None }
+    }
+
+    pub fn any_active(&self, why: String) -> Verdict {
+        let active = self.active();
+        let (first, last) =
+            (self.threads[active[0]].lane.id, self.threads[active[active.len() - 1]].lane.id.thread);
+        Verdict {
+            guilt: Guilt::InWarp { first, last, threads: active.len() as u32, why },
+            ..self.all_active()
+        }
+    }
+
+    pub fn by_machine_code(&self, listing: &Listing, pc: u64) -> Result<Verdict, String> {
+        let memory = &self.threads[0].memory;
+        let scene = Scene {
+            exception: self.exception,
+            shared_window: memory.windows.shared,
+            local_window: memory.windows.local,
+            shared_bytes: memory.shared().map(|bytes| bytes.len() as u64),
+            is_mapped: &|address| memory.is_known(address).then_some(true),
+        };
+        let lanes: Vec<&dyn sass::Lane> = self.threads.iter().map(|thread| thread as _).collect();
+        let blame = listing.blame(pc, &lanes, &scene).map_err(|why| why.to_string())?;
+        let threads = blame.culprits.len() as u64;
+        let first = blame.culprits.into_iter().next().ok_or("no thread stands out")?;
+        let guilt =
+            if blame.is_proven { Guilt::Proven { threads } } else { Guilt::Likely { why: blame.reason } };
+        Ok(Verdict {
+            index: first.index,
+            guilt,
+            flaw: Some(first.flaw),
+            replay: Some(first.replay),
+            reach: None,
+        })
+    }
+
+    fn reading(&self, index: usize) -> Option<Reading> {
+        let thread = &self.threads[index];
+        let view = View::new(thread, self.code, self.bare);
+        thread.labels.take();
+        let (statement, reaches) = view.is_at_users_line().then(|| view.statement())??;
+        let outside = statement.uses.iter().find_map(|found| match found {
+            Use::Subscripted(it) if it.pointer.is_none() => {
+                Some(format!("its index {} is outside {}, which ends at {}", it.value, it.array, it.upper?))
+            }
+            _ => None,
+        });
+        // A value that may have changed since proves nothing.
+        thread.labels.take().is_empty().then_some(Reading { index, reaches, outside })
+    }
+
+    /// It is never more than likely: the line may not have run all that it says.
+    pub fn by_values(&self) -> Option<Verdict> {
+        let readings: Vec<Reading> =
+            self.active().into_iter().map(|index| self.reading(index)).collect::<Option<_>>()?;
+        let verdict = |index, flaw, reach: Option<&Reach>, why| Verdict {
+            index,
+            guilt: Guilt::Likely { why },
+            flaw,
+            replay: None,
+            reach: reach.cloned(),
+        };
+        let find = |flaw, is_bad: &dyn Fn(&Reach) -> bool, why: &dyn Fn(&Reach) -> String| {
+            let mut all = readings.iter().flat_map(|it| it.reaches.iter().map(|reach| (it.index, reach)));
+            all.find(|(_, reach)| is_bad(reach))
+                .map(|(index, it)| verdict(index, Some(flaw), Some(it), why(it)))
+        };
+        if exception::MISALIGNED.contains(&self.exception) {
+            let is_bad = |it: &Reach| [2, 4, 8].contains(&it.size) && it.address % it.size != 0;
+            let why =
+                |it: &Reach| format!("there, the address of {} is no multiple of {}", it.expression, it.size);
+            return find(sass::Flaw::Misaligned, &is_bad, &why);
+        }
+        let distance = |it: &Reach| it.address.abs_diff(it.base);
+        let stands_out = |it: &Reach| {
+            let same =
+                readings.iter().flat_map(|it| &it.reaches).filter(|other| other.expression == it.expression);
+            let near = same.filter(|other| distance(other) < distance(it) / CONTRAST).count();
+            distance(it) >= FAR && 2 * near > readings.len() && !self.threads[0].memory.is_known(it.address)
+        };
+        let far = |it: &Reach| {
+            format!("there, {} lies far from where it does in the rest of the warp", it.expression)
+        };
+        let null = |it: &Reach| format!("there, {} is null", it.pointer);
+        find(sass::Flaw::Null, &|it| it.base == 0 && it.address < NULL_PAGE, &null)
+            .or_else(|| {
+                readings.iter().find_map(|it| Some(verdict(it.index, None, None, it.outside.clone()?)))
+            })
+            .or_else(|| find(sass::Flaw::Unmapped, &stands_out, &far))
+    }
+}

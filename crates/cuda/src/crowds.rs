@@ -1,0 +1,116 @@
+//! Merges threads by where they are.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use rankscope_model::frame::{self, Site};
+use rankscope_model::gpu::{Crowd, ThreadId};
+
+use crate::code::Code;
+use crate::cubin::INSTRUCTION_SIZE;
+use crate::dump::{Dump, Lane, Row, Warp};
+use crate::thread;
+
+/// The opcode of `BAR`, which is the same from sm_70 on.
+const BARRIER: u16 = 0x11d;
+/// Beyond these, places are told apart without their callers.
+const MOST_PATHS: usize = 1 << 12;
+
+/// A crowd, and the thread that speaks for it with the instruction that it is at.
+pub struct Gathered {
+    pub crowd: Crowd,
+    pub warp: Warp,
+    pub lane: Lane,
+    pub pc: u64,
+    warps: BTreeSet<Row>,
+    blocks: BTreeSet<Row>,
+}
+
+pub struct Gathering<'a> {
+    dump: &'a Dump,
+    code: &'a Code<'a>,
+    crowds: Vec<Gathered>,
+    by_path: HashMap<(Vec<u64>, bool), usize>,
+    by_place: BTreeMap<(Vec<Site>, bool), usize>,
+}
+
+fn order(id: ThreadId) -> impl Ord {
+    [id.block.0, id.thread.0].map(|[x, y, z]| [z, y, x])
+}
+
+impl<'a> Gathering<'a> {
+    pub fn new(dump: &'a Dump, code: &'a Code<'a>) -> Self {
+        Self { dump, code, crowds: Vec::new(), by_path: HashMap::new(), by_place: BTreeMap::new() }
+    }
+
+    /// Adds `threads` of a warp, which are where `lane` is, or were at `guilty_pc`.
+    pub fn add(&mut self, warp: Warp, lane: Lane, threads: u64, guilty_pc: Option<u64>, waiting: bool) {
+        let pc = guilty_pc.unwrap_or(lane.pc);
+        let mut path = thread::path_at(self.dump, self.code, &lane, pc).0;
+        if self.by_path.len() >= MOST_PATHS {
+            path.truncate(1);
+        }
+        let index = *self.by_path.entry((path, waiting)).or_insert_with_key(|(path, _)| {
+            let frames = self.code.stack(path);
+            *self.by_place.entry((frame::sites(&frames), waiting)).or_insert_with(|| {
+                let kernel = self.dump.grid_of(&warp.block).map(|grid| self.code.kernel_name(grid.entry));
+                let crowd = Crowd {
+                    kernel: kernel.unwrap_or_default(),
+                    frames,
+                    first: lane.id,
+                    waiting,
+                    ..Crowd::default()
+                };
+                self.crowds.push(Gathered {
+                    crowd,
+                    warp,
+                    lane,
+                    pc,
+                    warps: BTreeSet::new(),
+                    blocks: BTreeSet::new(),
+                });
+                self.crowds.len() - 1
+            })
+        });
+        let gathered = &mut self.crowds[index];
+        if order(lane.id) < order(gathered.lane.id) {
+            (gathered.crowd.first, gathered.warp, gathered.lane, gathered.pc) = (lane.id, warp, lane, pc);
+        }
+        gathered.crowd.threads += threads;
+        gathered.warps.insert(warp.row);
+        gathered.blocks.insert(warp.block.row);
+    }
+
+    /// Those that run come first, as the others wait for them; among those that wait, the few.
+    pub fn finish(mut self) -> Vec<Gathered> {
+        for it in &mut self.crowds {
+            (it.crowd.warps, it.crowd.blocks) = (it.warps.len() as u64, it.blocks.len() as u64);
+        }
+        let size = |crowd: &Crowd| {
+            if crowd.waiting { (crowd.threads, Reverse(0)) } else { (0, Reverse(crowd.threads)) }
+        };
+        self.crowds.sort_by_key(|it| (size(&it.crowd), order(it.crowd.first)));
+        self.crowds
+    }
+}
+
+/// Where all the threads of a running device are.
+pub fn of_running(dump: &Dump, code: &Code, device: u32) -> Vec<Gathered> {
+    let (mut gathering, mut barriers) = (Gathering::new(dump, code), HashMap::new());
+    let mut is_barrier = |pc| {
+        *barriers
+            .entry(pc)
+            .or_insert_with(|| code.cubin_at(pc).and_then(|it| it.opcode_at(pc)) == Some(BARRIER))
+    };
+    for warp in dump.multiprocessors().filter(|it| it.device == device).flat_map(|it| dump.warps(it)) {
+        let mut lanes: Vec<Lane> = dump.lanes(&warp).collect();
+        lanes.sort_by_key(|lane| (lane.pc, lane.is_blocked));
+        for together in lanes.chunk_by(|a, b| (a.pc, a.is_blocked) == (b.pc, b.is_blocked)) {
+            let lane = together[0];
+            // A warp that waits at a barrier has its program counter past it.
+            let barrier = Some(lane.pc.wrapping_sub(INSTRUCTION_SIZE)).filter(|&pc| is_barrier(pc));
+            gathering.add(warp, lane, together.len() as u64, barrier, lane.is_blocked || barrier.is_some());
+        }
+    }
+    gathering.finish()
+}

@@ -1,0 +1,158 @@
+//! One module of GPU code, as the driver has loaded it: its symbols and its debug info hold run-time
+//! addresses already.
+
+mod call_frames;
+mod lines;
+mod register_map;
+mod strings;
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+pub use call_frames::{FrameRules, Rule};
+use lines::LineTable;
+pub use register_map::{Home, RegisterMap};
+
+use crate::elf::{self, Fields, Section, Table};
+
+pub const INSTRUCTION_SIZE: u64 = 16;
+const SYMBOL_TABLE: u32 = 2;
+const STT_OBJECT: u8 = 1;
+const STT_FUNC: u8 = 2;
+/// The type of variables in cubins before CUDA 12.8.
+const STT_CUDA_OBJECT: u8 = 13;
+const STO_ENTRY: u8 = 0x10;
+
+type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    pub name: String,
+    pub range: Range<u64>,
+    pub is_kernel: bool,
+    section: u32,
+}
+
+/// A kernel's parameter, within the bytes of all of them.
+pub type Parameter = Range<usize>;
+
+pub struct Cubin<'a> {
+    pub bytes: &'a [u8],
+    table: Table<'a>,
+    lines: OnceCell<LineTable>,
+}
+
+impl<'a> Cubin<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, table: Table::of(bytes), lines: OnceCell::new() }
+    }
+
+    fn strings(&self, section: u32) -> Fields<'a> {
+        Fields(self.table.get(section).map_or(&[], |it| it.bytes(self.bytes)))
+    }
+
+    fn name_of(&self, section: &Section) -> Cow<'a, str> {
+        self.strings(self.table.names).text(section.name.into())
+    }
+
+    fn named(&self, name: &str) -> &'a [u8] {
+        self.table.all().find(|section| self.name_of(section) == name).map_or(&[], |it| it.bytes(self.bytes))
+    }
+
+    fn reader(&self, name: &str) -> Reader<'a> {
+        Reader::new(self.named(name), gimli::LittleEndian)
+    }
+
+    /// Each symbol's entry, and a way to decode it: most are passed over, and names can be long.
+    fn symbol_entries(&self) -> (impl Iterator<Item = Fields<'a>>, impl Fn(Fields) -> Symbol) {
+        let table = self.table.all().find(|section| section.kind == SYMBOL_TABLE).unwrap_or_default();
+        let names = self.strings(table.link);
+        let decode = move |it: Fields| Symbol {
+            name: names.text(it.u32(0).into()).into_owned(),
+            range: it.u64(8)..it.u64(8).saturating_add(it.u64(16)),
+            is_kernel: (it.u16(4) >> 8) as u8 & STO_ENTRY != 0,
+            section: it.u16(6).into(),
+        };
+        (table.bytes(self.bytes).chunks_exact(24).map(Fields), decode)
+    }
+
+    fn symbols_at(&self, address: u64, kinds: &[u8]) -> Vec<Symbol> {
+        let (entries, decode) = self.symbol_entries();
+        let covers = |it: &Fields| it.u64(8) != 0 && address.wrapping_sub(it.u64(8)) < it.u64(16);
+        let found = entries.filter(|it| covers(it) && kinds.contains(&(it.u16(4) as u8 & 15)));
+        let mut found: Vec<Symbol> = found.take(16).map(decode).collect();
+        found.sort_by_key(|symbol| symbol.range.end - symbol.range.start);
+        found
+    }
+
+    /// From the innermost outwards: optimised code keeps what it does not inline inside the kernel.
+    pub fn functions_at(&self, pc: u64) -> Vec<Symbol> {
+        self.symbols_at(pc, &[STT_FUNC])
+    }
+
+    /// The `__constant__` or `__device__` variable at a global address.
+    pub fn variable_at(&self, address: u64) -> Option<Symbol> {
+        self.symbols_at(address, &[STT_OBJECT, STT_CUDA_OBJECT]).into_iter().next()
+    }
+
+    /// Whether it calls a function of the driver's, such as `malloc`.
+    pub fn imports(&self, name: &str) -> bool {
+        let (entries, decode) = self.symbol_entries();
+        entries.filter(|it| it.u16(6) == 0).any(|it| decode(it).name == name)
+    }
+
+    pub fn is_constant(&self, variable: &Symbol) -> bool {
+        self.table.get(variable.section).is_some_and(|it| self.name_of(&it).starts_with(".nv.constant"))
+    }
+
+    /// What the source gives a `__constant__` variable, from `address` on.
+    pub fn initial_value(&self, variable: &Symbol, address: u64) -> Option<&'a [u8]> {
+        let section = self.table.get(variable.section).filter(|_| self.is_constant(variable))?;
+        // The bank is loaded as a whole, and starts with its first variable.
+        let neighbours = self.symbol_entries().0.filter(|it| u32::from(it.u16(6)) == section.index);
+        let start = neighbours.filter(|it| it.u64(16) != 0).map(|it| it.u64(8)).min()?;
+        section.bytes(self.bytes).get(address.checked_sub(start)? as usize..)
+    }
+
+    /// The bits that say what kind of instruction is at `pc`.
+    pub fn opcode_at(&self, pc: u64) -> Option<u16> {
+        let function = self.functions_at(pc).pop()?;
+        let code = self.table.get(function.section)?.bytes(self.bytes);
+        Some(Fields(elf::part(code, pc - function.range.start, 2)).u16(0) & 0x1ff)
+    }
+
+    pub fn has_variables(&self) -> bool {
+        !self.named(".nv_debug_info_reg_sass").is_empty() && !self.named(".debug_info").is_empty()
+    }
+
+    pub fn lines(&self) -> &LineTable {
+        self.lines.get_or_init(|| LineTable::read(self.reader(".debug_line"), self.named(".debug_str")))
+    }
+
+    pub fn register_map(&self, function: &Symbol) -> RegisterMap<'a> {
+        RegisterMap::read(self.reader(".nv_debug_info_reg_sass"), &function.name)
+    }
+
+    pub fn frame_rules(&self, pc: u64) -> Option<FrameRules> {
+        call_frames::rules_at(self.reader(".debug_frame"), pc)
+    }
+
+    /// In the order of the source. They are known without debug info too.
+    pub fn parameters(&self, kernel: &Symbol) -> Vec<Parameter> {
+        const SIZED: u16 = 4;
+        const PARAMETER: u16 = 0x17;
+        let (mut rest, mut found) = (self.named(&format!(".nv.info.{}", kernel.name)), Vec::new());
+        while !rest.is_empty() {
+            let it = Fields(rest);
+            let (form, attribute) = (it.u16(0) & 0xff, it.u16(0) >> 8);
+            if (form, attribute) == (SIZED, PARAMETER) {
+                let start = usize::from(it.u16(10));
+                found.push((it.u16(8), start..start + (it.u32(12) >> 18) as usize));
+            }
+            rest = elf::part(rest, 4 + if form == SIZED { it.u16(2).into() } else { 0 }, u64::MAX);
+        }
+        found.sort_by_key(|(position, _)| *position);
+        found.into_iter().map(|(_, bytes)| bytes).collect()
+    }
+}

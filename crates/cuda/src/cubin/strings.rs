@@ -1,0 +1,60 @@
+//! Finds the text of an assertion among a cubin's string literals. The driver prints it, and leaves
+//! it out of the dump.
+
+use super::{Cubin, Symbol};
+
+const RELOCATIONS: [u32; 2] = [4, 9];
+
+fn squeezed(text: &str) -> String {
+    text.split_whitespace().collect()
+}
+
+impl Cubin<'_> {
+    /// The driver moves each literal to a place of its own, so only their sizes lead back to them.
+    fn literals(&self) -> Vec<&str> {
+        let (entries, decode) = self.symbol_entries();
+        let is_literal = |it: &Symbol| it.name.starts_with("$str");
+        let sizes: std::collections::BTreeSet<u64> =
+            entries.map(decode).filter(is_literal).map(|it| it.range.end - it.range.start).collect();
+        let pieces = self.named(".nv.global.init").split(|&byte| byte == 0);
+        let texts = pieces.filter(|it| sizes.contains(&(it.len() as u64 + 1))).flat_map(str::from_utf8);
+        let is_file = |text: &str| self.lines().names_a_file(text);
+        texts.filter(|text| !text.is_empty() && !text.contains(char::is_control) && !is_file(text)).collect()
+    }
+
+    /// The sizes of the literals whose addresses the code takes before `pc`, the nearest first.
+    fn literals_before(&self, pc: u64) -> Vec<u64> {
+        let Some(function) = self.functions_at(pc).pop() else { return Vec::new() };
+        let tables =
+            self.table.all().filter(|it| RELOCATIONS.contains(&it.kind) && it.info == function.section);
+        let mut uses: Vec<_> =
+            tables.flat_map(|it| it.rows(self.bytes)).map(|it| (it.u64(0), it.u32(12))).collect();
+        // Some drivers add the function's address to the offsets.
+        let offset = |at: u64| at.checked_sub(function.range.start).unwrap_or(at);
+        uses.retain(|(at, _)| offset(*at) < pc - function.range.start);
+        uses.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
+        let (entries, decode) = self.symbol_entries();
+        let entries: Vec<_> = entries.collect();
+        // An assertion has three, each in two halves.
+        let symbols =
+            uses.iter().take(8).filter_map(|(_, index)| entries.get(*index as usize).copied().map(&decode));
+        symbols.filter(|it| it.name.starts_with("$str")).map(|it| it.range.end - it.range.start).collect()
+    }
+
+    /// `pc` is the call that reports the failure, and `source` the statement there, if it can be read.
+    pub fn assertion(&self, pc: u64, source: Option<&str>) -> Option<String> {
+        let literals = self.literals();
+        let in_source = || {
+            let source = squeezed(source?);
+            literals.iter().find(|text| source.contains(&format!("assert({})", squeezed(text))))
+        };
+        let by_size = || {
+            let sized =
+                |size: u64| literals.iter().filter(|it| it.len() as u64 + 1 == size).collect::<Vec<_>>();
+            let nearest = self.literals_before(pc).into_iter().map(sized).find(|texts| !texts.is_empty())?;
+            nearest.first().copied().filter(|_| nearest.len() == 1)
+        };
+        let only = || literals.first().filter(|_| literals.len() == 1 && !self.imports("vprintf"));
+        in_source().or_else(by_size).or_else(only).map(|text| (*text).to_owned())
+    }
+}

@@ -1,0 +1,88 @@
+//! What is different about a thread on a GPU: its registers have names in place of numbers, and its
+//! memory comes in several spaces.
+
+use gimli::constants as dw;
+use rankscope_inspect::dwarf::Die;
+
+use crate::array::Array;
+use crate::types::{Class, Scalar, Type};
+use crate::value::{Place, invalid};
+use crate::{Result, Scope, Value};
+
+const UNSIGNED: Scalar = Scalar { class: Class::Unsigned, size: 4 };
+
+/// One GPU thread. `frame` is an index into the scope's backtrace.
+pub trait DeviceThread {
+    /// Addresses are generic: each space has a window among them.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()>;
+
+    /// Where the space with this `DW_AT_address_class` starts among generic addresses.
+    fn window(&self, address_class: u64) -> u64;
+
+    /// A register of the PTX code, such as `%rd1`.
+    fn virtual_register(&self, frame: usize, name: &str) -> Result<Vec<u8>>;
+
+    /// A register of the machine, by its name in lower case. None if there is no such register.
+    fn machine_register(&self, frame: usize, name: &str) -> Option<Result<Vec<u8>>>;
+
+    /// `threadIdx` and the like.
+    fn coordinates(&self, name: &str) -> Option<[u32; 3]>;
+}
+
+fn unsigned(number: u32) -> Value {
+    Value { ty: Type::Scalar(UNSIGNED), place: Place::holding(number.to_le_bytes().to_vec()) }
+}
+
+impl<'a> Scope<'a> {
+    pub fn on_device(self, device: &'a dyn DeviceThread) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// The operand of `DW_OP_regx` spells the register's name.
+    pub(crate) fn virtual_register(&self, device: &dyn DeviceThread, spelt: u64) -> Result<Vec<u8>> {
+        let letters = spelt.to_be_bytes().into_iter().skip_while(|&letter| letter == 0);
+        let frame = self.physical.ok_or(crate::scope::NOT_RUNNING)?;
+        device.virtual_register(frame, &letters.map(char::from).collect::<String>())
+    }
+
+    pub(crate) fn machine_register(&self, device: &dyn DeviceThread, name: &str) -> Result<Value> {
+        let Some(bytes) = device.machine_register(self.physical.unwrap_or(0), name) else {
+            return invalid(format!("there is no register ${name} on a GPU; try $R4, $UR4, $P0 or $pc"));
+        };
+        let bytes = bytes?;
+        let ty = match bytes.len() {
+            1 => Type::Scalar(Scalar::BOOL),
+            4 => Type::Scalar(UNSIGNED),
+            _ => Type::Pointer(Type::Void.into()),
+        };
+        Ok(Value { ty, place: Place::holding(bytes) })
+    }
+
+    /// A variable's location is an address within its own space.
+    pub(crate) fn in_its_space(&self, variable: Die, place: Place) -> Place {
+        let class = || match variable.inherited(dw::DW_AT_address_class)?.1 {
+            gimli::AttributeValue::AddressClass(class) => Some(class.0),
+            other => other.udata_value(),
+        };
+        match (self.device, &place) {
+            (Some(device), Place::Memory(_)) => {
+                place.offset(class().map_or(0, |it| device.window(it)) as i64)
+            }
+            _ => place,
+        }
+    }
+
+    /// The compiler does not describe CUDA's built-in variables.
+    pub(crate) fn built_in(&self, name: &str, member: Option<&str>) -> Option<Value> {
+        let device = self.device.filter(|_| self.local(name).is_none())?;
+        if (name, member) == ("warpSize", None) {
+            return Some(unsigned(32));
+        }
+        let coordinates = device.coordinates(name)?;
+        let Some(member) = member else {
+            let bytes = coordinates.iter().flat_map(|it| it.to_le_bytes()).collect();
+            return Some(Array::row(Type::Scalar(UNSIGNED), 3, 4).at(Place::holding(bytes)));
+        };
+        Some(unsigned(coordinates[["x", "y", "z"].iter().position(|it| *it == member)?]))
+    }
+}
