@@ -32,8 +32,8 @@ pub enum Error {
     )]
     NoRanks(i32, String),
     #[error(
-        "the ranks of srun (process {0}) are children of slurmstepd, not of srun\nhelp: give the pid of one \
-         of them, on a node where they run; `scontrol listpids` lists them"
+        "srun (process {0}) has no ranks on this node, or does not say which job they belong to\nhelp: give the \
+         pid of one rank, on a node where they run; `scontrol listpids` lists them"
     )]
     BehindSlurm(i32),
     #[error("process {0} is this rankscope\nhelp: give the pid of a launcher, a job script or a rank")]

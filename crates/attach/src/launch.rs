@@ -11,7 +11,7 @@ use rankscope_model::units::file_name;
 use rankscope_record::program::{is_shell, is_system_tool};
 
 use crate::Error;
-use crate::tree::{Role, Tree, living_thread};
+use crate::tree::{Role, Tree, living_thread, variable};
 
 /// A launcher's own helpers, of which it may have several on one node.
 const DAEMONS: [&str; 3] = ["hydra_pmi_proxy", "orted", "prted"];
@@ -67,6 +67,19 @@ fn tops_below(tree: &Tree, root: Pid) -> Vec<Pid> {
         inner.is_none_or(|inner| family[..inner].iter().any(|&pid| has_mpi(pid)))
     };
     tops.iter().copied().filter(is_rank).collect()
+}
+
+/// What `srun` starts descends from slurmstepd, and is known only by the job's number.
+fn tops_behind_slurm(tree: &Tree, root: Pid) -> Vec<Pid> {
+    let job = |pid| variable(pid, "SLURM_JOB_ID");
+    let Some(wanted) = tree.family(root).into_iter().filter(|&pid| tree.name(pid) == "srun").find_map(job)
+    else {
+        return Vec::new();
+    };
+    let all = tops_below(tree, tree.line(root).last().unwrap_or(root));
+    all.into_iter()
+        .filter(|&top| job(top).as_ref() == Some(&wanted) && !tree.line(root).any(|it| it == top))
+        .collect()
 }
 
 /// The process that does the work: one with MPI, or else the user's first program, or else the latest
@@ -179,7 +192,13 @@ fn plain_program(tree: &Tree, root: Pid) -> Result<Launch, Error> {
 /// The launches that `root` has started, or else the one that it is part of. There is at least one.
 pub fn find(tree: &Tree, root: Pid) -> Result<Vec<Launch>, Error> {
     tree.stat(root).ok_or_else(|| Error::unreadable(root))?;
-    let tops = tops_below(tree, root);
+    let is_helper = is_agent(tree, root) || is_one_of(&DAEMONS, root);
+    let is_in_charge = |&parent: &Pid| is_one_of(&LAUNCHERS, parent) || is_one_of(&["rankscope"], parent);
+    let root = tree.parent(root).filter(|parent| is_helper && is_in_charge(parent)).unwrap_or(root);
+    let mut tops = tops_below(tree, root);
+    tops.extend(tops_behind_slurm(tree, root));
+    tops.sort();
+    tops.dedup();
     let is_rank = tops.contains(&root) || (tree.role(root).is_some() && (tops.is_empty() || has_mpi(root)));
     let is_launcher = is_one_of(&LAUNCHERS, root) || is_one_of(&["srun"], root);
     match (is_rank && !is_launcher).then(|| launch_around(tree, root)).flatten() {

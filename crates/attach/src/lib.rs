@@ -3,6 +3,7 @@
 //! The job was not started for us and must not notice: a thread is read as it runs or sleeps, and is
 //! stopped only if that leaves something unknown and the stop cannot disturb it.
 
+mod doing;
 mod error;
 mod launch;
 mod reading;

@@ -43,6 +43,8 @@ pub struct Reading {
     pub answers: Vec<Option<Answer>>,
     pub doubt: Option<Doubt>,
     pub is_blocked: bool,
+    /// It was stopped as it ran, some time after the others were read.
+    pub is_late: bool,
     /// The writable pages that it took.
     pages: Vec<u64>,
 }
@@ -96,6 +98,11 @@ impl Member {
         self.strands.iter().filter_map(|strand| strand.reading.as_ref().ok())
     }
 
+    /// A runtime's own threads say nothing about the program.
+    pub fn shown(&self) -> impl Iterator<Item = &Reading> {
+        self.readings().filter(|it| it.thread.is_main || it.thread.stack.has_user_code())
+    }
+
     fn knows_before(&self, strand: usize, question: usize) -> bool {
         let earlier = self.strands[..strand].iter().filter_map(|strand| strand.reading.as_ref().ok());
         earlier.filter_map(|reading| reading.answers.get(question)?.as_ref()).any(|answer| answer.is_known)
@@ -110,6 +117,10 @@ struct Reader<'a> {
     members: &'a mut [Member],
     /// Searching a large program for a name that it lacks is slow, so it is done once for each stack.
     unknown: BTreeMap<(usize, Vec<Site>), Answer>,
+}
+
+fn lacks_part(value: &str) -> bool {
+    value.contains("<optimised out") || value.contains("<unknown")
 }
 
 fn doubt(
@@ -135,7 +146,9 @@ fn doubt(
         }
         How::Blocked(_) if entries.iter().any(|entry| entry.frame.guessed) => Some(Doubt::Frames),
         How::Sampled if native.clone().any(|answer| answer.is_innermost) => Some(Doubt::Values),
-        _ => native.any(|answer| answer.variable.value.contains('<')).then_some(Doubt::Values),
+        // A sample has all the registers that callers' variables can be in.
+        How::Sampled => native.any(|it| it.variable.value.contains("thread-local")).then_some(Doubt::Values),
+        _ => native.any(|it| lacks_part(&it.variable.value)).then_some(Doubt::Values),
     }
 }
 
@@ -168,7 +181,9 @@ impl Reader<'_> {
         let mut pages = member.snapshot.pages_read();
         pages.retain(|&page| target.maps.at(page).is_some_and(|mapping| mapping.writable));
         let is_blocked = matches!(caught.how, How::Blocked(_));
-        self.strand(index).reading = Ok(Reading { thread, answers, doubt, is_blocked, pages });
+        let was_blocked = self.strand(index).reading.as_ref().is_ok_and(|earlier| earlier.is_blocked);
+        let is_late = caught.how == How::Stopped && !was_blocked;
+        self.strand(index).reading = Ok(Reading { thread, answers, doubt, is_blocked, is_late, pages });
     }
 
     /// A thread that cannot be caught keeps its earlier reading.
@@ -241,7 +256,7 @@ impl Strand {
     }
 
     fn is_restless(&self) -> bool {
-        self.refusal == Some(Unsteady::Restless.into())
+        matches!(self.refusal, Some(Refusal::Unsteady(Unsteady::Restless | Unsteady::InFragileCall)))
     }
 }
 

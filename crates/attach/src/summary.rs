@@ -13,6 +13,7 @@ use rankscope_model::stacks::{Stack, Stacks};
 use rankscope_model::{Rank, RankSet, Report, frame};
 use rankscope_observe::Observer;
 
+use crate::doing;
 use crate::error::ptrace_advice;
 use crate::launch::Launch;
 use crate::reading::{Doubt, Member, Reading, Strand};
@@ -175,6 +176,7 @@ fn notes(members: &[Member], statuses: &[Status]) -> Vec<String> {
 
 fn printed(members: &[Member], question: usize, name: &str) -> Printed {
     let mut groups: BTreeMap<&str, (RankSet, Groups)> = BTreeMap::new();
+    let is_any_early = members.iter().any(|member| member.longest_hold.is_none());
     for member in members.iter().filter(|member| member.is_readable) {
         let answers = || member.readings().filter_map(|it| Some((it, it.answers.get(question)?.as_ref()?)));
         let Some((reading, answer)) = answers().find(|(_, it)| it.is_known).or_else(|| answers().next())
@@ -183,13 +185,15 @@ fn printed(members: &[Member], question: usize, name: &str) -> Printed {
         };
         let (ranks, notes) = groups.entry(&answer.variable.value).or_default();
         ranks.add(&member.rank.into());
-        let thread = (!reading.thread.is_main).then_some("in another thread");
+        let thread = (!reading.thread.is_main && answer.is_known).then_some("in another thread");
+        let late = (reading.is_late && is_any_early).then_some("read a moment after the others");
         answer
             .variable
             .note
             .as_deref()
             .into_iter()
             .chain(thread)
+            .chain(late)
             .for_each(|note| notes.add(note, member.rank));
     }
     let value = |(value, (ranks, notes)): (&str, (RankSet, Groups))| {
@@ -204,15 +208,11 @@ fn printed(members: &[Member], question: usize, name: &str) -> Printed {
     Printed { name: name.to_owned(), values }
 }
 
-fn shown(member: &Member) -> impl Iterator<Item = &Reading> {
-    member.readings().filter(|it| it.thread.is_main || it.thread.stack.has_user_code())
-}
-
 /// The odd ranks first; and of equally few, those that are not waiting in MPI.
 fn stacks(members: &[Member]) -> Vec<Stack> {
     let mut merged = Stacks::default();
     for member in members {
-        for Reading { thread, .. } in shown(member) {
+        for Reading { thread, .. } in member.shown() {
             merged.add(Stack {
                 ranks: member.rank.into(),
                 frames: thread.stack.outline(),
@@ -225,6 +225,14 @@ fn stacks(members: &[Member]) -> Vec<Stack> {
     stacks
 }
 
+fn thread_counts(members: &[Member], stacks: &[Stack]) -> Vec<u32> {
+    let mut counts = BTreeMap::new();
+    for Reading { thread, .. } in members.iter().flat_map(Member::shown) {
+        *counts.entry((!thread.is_main, frame::sites(&thread.stack.outline()))).or_default() += 1;
+    }
+    stacks.iter().map(|it| counts.remove(&(it.worker, frame::sites(&it.frames))).unwrap_or(0)).collect()
+}
+
 fn sources(observer: &Observer, members: &[Member], stacks: &[Stack]) -> Vec<Source> {
     let place = |frames: &[frame::Frame]| {
         let location = &frames[frame::user_frame(frames)?].location;
@@ -235,7 +243,7 @@ fn sources(observer: &Observer, members: &[Member], stacks: &[Stack]) -> Vec<Sou
         let wanted =
             place(&stack.frames).filter(|at| !known.iter().any(|it| (&it.file, it.line) == (&at.0, at.1)))?;
         let member = members.iter().find(|member| stack.ranks.contains(member.rank))?;
-        let reading = shown(member).find(|it| place(&it.thread.stack.frames()).as_ref() == Some(&wanted))?;
+        let reading = member.shown().find(|it| place(&it.thread.stack.frames()).as_ref() == Some(&wanted))?;
         Some(Source {
             excerpt: observer.excerpt(&member.target, &reading.thread.stack)?,
             file: wanted.0,
@@ -261,11 +269,18 @@ pub fn report(
     let notes = notes.collect();
     let longest_hold =
         members.iter().filter_map(|member| member.longest_hold).max().unwrap_or(Duration::ZERO);
+    let chosen = doing::chosen(members, &stacks);
+    let process = |Status { process, .. }| {
+        let member =
+            members.iter().find(|member| member.rank.0 == process.rank && chosen.contains(&member.rank));
+        Process { doing: member.map(|member| doing::of(observer, member)).unwrap_or_default(), ..process }
+    };
     let glimpse = Glimpse {
         launcher: launch.launcher.map(|pid| pid.0),
-        processes: statuses.into_iter().map(|status| status.process).collect(),
+        processes: statuses.into_iter().map(process).collect(),
         values: observer.prints.iter().enumerate().map(|(at, name)| printed(members, at, name)).collect(),
         sources: sources(observer, members, &stacks),
+        threads: thread_counts(members, &stacks),
         held: members
             .iter()
             .filter(|member| member.longest_hold.is_some())

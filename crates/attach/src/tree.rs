@@ -34,6 +34,11 @@ pub fn living_thread(process: Pid) -> Option<Pid> {
     Some(process).filter(has_memory).or_else(|| process.threads().into_iter().find(has_memory))
 }
 
+pub fn variable(process: Pid, name: &str) -> Option<String> {
+    let environment = process.read("environ")?;
+    environment.split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+}
+
 fn read_role(process: Pid) -> Option<Role> {
     let read = |thread: Pid| std::fs::read(thread.path("environ")).ok().filter(|bytes| !bytes.is_empty());
     let environment = read(process).or_else(|| read(living_thread(process)?))?;

@@ -254,23 +254,26 @@ fn next_report(reports: &mut File, requests: &[Request]) -> Option<(Pid, Result<
 /// Holds each of the threads that is steady, and leaves the others alone. Every thread is in the result.
 /// The process that calls this must have no other thread.
 pub fn hold(requests: &[Request]) -> HashMap<Pid, Result<Held, Refusal>> {
-    let verdicts = steady::find(&Vec::from_iter(requests.iter().map(|request| request.thread)));
-    let mut waiting: Vec<(&Request, Steady)> =
-        requests.iter().filter_map(|it| Some((it, verdicts.get(&it.thread)?.ok()?))).collect();
-    // One that is steady keeps this outcome if no tracer reports on it.
-    let refusal = |verdict: Result<Steady, Unsteady>| {
-        verdict.map_or_else(Refusal::from, |_| AttachError::TooSlow.into())
-    };
-    let mut results: HashMap<_, _> =
-        verdicts.iter().map(|(&thread, &it)| (thread, Err(refusal(it)))).collect();
-    let mut is_advancing = true;
-    while is_advancing && !waiting.is_empty() {
-        let (mut reports, before) = (trace_in_child(&waiting), waiting.len());
-        while let Some((thread, outcome)) = reports.as_mut().and_then(|file| next_report(file, requests)) {
-            waiting.retain(|(request, _)| request.thread != thread);
-            results.insert(thread, outcome);
+    let mut results = HashMap::new();
+    let stop = |steady: &[(Pid, Steady)]| {
+        let pair =
+            |&(thread, proof): &(Pid, Steady)| Some((requests.iter().find(|it| it.thread == thread)?, proof));
+        let mut waiting: Vec<(&Request, Steady)> = steady.iter().filter_map(pair).collect();
+        let (mut again, mut is_advancing) = (Vec::new(), true);
+        while is_advancing && !waiting.is_empty() {
+            let (mut reports, before) = (trace_in_child(&waiting), waiting.len());
+            while let Some((thread, outcome)) = reports.as_mut().and_then(|file| next_report(file, requests))
+            {
+                waiting.retain(|(request, _)| request.thread != thread);
+                again.extend(matches!(outcome, Err(Refusal::Unsteady(_))).then_some(thread));
+                results.insert(thread, outcome);
+            }
+            is_advancing = waiting.len() < before;
         }
-        is_advancing = waiting.len() < before;
-    }
+        results.extend(waiting.iter().map(|(request, _)| (request.thread, Err(AttachError::TooSlow.into()))));
+        again
+    };
+    let refused = steady::for_steady(&Vec::from_iter(requests.iter().map(|request| request.thread)), stop);
+    results.extend(refused.into_iter().map(|(thread, why)| (thread, Err(why.into()))));
     results
 }

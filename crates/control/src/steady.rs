@@ -1,31 +1,34 @@
 //! Decides whether a thread can be stopped without its noticing.
 //!
 //! A stop acts like a signal: a `write`, `send` or `recv` that has moved some of its bytes returns
-//! early, and `epoll_wait` fails with EINTR. So a thread is stopped only if it has slept for a while in
-//! a call that the kernel resumes exactly, or has computed for a while without blocking once.
+//! early, and `epoll_wait` fails with EINTR. So a thread is stopped only while it sleeps in a call that
+//! the kernel resumes exactly, or computes, and only after it has shown no sign of such transfers.
 
 use std::collections::HashMap;
+use std::os::unix::fs::FileTypeExt;
 use std::time::{Duration, Instant};
 
 use crate::Pid;
 
 const SHORTEST_SLEEP: Duration = Duration::from_millis(20);
-/// A thread that runs may be inside a transfer that is about to block. One that has seldom blocked in its
-/// life makes none; any other must show for this long that it has given them up.
-const SHORTEST_CALM: Duration = Duration::from_millis(200);
-const SELDOM: u64 = 16;
 /// On a crowded node, a thread that was woken inside a transfer seems to run while it waits for a core.
 const SHORTEST_RUN: Duration = Duration::from_millis(2);
+/// A thread that runs may be inside a transfer that is about to block. One that has seldom blocked in its
+/// life makes none; any other must show for this long that it makes none now.
+const PROBATION: Duration = Duration::from_millis(200);
+const SELDOM: u64 = 16;
+const INTERVAL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(2);
+const MOST_DESCRIPTORS: usize = 4096;
 
 /// Why a thread is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsteady {
-    #[error("blocking and waking all the time, so that a stop could cut a system call short")]
+    #[error("it blocks and wakes all the time, so a stop could cut a system call short")]
     Restless,
-    #[error("in a system call that a stop could cut short")]
+    #[error("it is in a system call that a stop could cut short")]
     InFragileCall,
-    #[error("without a core")]
+    #[error("it gets no core")]
     Starved,
 }
 
@@ -51,13 +54,44 @@ impl Steady {
     }
 }
 
+/// A file that would otherwise sum up the whole process.
+fn read_own(thread: Pid, name: &str) -> Option<String> {
+    thread.read(&format!("task/{}/{name}", thread.0))
+}
+
 fn processor_time(thread: Pid) -> Option<Duration> {
     const TICK: Duration = Duration::from_millis(10);
     let exact = || thread.read("schedstat")?.split(' ').next()?.parse().ok().filter(|&it| it != 0);
-    let ticks = || {
-        thread.read(&format!("task/{}/stat", thread.0))?.rsplit_once(") ")?.1.split(' ').nth(11)?.parse().ok()
-    };
+    let ticks = || read_own(thread, "stat")?.rsplit_once(") ")?.1.split(' ').nth(11)?.parse().ok();
     exact().map(Duration::from_nanos).or_else(|| Some(TICK.saturating_mul(ticks()?)))
+}
+
+/// Through `read`, `write` and their like. `send` and `recv` do not count.
+fn bytes_moved(thread: Pid) -> Option<u64> {
+    let text = read_own(thread, "io")?;
+    text.lines().take(2).map(|line| line.split_once(": ")?.1.parse::<u64>().ok()).sum()
+}
+
+fn file_type(thread: Pid, descriptor: u32) -> Option<std::fs::FileType> {
+    Some(std::fs::metadata(thread.path(&format!("fd/{descriptor}"))).ok()?.file_type())
+}
+
+/// Hydra's connection does not count: it carries only short lines, through `read` and `write`.
+fn has_blocking_socket(thread: Pid) -> Option<bool> {
+    let environment = thread.read("environ")?;
+    let hydras = environment.split('\0').find_map(|entry| entry.strip_prefix("PMI_FD="));
+    let blocks = |name: &str| {
+        // The link tells a socket without a word to any file's server.
+        let link = std::fs::read_link(thread.path(&format!("fd/{name}"))).ok()?;
+        link.to_str().filter(|link| link.starts_with("socket:") && Some(name) != hydras)?;
+        let details = thread.read(&format!("fdinfo/{name}"))?;
+        let flags = details.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        Some(i32::from_str_radix(flags.trim(), 8).ok()? & libc::O_NONBLOCK == 0)
+    };
+    let mut entries = std::fs::read_dir(thread.path("fd")).ok()?.flatten().enumerate();
+    Some(entries.any(|(count, it)| {
+        count >= MOST_DESCRIPTORS || it.file_name().to_str().and_then(blocks) == Some(true)
+    }))
 }
 
 /// Whether the kernel restarts the call that the thread sleeps in, with what is left of its timeout.
@@ -68,41 +102,116 @@ fn is_in_restartable_call(thread: Pid) -> Option<bool> {
     let call: i64 = words.next()?.parse().ok()?;
     // A `read` of a pipe returns as soon as it has any bytes, so one that sleeps has none.
     let mut is_pipe = || {
-        let descriptor = u32::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
-        let kind = std::fs::metadata(thread.path(&format!("fd/{descriptor}"))).ok()?.file_type();
-        Some(std::os::unix::fs::FileTypeExt::is_fifo(&kind))
+        Some(file_type(thread, u32::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?)?.is_fifo())
     };
     let waits =
         [SYS_futex, SYS_nanosleep, SYS_clock_nanosleep, SYS_pause, SYS_rt_sigsuspend, SYS_wait4, SYS_waitid];
     let polls = [SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_restart_syscall];
-    Some(waits.contains(&call) || polls.contains(&call) || (call == SYS_read && is_pipe()?))
+    Some(waits.contains(&call) || polls.contains(&call) || (call == SYS_read && is_pipe() == Some(true)))
 }
 
-/// Watches all the threads together. One that is gone counts as restless.
-pub fn find(threads: &[Pid]) -> HashMap<Pid, Result<Steady, Unsteady>> {
-    let mut waiting: Vec<_> = threads.iter().map(|&it| (it, Steady::read(it), processor_time(it))).collect();
-    let (mut results, started) = (HashMap::new(), Instant::now());
-    while !waiting.is_empty() {
-        std::thread::sleep(SHORTEST_SLEEP);
-        waiting.retain(|&(thread, first, time)| {
-            let has_run = || Some(processor_time(thread)?.checked_sub(time?)? >= SHORTEST_RUN);
-            let is_calm = |it: Steady| it.times_blocked < SELDOM || started.elapsed() >= SHORTEST_CALM;
-            let verdict = match first.filter(|first| first.still_holds(thread)) {
-                Some(steady @ Steady { state: 'T', .. }) => Ok(steady),
-                Some(steady @ Steady { state: 'S', .. }) if is_in_restartable_call(thread) == Some(true) => {
-                    Ok(steady)
-                }
-                Some(steady @ Steady { state: 'R', .. }) if is_calm(steady) && has_run() == Some(true) => {
-                    Ok(steady)
-                }
-                Some(Steady { state: 'R', .. }) if started.elapsed() < PATIENCE => return true,
-                Some(Steady { state: 'R', .. }) => Err(Unsteady::Starved),
-                Some(_) => Err(Unsteady::InFragileCall),
-                None => Err(Unsteady::Restless),
-            };
-            results.insert(thread, verdict);
-            false
-        });
+/// A time in which a thread has neither blocked nor woken.
+struct Spell {
+    steady: Steady,
+    since: Instant,
+    processor_time: Option<Duration>,
+}
+
+impl Spell {
+    fn begin(thread: Pid, steady: Steady) -> Self {
+        Self { steady, since: Instant::now(), processor_time: processor_time(thread) }
     }
-    results
+}
+
+/// One thread under observation.
+struct Candidate {
+    thread: Pid,
+    started: Instant,
+    bytes_at_start: Option<u64>,
+    spell: Option<Spell>,
+    has_changed: bool,
+    /// It has no socket on which a call could block. Found out once.
+    is_without_sockets: Option<bool>,
+}
+
+impl Candidate {
+    fn new(thread: Pid) -> Self {
+        let spell = Steady::read(thread).map(|steady| Spell::begin(thread, steady));
+        let bytes_at_start = bytes_moved(thread);
+        Self {
+            thread,
+            started: Instant::now(),
+            bytes_at_start,
+            spell,
+            has_changed: false,
+            is_without_sockets: None,
+        }
+    }
+
+    /// For a thread that blocks, as on locks: whether it has kept away from transfers all the same.
+    fn transfers_nothing(&mut self) -> bool {
+        let moved =
+            bytes_moved(self.thread).zip(self.bytes_at_start).map(|(now, then)| now.wrapping_sub(then));
+        moved.is_some_and(|bytes| bytes < libc::PIPE_BUF as u64)
+            && *self.is_without_sockets.get_or_insert_with(|| has_blocking_socket(self.thread) == Some(false))
+    }
+
+    /// `None` while it is too early to say.
+    fn verdict(&mut self) -> Option<Result<Steady, Unsteady>> {
+        let (thread, watched) = (self.thread, self.started.elapsed());
+        let Some(now) = Steady::read(thread) else { return Some(Err(Unsteady::Restless)) };
+        if self.spell.as_ref().is_none_or(|spell| spell.steady != now) {
+            (self.spell, self.has_changed) = (Some(Spell::begin(thread, now)), true);
+        }
+        let spell = self.spell.as_ref()?;
+        let (length, has_passed) = (spell.since.elapsed(), watched >= PROBATION);
+        let has_run = || Some(processor_time(thread)?.checked_sub(spell.processor_time?)? >= SHORTEST_RUN);
+        let is_safe = match now.state {
+            'T' => return Some(Ok(now)),
+            'S' if is_in_restartable_call(thread)? => {
+                length >= SHORTEST_SLEEP || (has_passed && self.has_changed)
+            }
+            'R' => {
+                has_run() == Some(true)
+                    && (has_passed || (now.times_blocked < SELDOM && length >= SHORTEST_SLEEP))
+            }
+            'D' if length < SHORTEST_SLEEP => false,
+            _ => return Some(Err(Unsteady::InFragileCall)),
+        };
+        if self.has_changed && !self.transfers_nothing() {
+            return Some(Err(Unsteady::Restless));
+        }
+        match self.has_changed {
+            _ if is_safe => Some(Ok(now)),
+            true if watched > PROBATION * 2 => Some(Err(Unsteady::Restless)),
+            _ => (watched > PATIENCE).then_some(Err(Unsteady::Starved)),
+        }
+    }
+}
+
+/// Watches all the threads together, and calls `stop` with those that are steady as soon as they are.
+/// That returns the ones which were no longer steady when it came to them, and they get another chance.
+/// The result has the threads that were left alone. One that is gone counts as restless.
+pub(crate) fn for_steady(
+    threads: &[Pid],
+    mut stop: impl FnMut(&[(Pid, Steady)]) -> Vec<Pid>,
+) -> HashMap<Pid, Unsteady> {
+    let mut waiting: Vec<Candidate> = threads.iter().map(|&thread| Candidate::new(thread)).collect();
+    let (mut refused, started) = (HashMap::new(), Instant::now());
+    while !waiting.is_empty() && started.elapsed() < PATIENCE * 2 {
+        std::thread::sleep(INTERVAL.max(Duration::from_micros(300) * waiting.len() as u32));
+        let mut steady = Vec::new();
+        for candidate in &mut waiting {
+            match candidate.verdict() {
+                Some(Ok(proof)) => steady.push((candidate.thread, proof)),
+                Some(Err(why)) => _ = refused.insert(candidate.thread, why),
+                None => {}
+            }
+        }
+        let again = if steady.is_empty() { Vec::new() } else { stop(&steady) };
+        let is_done = |thread: &Pid| steady.iter().any(|it| it.0 == *thread) && !again.contains(thread);
+        waiting.retain(|it| !refused.contains_key(&it.thread) && !is_done(&it.thread));
+    }
+    refused.extend(waiting.iter().map(|it| (it.thread, Unsteady::Restless)));
+    refused
 }

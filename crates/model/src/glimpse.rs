@@ -12,6 +12,8 @@ pub struct Glimpse {
     /// The process that started the ranks. A plain program has none.
     pub launcher: Option<i32>,
     pub processes: Vec<Process>,
+    /// For each of the report's stacks, the number of threads that have it, over all ranks.
+    pub threads: Vec<u32>,
     /// The answers to `--print`.
     pub values: Vec<Printed>,
     pub sources: Vec<Source>,

@@ -122,9 +122,14 @@ fn the_odd_rank_comes_first_from_any_process_of_the_job() {
         assert!(processes[2].resident_bytes > processes[0].resident_bytes + (150 << 20), "{first}");
         assert_eq!(first.ranks_in("MPI_Barrier"), "0-1");
         assert!(glimpse(&first).held.is_empty() || !is_sampling_allowed(), "{first}");
-        ["rank 2 stands out", "times the median memory", "pthread_mutex_lock(&log_lock)"]
-            .iter()
-            .for_each(|words| assert_says(&first, words));
+        [
+            "rank 2 stands out",
+            "the mutex log_lock, which thread",
+            "times the median memory",
+            "pthread_mutex_lock(&log_lock)",
+        ]
+        .iter()
+        .for_each(|words| assert_says(&first, words));
 
         let rank = Pid(processes[1].pid);
         for pid in [launcher, rank.0, rank.stat().unwrap().parent.0, Pid(processes[2].pid).threads()[1].0] {
@@ -169,6 +174,19 @@ fn ranks_of_other_nodes_are_named() {
     let run = scene.settle(job.pid(), "plain.c", &[("4-5", "@dozes")]);
     assert_says(&run, "2 of 8 ranks");
     assert_says(&run, "ranks 0-3,6-7: on other nodes;");
+}
+
+#[test]
+fn what_srun_started_is_found_by_its_job() {
+    let scene = Scene::with("plain.c", "gcc -g plain.c -o plain -pthread && cp plain srun");
+    let step = |job: &str, what: &str| {
+        format!(
+            "for r in 0 1; do SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=$r ./plain {what} & done"
+        )
+    };
+    let _daemon = scene.start(&format!("{}; {}; wait", step("7$$", "outlive"), step("8$PPID", "doze")));
+    let script = scene.start("SLURM_JOB_ID=8$PPID ./srun doze; true");
+    assert!(glimpse(&scene.settle(script.pid(), "plain.c", &[("0-1", "@dozes")])).further.is_empty());
 }
 
 #[test]

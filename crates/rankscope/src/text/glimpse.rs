@@ -142,7 +142,15 @@ impl View<'_> {
         } else {
             self.style.ranks(&format!("{}: ", stack.ranks.phrase()))
         };
-        format!("{who}{}{}", self.style.strong(&place(&stack.frames)), unmoved.unwrap_or_default())
+        let counted =
+            self.report.stacks.iter().zip(&self.glimpse.threads).find(|it| std::ptr::eq(it.0, stack));
+        let threads = counted.filter(|(_, count)| u64::from(**count) > stack.ranks.len());
+        let threads = threads.map(|(_, count)| self.style.faint(&format!("  ({count} threads)")));
+        format!(
+            "{who}{}{}",
+            self.style.strong(&place(&stack.frames)),
+            threads.or(unmoved).unwrap_or_default()
+        )
     }
 
     /// What the group's threads are blocked on, and which of its ranks are halted.
@@ -258,8 +266,8 @@ impl View<'_> {
         let row = |set: &Vec<&Process>| {
             let span = |of: fn(&Process) -> u64, text: fn(u64) -> String| {
                 let values = || set.iter().map(|process| of(process));
-                let (low, high) = (text(values().min().unwrap_or(0)), text(values().max().unwrap_or(0)));
-                if low == high { low } else { format!("{low} to {high}") }
+                let (low, high) = (values().min().unwrap_or(0), values().max().unwrap_or(0));
+                if high - low <= high / 32 { text(high) } else { format!("{} to {}", text(low), text(high)) }
             };
             let largest = |of: fn(&Process) -> u64| set.iter().map(|process| of(process)).max().unwrap_or(0);
             let (first, peak, swapped) =
