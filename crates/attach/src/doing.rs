@@ -39,15 +39,23 @@ fn holder(activity: &Activity) -> Option<i32> {
     }
 }
 
+fn is_telling(doing: &activity::Doing, is_in_mpi: bool) -> bool {
+    use activity::Doing::*;
+    match doing {
+        Running | Unknown | Ended => false,
+        // That is only how MPI waits.
+        Sleeping(_) | Polling { .. } if is_in_mpi => false,
+        Sleeping(milliseconds) => *milliseconds >= Some(1000),
+        _ => true,
+    }
+}
+
 pub fn of(observer: &Observer, member: &Member) -> Vec<Doing> {
     let activities = Watcher::default().glance(observer, member.pid);
     let told = |activity: &Activity| {
-        let reading = member.shown().find(|reading| reading.thread.state.tid == activity.tid)?;
+        let reading = member.shown().find(|reading| reading.tid.0 == activity.tid)?;
         let frames = reading.thread.stack.frames();
-        let is_silent = matches!(
-            activity.doing,
-            activity::Doing::Running | activity::Doing::Unknown | activity::Doing::Ended
-        );
+        let is_silent = !is_telling(&activity.doing, frame::mpi_call(&frames).is_some());
         // This is a second look, and a thread that has gone on since the first would be misdescribed.
         let line = |frames| place(frames).map(|it| (it.function, it.line));
         let is_same = reading.is_blocked && !is_silent && line(&frames) == line(&activity.frames);

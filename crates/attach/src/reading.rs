@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use rankscope_control::Pid;
 use rankscope_control::catch::{Caught, How, Mark, Missed, Wanted, catch};
-use rankscope_control::hold::{Refusal, Request, hold};
+use rankscope_control::hold::{Held, MOST_PAGES, Refusal, Request, hold};
 use rankscope_control::procfs::LiveMemory;
 use rankscope_control::steady::Unsteady;
+use rankscope_inspect::elf::open_regular;
+use rankscope_inspect::maps::{Mapping, Maps};
 use rankscope_inspect::stack::is_scripted;
-use rankscope_inspect::{Memory, Target};
+use rankscope_inspect::{Memory, Target, ThreadState};
 use rankscope_model::Rank;
 use rankscope_model::frame::{self, Site};
 use rankscope_observe::printing::{self, Answer};
@@ -38,6 +40,8 @@ pub enum Doubt {
 }
 
 pub struct Reading {
+    pub tid: Pid,
+    /// Its state has the id by which the process knows it, which is another in a container.
     pub thread: Thread,
     /// For each expression. Other threads are asked only what the main one does not know.
     pub answers: Vec<Option<Answer>>,
@@ -45,7 +49,7 @@ pub struct Reading {
     pub is_blocked: bool,
     /// It was stopped as it ran, some time after the others were read.
     pub is_late: bool,
-    /// The writable pages that it took.
+    /// The writable pages that it took from outside the copy.
     pages: Vec<u64>,
 }
 
@@ -67,7 +71,22 @@ pub struct Member {
     /// The main thread comes first.
     pub strands: Vec<Strand>,
     pub longest_hold: Option<Duration>,
+    /// It has a PID namespace other than ours.
+    is_contained: bool,
     snapshot: Snapshot,
+}
+
+/// A program is often rebuilt while it hangs. `/proc` still has its old file, and for root its libraries too.
+fn keep_deleted_binaries(observer: &Observer, thread: Pid, maps: &Maps, program: &str) {
+    let binaries = &observer.context.binaries;
+    let deleted =
+        maps.all().iter().filter(|it| it.deleted && it.executable && !binaries.holds(&it.path, it.inode));
+    for Mapping { path, start, end, .. } in deleted {
+        let name = if path == program { "exe".to_owned() } else { format!("map_files/{start:x}-{end:x}") };
+        if let Ok(file) = open_regular(&thread.path(&name)) {
+            binaries.hold(path, file);
+        }
+    }
 }
 
 impl Member {
@@ -76,6 +95,7 @@ impl Member {
         let thread = living_thread(pid)?;
         let (maps, program, snapshot) = (thread.maps(), thread.executable()?, Snapshot::new(thread));
         let data = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?.start;
+        keep_deleted_binaries(observer, thread, &maps, &program);
         let strand = |tid| Strand { tid, reading: Err(Missed::Gone), refusal: None };
         Some(Self {
             rank,
@@ -90,6 +110,7 @@ impl Member {
             is_readable: LiveMemory(thread).read(data, &mut [0]) == 1,
             strands: pid.threads().into_iter().map(strand).collect(),
             longest_hold: None,
+            is_contained: pid.own_id() != pid.0,
             snapshot,
         })
     }
@@ -125,6 +146,7 @@ fn lacks_part(value: &str) -> bool {
 
 fn doubt(
     member: &Member,
+    tid: Pid,
     thread: &Thread,
     answers: &[Option<Answer>],
     how: &How,
@@ -133,7 +155,7 @@ fn doubt(
     let entries = &thread.stack.entries;
     let is_script = entries.iter().any(|entry| is_scripted(&entry.frame));
     let has_moved = match how {
-        How::Blocked(mark) => *mark != Mark::of(Pid(thread.state.tid)),
+        How::Blocked(mark) => *mark != Mark::of(tid),
         How::Sampled => member.is_readable,
         How::Stopped => return None,
     };
@@ -152,6 +174,23 @@ fn doubt(
     }
 }
 
+/// A script frees a value when it assigns the next, so one that is read as it runs may be another object by
+/// then. Only a value that two fresh readings agree on is shown.
+fn confirm(member: &Member, thread: &Thread, answer: &mut Answer) {
+    let (subject, expression) =
+        (Subject { rank: member.rank, target: &member.target }, answer.variable.name.clone());
+    member.snapshot.replace(Vec::new());
+    let mut before = None;
+    for _ in 0..2 * MOST_RETRIES {
+        member.target.memory.forget();
+        *answer = printing::print(subject, thread, &expression);
+        if before.replace(answer.variable.value.clone()).as_ref() == Some(&answer.variable.value) {
+            return;
+        }
+    }
+    "<changes faster than it can be read>".clone_into(&mut answer.variable.value);
+}
+
 impl Reader<'_> {
     fn strand(&mut self, (member, strand): Index) -> &mut Strand {
         &mut self.members[member].strands[strand]
@@ -162,7 +201,9 @@ impl Reader<'_> {
         let (is_main, target) = (caught.state.tid == member.pid.0, &member.target);
         member.snapshot.replace(caught.memory);
         target.memory.forget();
-        let thread = Thread::new(target, caught.state, is_main);
+        let tid = Pid(caught.state.tid);
+        let own_id = if member.is_contained { tid.own_id() } else { tid.0 };
+        let thread = Thread::new(target, ThreadState { tid: own_id, ..caught.state }, is_main);
         let is_shown = is_main || thread.stack.has_user_code();
         let mut answer = |question: usize, expression: &str| {
             let key = (question, frame::sites(&thread.stack.frames()));
@@ -174,16 +215,27 @@ impl Reader<'_> {
             answer
         };
         let questions = self.observer.prints.iter().enumerate();
-        let answers: Vec<_> = questions
+        let mut answers: Vec<_> = questions
             .map(|(at, text)| (is_shown && !member.knows_before(index.1, at)).then(|| answer(at, text)))
             .collect();
-        let doubt = is_shown.then(|| doubt(member, &thread, &answers, &caught.how, copied_to)).flatten();
         let mut pages = member.snapshot.pages_read();
         pages.retain(|&page| target.maps.at(page).is_some_and(|mapping| mapping.writable));
+        let is_script = thread.stack.entries.iter().any(|entry| is_scripted(&entry.frame));
+        let doubt = match caught.how {
+            How::Stopped => (is_script && !pages.is_empty()).then_some(Doubt::Script),
+            _ => is_shown.then(|| doubt(member, tid, &thread, &answers, &caught.how, copied_to)).flatten(),
+        };
+        if caught.how != How::Stopped || doubt.is_some() {
+            answers
+                .iter_mut()
+                .flatten()
+                .filter(|it| it.is_scripted)
+                .for_each(|it| confirm(member, &thread, it));
+        }
         let is_blocked = matches!(caught.how, How::Blocked(_));
         let was_blocked = self.strand(index).reading.as_ref().is_ok_and(|earlier| earlier.is_blocked);
         let is_late = caught.how == How::Stopped && !was_blocked;
-        self.strand(index).reading = Ok(Reading { thread, answers, doubt, is_blocked, is_late, pages });
+        self.strand(index).reading = Ok(Reading { tid, thread, answers, doubt, is_blocked, is_late, pages });
     }
 
     /// A thread that cannot be caught keeps its earlier reading.
@@ -201,29 +253,31 @@ impl Reader<'_> {
         }
     }
 
+    /// Which pages of the heap a script needs shows only when it is read, and changes as it runs. So it is
+    /// held again, with the pages that the copy lacked, until one copy has them all.
     fn hold(&mut self, indices: &[Index]) {
         let request = |strand: &mut Strand| Request {
             thread: strand.tid,
             pages: strand.reading.as_ref().map(|reading| reading.pages.clone()).unwrap_or_default(),
         };
         let requests: Vec<Request> = indices.iter().map(|&index| request(self.strand(index))).collect();
-        let mut outcomes: HashMap<_, _> = hold(&requests);
-        for (&index, request) in indices.iter().zip(&requests) {
-            match outcomes.remove(&request.thread) {
-                Some(Ok(held)) => {
-                    let longest = &mut self.members[index.0].longest_hold;
-                    *longest = Some(held.duration).max(*longest);
-                    self.read(index, held.caught);
-                    // Only now do we know which pages of the heap a script's frames are on.
-                    if let Ok(reading) = &mut self.strand(index).reading
-                        && request.pages.is_empty()
-                        && reading.thread.stack.entries.iter().any(|entry| is_scripted(&entry.frame))
-                    {
-                        reading.doubt = Some(Doubt::Script);
-                    }
-                }
-                Some(Err(refusal)) => self.strand(index).refusal = Some(refusal),
-                None => {}
+        let mut progress: HashMap<Pid, (Index, Vec<u64>, usize)> = requests
+            .iter()
+            .zip(indices)
+            .map(|(it, &index)| (it.thread, (index, it.pages.clone(), 0)))
+            .collect();
+        let take = |held: Held| {
+            let (index, pages, count) = progress.get_mut(&Pid(held.caught.state.tid))?;
+            let longest = &mut self.members[index.0].longest_hold;
+            (*longest, *count) = (Some(held.duration).max(*longest), *count + 1);
+            self.read(*index, held.caught);
+            let reading = self.strand(*index).reading.as_ref().ok().filter(|it| it.doubt.is_some())?;
+            pages.splice(..0, reading.pages.iter().copied());
+            (*count < MOST_RETRIES && reading.pages.len() <= MOST_PAGES).then(|| pages.clone())
+        };
+        for (thread, refusal) in hold(requests, take) {
+            if let Some(&(index, ..)) = progress.get(&thread) {
+                self.strand(index).refusal = Some(refusal);
             }
         }
     }
@@ -264,9 +318,7 @@ pub fn read(observer: &Observer, members: &mut [Member]) {
     let mut reader = Reader { observer, members, unknown: BTreeMap::new() };
     reader.catch(&reader.select(|_, _| true), Wanted::Anything, PATIENCE);
     reader.mend_torn();
-    for _ in 0..2 {
-        reader.hold(&reader.select(|member, strand| member.is_readable && strand.is_worth_stopping()));
-    }
+    reader.hold(&reader.select(|member, strand| member.is_readable && strand.is_worth_stopping()));
     // A thread that blocks and wakes all the time can be caught in its other state.
     let lacks_registers = |strand: &Strand| {
         matches!(

@@ -31,7 +31,7 @@ impl Snapshot {
         self.contents.replace(Contents { pieces, pages_read: Vec::new() });
     }
 
-    /// The pages at which reads have begun since the pieces were replaced, in that order.
+    /// The pages at which reads of the living process have begun since the pieces were replaced.
     pub fn pages_read(&self) -> Vec<u64> {
         self.contents.borrow().pages_read.clone()
     }
@@ -42,11 +42,11 @@ impl Memory for Snapshot {
         const MOST_REMEMBERED: usize = 1024;
         let Contents { pieces, pages_read } = &mut *self.contents.borrow_mut();
         let (page, end) = (address - address % PAGE, address.saturating_add(buffer.len() as u64));
-        if pages_read.len() < MOST_REMEMBERED && !pages_read.contains(&page) {
-            pages_read.push(page);
-        }
         let is_copied =
             pieces.iter().any(|(start, bytes)| *start <= address && end - start <= bytes.len() as u64);
+        if !is_copied && pages_read.len() < MOST_REMEMBERED && !pages_read.contains(&page) {
+            pages_read.push(page);
+        }
         let mut length = if is_copied { buffer.len() } else { LiveMemory(self.thread).read(address, buffer) };
         for (start, bytes) in pieces.iter().rev() {
             let (from, to) = (address.max(*start), end.min(start.saturating_add(bytes.len() as u64)));

@@ -137,7 +137,7 @@ fn caveat(strand: &Strand) -> Option<String> {
             "shown where it next blocked, since perf events are not allowed and it was not stopped"
         }
     };
-    Some(format!("{what} ({})", strand.refusal.as_ref()?))
+    Some(strand.refusal.as_ref().map_or(what.to_owned(), |why| format!("{what} ({why})")))
 }
 
 fn notes(members: &[Member], statuses: &[Status]) -> Vec<String> {
@@ -153,7 +153,10 @@ fn notes(members: &[Member], statuses: &[Status]) -> Vec<String> {
         }
         for strand in &member.strands {
             is_forbidden |= strand.refusal == Some(AttachError::Forbidden.into());
-            caveat(strand).into_iter().for_each(|text| groups.add(text, member.rank));
+            caveat(strand)
+                .filter(|_| member.is_readable)
+                .into_iter()
+                .for_each(|text| groups.add(text, member.rank));
             if let Err(missed @ (Missed::NoSampler | Missed::NoTurn)) = strand.reading
                 && strand.tid != member.pid
             {
@@ -176,7 +179,6 @@ fn notes(members: &[Member], statuses: &[Status]) -> Vec<String> {
 
 fn printed(members: &[Member], question: usize, name: &str) -> Printed {
     let mut groups: BTreeMap<&str, (RankSet, Groups)> = BTreeMap::new();
-    let is_any_early = members.iter().any(|member| member.longest_hold.is_none());
     for member in members.iter().filter(|member| member.is_readable) {
         let answers = || member.readings().filter_map(|it| Some((it, it.answers.get(question)?.as_ref()?)));
         let Some((reading, answer)) = answers().find(|(_, it)| it.is_known).or_else(|| answers().next())
@@ -186,14 +188,12 @@ fn printed(members: &[Member], question: usize, name: &str) -> Printed {
         let (ranks, notes) = groups.entry(&answer.variable.value).or_default();
         ranks.add(&member.rank.into());
         let thread = (!reading.thread.is_main && answer.is_known).then_some("in another thread");
-        let late = (reading.is_late && is_any_early).then_some("read a moment after the others");
         answer
             .variable
             .note
             .as_deref()
             .into_iter()
             .chain(thread)
-            .chain(late)
             .for_each(|note| notes.add(note, member.rank));
     }
     let value = |(value, (ranks, notes)): (&str, (RankSet, Groups))| {
@@ -266,7 +266,7 @@ pub fn report(
     let stacks = stacks(members);
     let notes =
         launch.notes.iter().cloned().chain(notes(members, &statuses)).chain(observer.context.problems());
-    let notes = notes.collect();
+    let mut notes: Vec<String> = notes.collect();
     let longest_hold =
         members.iter().filter_map(|member| member.longest_hold).max().unwrap_or(Duration::ZERO);
     let chosen = doing::chosen(members, &stacks);
@@ -289,6 +289,13 @@ pub fn report(
         longest_hold_us: longest_hold.as_micros() as u64,
         further: Vec::new(),
     };
+    let is_any_late = members.iter().flat_map(Member::readings).any(|reading| reading.is_late);
+    if is_any_late && glimpse.values.iter().any(|printed| printed.values.len() > 1) {
+        notes.push(
+            "the ranks were read at different moments, which alone can make a changing value differ"
+                .to_owned(),
+        );
+    }
     let missing = missing(launch, members);
     Report { format: FORMAT, stacks, missing, notes, job, glimpse: Some(glimpse), ..Report::default() }
 }

@@ -14,6 +14,8 @@ use crate::sample::Sampler;
 
 const BLOCKED_STACK_BYTES: usize = 32 * 1024;
 pub(crate) const RED_ZONE: u64 = 128;
+/// By their DWARF numbers. `vfork` keeps its return address in one.
+const ARGUMENT_REGISTERS: [u16; 6] = [5, 4, 1, 10, 8, 9];
 /// Leaves room below the usual limit of 1,024 descriptors.
 const MOST_SAMPLERS: usize = 512;
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
@@ -30,7 +32,7 @@ pub struct Caught {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum How {
-    /// Only its program counter and stack pointer are known.
+    /// Only its program counter, its stack pointer and the call's arguments are known.
     Blocked(Mark),
     /// Its general registers are known, but not the red zone.
     Sampled,
@@ -83,7 +85,11 @@ impl Caught {
 /// `None` unless the thread stays blocked throughout.
 fn copy_blocked(thread: Pid) -> Option<Caught> {
     let mark = Mark::of(thread);
-    let Activity::Blocked(registers) = thread.activity()? else { return None };
+    let call = thread.system_call()?;
+    let mut registers = Registers::from_pc_and_sp(call.pc, call.sp);
+    for (number, value) in ARGUMENT_REGISTERS.into_iter().zip(call.arguments).filter(|_| call.number >= 0) {
+        registers.set(number, Some(value));
+    }
     let (start, mut stack) = (registers.sp().checked_sub(RED_ZONE)?, vec![0; BLOCKED_STACK_BYTES]);
     let length = LiveMemory(thread).read(start, &mut stack);
     stack.truncate(length);

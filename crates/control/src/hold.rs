@@ -24,7 +24,7 @@ use crate::steady::{self, Steady, Unsteady};
 use crate::stop::{AttachError, let_go};
 
 const STACK_BYTES: usize = 256 * 1024;
-const MOST_PAGES: usize = 128;
+pub const MOST_PAGES: usize = 256;
 /// Asking several at once saves waiting for each one's turn on a core; but those that stop together
 /// wait for each other.
 const AT_ONCE: usize = 4;
@@ -251,29 +251,52 @@ fn next_report(reports: &mut File, requests: &[Request]) -> Option<(Pid, Result<
     Some((request.thread, outcome))
 }
 
-/// Holds each of the threads that is steady, and leaves the others alone. Every thread is in the result.
-/// The process that calls this must have no other thread.
-pub fn hold(requests: &[Request]) -> HashMap<Pid, Result<Held, Refusal>> {
-    let mut results = HashMap::new();
+/// A child that is killed or gives up on one thread leaves the rest to another.
+fn hold_steady(
+    mut waiting: Vec<(&Request, Steady)>,
+    requests: &[Request],
+) -> Vec<(Pid, Result<Held, Refusal>)> {
+    let (mut outcomes, mut is_advancing) = (Vec::new(), true);
+    while is_advancing && !waiting.is_empty() {
+        let (mut reports, before) = (trace_in_child(&waiting), waiting.len());
+        while let Some((thread, outcome)) = reports.as_mut().and_then(|file| next_report(file, requests)) {
+            waiting.retain(|(request, _)| request.thread != thread);
+            outcomes.push((thread, outcome));
+        }
+        is_advancing = waiting.len() < before;
+    }
+    outcomes.extend(waiting.iter().map(|(request, _)| (request.thread, Err(AttachError::TooSlow.into()))));
+    outcomes
+}
+
+/// Holds each of the threads that is steady, and leaves the others alone. `take` gets each copy while no
+/// thread is held, and may ask for another with other pages. The result says why threads were not held,
+/// or not again. The process that calls this must have no other thread.
+pub fn hold(
+    mut requests: Vec<Request>,
+    mut take: impl FnMut(Held) -> Option<Vec<u64>>,
+) -> HashMap<Pid, Refusal> {
+    let (mut refusals, threads) =
+        (HashMap::new(), Vec::from_iter(requests.iter().map(|request| request.thread)));
     let stop = |steady: &[(Pid, Steady)]| {
         let pair =
             |&(thread, proof): &(Pid, Steady)| Some((requests.iter().find(|it| it.thread == thread)?, proof));
-        let mut waiting: Vec<(&Request, Steady)> = steady.iter().filter_map(pair).collect();
-        let (mut again, mut is_advancing) = (Vec::new(), true);
-        while is_advancing && !waiting.is_empty() {
-            let (mut reports, before) = (trace_in_child(&waiting), waiting.len());
-            while let Some((thread, outcome)) = reports.as_mut().and_then(|file| next_report(file, requests))
-            {
-                waiting.retain(|(request, _)| request.thread != thread);
-                again.extend(matches!(outcome, Err(Refusal::Unsteady(_))).then_some(thread));
-                results.insert(thread, outcome);
+        let mut again = Vec::new();
+        for (thread, outcome) in hold_steady(steady.iter().filter_map(pair).collect(), &requests) {
+            match outcome.map(&mut take) {
+                Ok(None) => {}
+                Ok(Some(pages)) => {
+                    requests.retain(|request| request.thread != thread);
+                    requests.push(Request { thread, pages });
+                    again.push(thread);
+                }
+                Err(Refusal::Unsteady(_)) => again.push(thread),
+                Err(refusal) => _ = refusals.insert(thread, refusal),
             }
-            is_advancing = waiting.len() < before;
         }
-        results.extend(waiting.iter().map(|(request, _)| (request.thread, Err(AttachError::TooSlow.into()))));
         again
     };
-    let refused = steady::for_steady(&Vec::from_iter(requests.iter().map(|request| request.thread)), stop);
-    results.extend(refused.into_iter().map(|(thread, why)| (thread, Err(why.into()))));
-    results
+    let left_alone = steady::for_steady(&threads, stop);
+    refusals.extend(left_alone.into_iter().map(|(thread, why)| (thread, why.into())));
+    refusals
 }

@@ -156,6 +156,15 @@ impl Candidate {
             && *self.is_without_sockets.get_or_insert_with(|| has_blocking_socket(self.thread) == Some(false))
     }
 
+    fn overlook_stop(&mut self) {
+        if let Some((spell, now)) = self.spell.as_mut().zip(Steady::read(self.thread))
+            && (now.state, spell.steady.state) == ('R', 'R')
+            && now.times_blocked == spell.steady.times_blocked + 1
+        {
+            (spell.steady, spell.processor_time) = (now, processor_time(self.thread));
+        }
+    }
+
     /// `None` while it is too early to say.
     fn verdict(&mut self) -> Option<Result<Steady, Unsteady>> {
         let (thread, watched) = (self.thread, self.started.elapsed());
@@ -183,14 +192,14 @@ impl Candidate {
         }
         match self.has_changed {
             _ if is_safe => Some(Ok(now)),
-            true if watched > PROBATION * 2 => Some(Err(Unsteady::Restless)),
+            true if watched > PROBATION * 3 => Some(Err(Unsteady::Restless)),
             _ => (watched > PATIENCE).then_some(Err(Unsteady::Starved)),
         }
     }
 }
 
 /// Watches all the threads together, and calls `stop` with those that are steady as soon as they are.
-/// That returns the ones which were no longer steady when it came to them, and they get another chance.
+/// That returns the ones which it wants again.
 /// The result has the threads that were left alone. One that is gone counts as restless.
 pub(crate) fn for_steady(
     threads: &[Pid],
@@ -210,6 +219,10 @@ pub(crate) fn for_steady(
         }
         let again = if steady.is_empty() { Vec::new() } else { stop(&steady) };
         let is_done = |thread: &Pid| steady.iter().any(|it| it.0 == *thread) && !again.contains(thread);
+        // Our own stop counts as blocking, and says nothing against a thread.
+        for candidate in waiting.iter_mut().filter(|it| again.contains(&it.thread)) {
+            candidate.overlook_stop();
+        }
         waiting.retain(|it| !refused.contains_key(&it.thread) && !is_done(&it.thread));
     }
     refused.extend(waiting.iter().map(|it| (it.thread, Unsteady::Restless)));

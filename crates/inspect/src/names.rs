@@ -30,6 +30,8 @@ pub fn is_outlined(name: &str) -> bool {
 
 /// The standard's name for any binding of an MPI function: `PMPI_Send`, `mpi_send_f08_`, `ompi_send_f`.
 pub fn mpi_function(symbol: &str) -> Option<String> {
+    // Open MPI's own `MPI_Finalize` jumps here, and leaves no frame.
+    let symbol = if symbol == "ompi_mpi_finalize" { "MPI_Finalize" } else { symbol };
     if let Some(rest) = symbol.strip_prefix('P').unwrap_or(symbol).strip_prefix("MPI_")
         && rest.contains(|letter: char| letter.is_ascii_lowercase())
     {

@@ -202,6 +202,22 @@ fn a_script_shows_its_own_frames_and_values() {
 }
 
 #[test]
+fn a_running_script_shows_no_value_that_it_never_had() {
+    let scene = Scene::with("moving.py", "true");
+    let job = scene.start("exec /usr/bin/python3 moving.py");
+    let mut checked = 0;
+    wait_until("enough values", || {
+        let run = scene.look(&format!("--print step {}", job.pid()));
+        let step: i64 = glimpse(&run).values[0].values.first()?.value.parse().ok()?;
+        assert!(step < 0, "{run}");
+        let outermost = run.report().stacks[0].frames.last().unwrap().function();
+        assert!(outermost == "<module>" || !run.report().notes.is_empty(), "{run}");
+        checked += 1;
+        (checked == 15).then_some(())
+    });
+}
+
+#[test]
 fn a_blocked_thread_is_unwound_exactly_without_its_frame_pointer() {
     for flags in ["-O0", "-O2", "-O2 -static"] {
         let scene = Scene::plain(flags);
@@ -213,6 +229,24 @@ fn a_blocked_thread_is_unwound_exactly_without_its_frame_pointer() {
         let run = scene.look(&format!("--print length --print own {}", job.pid()));
         assert_eq!([values(&run, "length"), values(&run, "own")], ["300 on 0", "5 on 0"], "{run}");
     }
+}
+
+#[test]
+fn a_handler_is_told_from_the_call_that_it_interrupted() {
+    let scene = Scene::plain("-O0");
+    let job = scene.start("exec ./plain handle");
+    let run = scene.settle(job.pid(), "plain.c", &[("0", "@handles")]);
+    assert_says(&run, "handling a signal that came at");
+    assert_says(&run, &format!("called from plain.c:{} in handle", scene.job.line_of("plain.c", "@raises")));
+}
+
+#[test]
+fn a_program_that_was_rebuilt_keeps_its_lines() {
+    let scene = Scene::plain("-O0");
+    let job = scene.start("exec ./plain doze");
+    let before = scene.settle(job.pid(), "plain.c", &[("0", "@dozes")]);
+    scene.job.sh("rm plain && gcc -O2 plain.c -o plain -pthread");
+    assert_eq!(scene.look(&job.pid().to_string()).report().stacks, before.report().stacks);
 }
 
 #[test]

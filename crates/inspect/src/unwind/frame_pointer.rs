@@ -46,18 +46,25 @@ fn prologue(target: &Target, start: u64, pc: u64) -> Option<Reserved> {
 pub fn recover(target: &Target, frame: &PhysicalFrame, start: u64) -> Option<u64> {
     let reserved = prologue(target, start, frame.registers.pc())?;
     let lowest = frame.registers.sp().checked_add(reserved.bytes)?;
-    let link_at = |pointer: u64| {
-        let address = target.memory.word(pointer.checked_add(8)?)?;
-        Some(if target.maps.is_code(address) { link(target, address, start) } else { Link::Impossible })
-    };
-    if reserved.alignment == 1 && link_at(lowest)? != Link::Impossible {
+    let return_address = |pointer: u64| target.memory.word(pointer.checked_add(8)?);
+    let link_of =
+        |address| if target.maps.is_code(address) { link(target, address, start) } else { Link::Impossible };
+    let first = return_address(lowest)?;
+    if reserved.alignment == 1 && (link_of(first) != Link::Impossible || ends_handler(target, first)) {
         return Some(lowest);
     }
     // With arrays of variable length or arguments on the stack, the frame is larger by some amount.
-    let end = target.maps.at(lowest)?.end;
-    let higher = (lowest & !7..end).step_by(8).take(SEARCHED_WORDS as usize);
-    higher
-        .map_while(|pointer| Some((pointer, link_at(pointer)?)))
-        .find(|it| it.1 == Link::Certain)
+    let higher = (lowest & !7..target.maps.at(lowest)?.end).step_by(8).take(SEARCHED_WORDS as usize);
+    let slots = higher.map_while(|pointer| Some((pointer, return_address(pointer)?)));
+    // Beyond a signal's frame, the call may be that of the very function that the signal interrupted.
+    slots
+        .take_while(|it| !ends_handler(target, it.1))
+        .find(|it| link_of(it.1) == Link::Certain)
         .map(|it| it.0)
+}
+
+/// The kernel calls a signal's handler with this for its return address.
+fn ends_handler(target: &Target, address: u64) -> bool {
+    let row = || target.binary_at(address).and_then(|(binary, address)| binary.call_frames().row(address));
+    target.maps.is_code(address) && row().is_some_and(|row| row.is_signal_frame)
 }

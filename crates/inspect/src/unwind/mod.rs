@@ -160,7 +160,9 @@ pub fn unwind(target: &Target, registers: Registers) -> Backtrace {
             _ => None,
         };
         // Only a signal may move to another stack, or have come from an address that is not code.
-        let is_sane = |it: &Registers| it.sp() > registers.sp() && target.maps.is_code(it.pc());
+        // `vfork` takes its return address off the stack.
+        let is_outwards = |sp: u64| sp > registers.sp() || (sp == registers.sp() && !frame.is_caller);
+        let is_sane = |it: &Registers| is_outwards(it.sp()) && target.maps.is_code(it.pc());
         if !frame.is_signal_frame && caller.is_some_and(|it| !is_sane(&it)) {
             // Coroutine libraries end their stacks with a zero, far from any of the user's arrays.
             damaged |= !frame.guessed && (!frame.is_caller || caller.is_some_and(|it| it.get(PC) != Some(0)));

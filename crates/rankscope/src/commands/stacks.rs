@@ -76,22 +76,25 @@ fn redrawn(view: &str, footer: &str, rows: usize) -> String {
     const CLEAR_REST_AND_WRAP: &str = "\x1b[J\x1b[?7h";
     let room = rows - 2;
     let cut = view.lines().count().checked_sub(room).filter(|&more| more > 0);
-    let cut = cut.map(|more| format!("; {more} more lines do not fit")).unwrap_or_default();
+    let cut = cut.map(|more| format!("; {more} more lines")).unwrap_or_default();
     let lines: String = view.lines().take(room).map(|line| format!("\x1b[2K{line}\n")).collect();
     format!("{HOME_WITHOUT_WRAPPING}{lines}\x1b[2K{footer}{cut}\n{CLEAR_REST_AND_WRAP}")
 }
 
 fn watch(session: &mut Session, outputs: &[Output], interval: Duration, detail: Detail) -> crate::Outcome {
     let style = Style::of(&io::stdout());
-    let footer = format!("every {}; Ctrl-C ends this, and not the job", Millis(interval.as_millis() as u64));
-    let mut is_first = true;
+    let footer = format!("every {}; Ctrl-C leaves the job running", Millis(interval.as_millis() as u64));
+    let (mut is_first, mut saved) = (true, None);
     while !session.has_ended() {
         let view = match session.look() {
             Ok(report) if report.stacks.is_empty() && !is_first && session.has_ended() => break,
             Ok(report) => {
-                // The last report with stacks is worth more than one of ranks that are leaving.
-                if is_first || !report.stacks.is_empty() {
+                // The last look at the ranks is worth more than one at what is left after them.
+                let has_ranks = report.glimpse.as_ref().is_some_and(|glimpse| glimpse.launcher.is_some());
+                let worth = Some((!report.stacks.is_empty(), has_ranks));
+                if worth >= saved {
                     save(outputs, &report)?;
+                    saved = worth;
                 }
                 text::render(&report, detail, style)
             }

@@ -59,13 +59,26 @@ fn is_halted(process: &Process) -> bool {
     matches!(process.state, State::Stopped | State::Traced | State::Uninterruptible)
 }
 
+/// The line of its caller says that a frame is inlined.
+fn unmarked(frame: &Frame) -> Frame {
+    Frame { inlined: false, ..frame.clone() }
+}
+
+/// The user's innermost frame. In a stripped program it says nothing, and the first library's stands in.
+fn leading(frames: &[Frame]) -> Option<usize> {
+    let user = frame::user_frame(frames);
+    let is_named = |frame: &Frame| frame.location.function.is_some();
+    let library = || frames.iter().position(|frame| frame.owner == Owner::Library && is_named(frame));
+    user.filter(|&index| is_named(&frames[index])).or_else(library).or(user)
+}
+
 /// "solver.c:26 in main, in MPI_Allreduce": the user's line, and what it has called.
 fn place(frames: &[Frame]) -> String {
     let name = |frame: &Frame| frame.location.function.clone().unwrap_or_else(|| frame.location.to_string());
-    match (frame::user_frame(frames), frames.first()) {
-        (Some(0), _) => stacks::frame(&frames[0], Style::PLAIN),
+    match (leading(frames), frames.first()) {
+        (Some(0), _) => stacks::frame(&unmarked(&frames[0]), Style::PLAIN),
         (Some(user), Some(inner)) => {
-            format!("{}, in {}", stacks::frame(&frames[user], Style::PLAIN), name(inner))
+            format!("{}, in {}", stacks::frame(&unmarked(&frames[user]), Style::PLAIN), name(inner))
         }
         (None, Some(inner)) => stacks::frame(inner, Style::PLAIN),
         (_, None) => "no frames".to_owned(),
@@ -180,7 +193,7 @@ impl View<'_> {
 
     fn group(&self, stack: &Stack, with_context: bool) -> Vec<String> {
         let (frames, style) = (&stack.frames, self.style);
-        let user = frame::user_frame(frames).unwrap_or(0);
+        let user = leading(frames).unwrap_or(0);
         let mut lines = Vec::new();
         if let Some(location) = frames.get(user).map(|frame| &frame.location) {
             let mut sources = self.glimpse.sources.iter();
@@ -209,12 +222,20 @@ impl View<'_> {
             lines.extend(cut(callees.collect(), self.detail.limit(MOST_CALLERS), "frames", style));
         }
         let caller = |pair: &[Frame]| {
-            let how = if pair[0].inlined { "inlined into" } else { "called from" };
-            format!("{} {}", style.faint(how), stacks::frame(&pair[1], style).replace(" (inlined)", ""))
+            let how = match pair {
+                [_, outer] if outer.interrupted => "handling a signal that came at",
+                [inner, _] if inner.inlined => "inlined into",
+                _ => "called from",
+            };
+            format!(
+                "{} {}",
+                style.faint(how),
+                stacks::frame(&Frame { interrupted: false, ..unmarked(&pair[1]) }, style)
+            )
         };
         let callers = frames[user..].windows(2).map(caller).collect();
         lines.extend(cut(callers, self.detail.limit(MOST_CALLERS), "callers", style));
-        std::iter::once(self.title(stack).replace(" (inlined)", "")).chain(indented(lines)).collect()
+        std::iter::once(self.title(stack)).chain(indented(lines)).collect()
     }
 
     /// A paragraph for each of the oddest groups and for the largest, and a line for each of the rest.

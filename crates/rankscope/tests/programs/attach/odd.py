@@ -1,10 +1,12 @@
 """Rank 1 computes for ever, and the others wait for it."""
 
+import itertools
+
 from mpi4py import MPI
 
 
 def converge(tolerance):
-    while tolerance < 1: pass  # noqa: E701 @loops
+    return any(error < tolerance for error in itertools.count(1))  # @loops
 
 
 def main():

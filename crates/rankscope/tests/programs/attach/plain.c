@@ -1,5 +1,6 @@
 // A program without MPI, in the state that its argument names.
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -32,6 +33,11 @@ APART static int doze(int length) {
 LARGE(first)
 LARGE(second)
 
+APART static void handle(int number) {
+  if (!number) raise(SIGUSR1); // @raises
+  while (rounds >= 0) pause(); // @handles
+}
+
 static void *outlive(void *unused) {
   doze(100);
   return unused;
@@ -41,6 +47,7 @@ int main(int argc, char **argv) {
   pthread_t thread;
   if (!strcmp(argv[1], "spin")) spin(argc + 2000); // @calls-spin
   if (!strcmp(argv[1], "doze")) rounds = doze(argc * 150); // @calls-doze
+  if (!strcmp(argv[1], "handle")) signal(SIGUSR1, handle), handle(0);
   if (!strcmp(argv[1], "outlive")) pthread_create(&thread, NULL, outlive, NULL), pthread_exit(NULL);
   if (!strcmp(argv[1], "traced")) {
     int child = fork();
