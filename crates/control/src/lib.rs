@@ -11,5 +11,6 @@ mod ptrace;
 pub mod sample;
 pub mod steady;
 pub mod stop;
+pub mod tripwire;
 
 pub use procfs::Pid;

@@ -153,3 +153,67 @@ pub fn cpu_flags() -> Option<String> {
     let lines = std::io::BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines();
     lines.map_while(Result::ok).find(|line| line.starts_with("flags"))
 }
+
+/// Where a thread that is not running has entered the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SystemCall {
+    /// Negative after a fault or an interrupt, and then there are no arguments.
+    pub number: i64,
+    pub arguments: [u64; 6],
+    pub sp: u64,
+    pub pc: u64,
+}
+
+impl Pid {
+    /// `None` while the thread runs or waits for a core, and where we may not know.
+    pub fn system_call(self) -> Option<SystemCall> {
+        let text = self.read("syscall")?;
+        let mut words = text.split_ascii_whitespace();
+        let number = words.next()?.parse().ok()?;
+        let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        let numbers: Vec<u64> = words.map(hex).collect::<Option<_>>()?;
+        let (arguments, &[sp, pc]) = numbers.split_last_chunk()?;
+        (pc != 0).then(|| SystemCall { number, arguments: arguments.try_into().unwrap_or_default(), sp, pc })
+    }
+
+    /// A number that stays the same for a sleeping thread only as long as it gets no turn on a core.
+    pub fn turns(self) -> Option<u64> {
+        fn sum<'a>(mut numbers: impl Iterator<Item = &'a str>) -> Option<u64> {
+            numbers.try_fold(0_u64, |sum, word| Some(sum.wrapping_add(word.trim().parse().ok()?)))
+        }
+        // The shorter file is missing, or all zeros, on a kernel that keeps no such statistics.
+        let cheap = self.read("schedstat").and_then(|text| sum(text.split_ascii_whitespace()));
+        cheap.filter(|&it| it != 0).or_else(|| {
+            let status = self.read("status")?;
+            sum(status.lines().filter_map(|line| Some(line.split_once("ctxt_switches:")?.1)))
+        })
+    }
+
+    /// The id by which the thread knows itself, which is another inside a container.
+    pub fn own_id(self) -> i32 {
+        let innermost = |ids: String| ids.split_ascii_whitespace().last()?.parse().ok();
+        self.status("NSpid").and_then(innermost).unwrap_or(self.0)
+    }
+
+    /// Where a descriptor leads. This does not touch the file system, which may be what hangs.
+    pub fn descriptor(self, number: i32) -> Option<String> {
+        Some(fs::read_link(self.path(&format!("fd/{number}"))).ok()?.to_string_lossy().into_owned())
+    }
+
+    pub fn descriptors(self) -> impl Iterator<Item = i32> {
+        numbers_in(self.path("fd"))
+    }
+}
+
+fn numbers_in(folder: PathBuf) -> impl Iterator<Item = i32> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|it| it.file_name().to_str()?.parse().ok())
+}
+
+/// Every process that we can see.
+pub fn processes() -> impl Iterator<Item = Pid> {
+    numbers_in("/proc".into()).map(Pid)
+}

@@ -16,7 +16,7 @@ mod mpi;
 mod stop;
 mod values;
 
-pub use activity::predicate;
+pub use activity::{explain as explain_activity, predicate};
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::{Finding, Observation, Signal};

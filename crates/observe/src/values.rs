@@ -130,7 +130,8 @@ pub fn read_line(observer: &Observer, subject: Subject, thread: &Thread, entry: 
     let unasked = shown.iter().filter(|it| !observer.prints.contains(it)).map(|it| variable(&here, it, None));
     let asked = observer.prints.iter().map(|expression| {
         let knowing = entry_for(subject, thread, entry, expression);
-        let caller = thread.stack.entries.get(knowing).filter(|_| knowing != entry).map(|it| it.frame.function());
+        let caller =
+            thread.stack.entries.get(knowing).filter(|_| knowing != entry).map(|it| it.frame.function());
         variable(&scope(subject, thread, knowing, Effort::Asked), expression, caller)
     });
     unasked.chain(asked).collect()
@@ -150,8 +151,11 @@ pub fn read_at_end(observer: &Observer, subject: Subject, thread: &Thread, end: 
     }
     // A signal from outside finds the rank at a line that is not to blame.
     let is_own_doing = end.ending.is_crash() || !matches!(end.ending, Ending::Signalled { .. });
-    let Statement { mut shown, uses } =
-        if is_own_doing { statement(observer, subject.target, thread, entry, &here) } else { Statement::default() };
+    let Statement { mut shown, uses } = if is_own_doing {
+        statement(observer, subject.target, thread, entry, &here)
+    } else {
+        Statement::default()
+    };
     shown.retain(|expression| !observer.prints.contains(expression));
     let unasked = shown.into_iter().map(|expression| Shown { expression, entry, effort: Effort::Glance });
     let asked = observer.prints.iter().map(|expression| Shown {

@@ -26,6 +26,8 @@ const WATCHED: [c_int; 17] = {
 const OUR_FLAGS: c_int = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND;
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
+/// The agent reads these, to know whether a signal could end a wait.
+#[unsafe(export_name = "rankscope_handlers")]
 static HANDLERS: [AtomicUsize; 32] = [const { AtomicUsize::new(SIG_DFL) }; 32];
 static FLAGS: [AtomicI32; 32] = [const { AtomicI32::new(0) }; 32];
 

@@ -14,7 +14,7 @@ const MOST_INTERPRETERS: usize = 256;
 const MOST_THREADS: usize = 16 * 1024;
 const DEBUG_OFFSETS_SIZE: usize = 1024;
 /// The place of `tid` in glibc's `struct pthread`.
-const PTHREAD_TID: u64 = 0x2d0;
+pub(crate) const PTHREAD_TID: u64 = 0x2d0;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
@@ -31,7 +31,7 @@ pub struct Interpreter<'a> {
     pub(crate) minor: u8,
     pub(crate) is_free_threaded: bool,
     pub(crate) layout: &'static Layout,
-    loaded: Loaded,
+    pub(crate) loaded: Loaded,
     runtime: u64,
     debug_offsets: Vec<u8>,
     /// By the address of a class.
@@ -174,10 +174,14 @@ impl<'a> Interpreter<'a> {
             Some(pointer) => pointer == pthread,
             None => self.number(pthread.wrapping_add(PTHREAD_TID), 4) == Some(thread.tid as u64),
         };
+        let all = self.all_thread_states();
+        all.filter(|&state| self.pointer(state, self.layout.thread_id).is_some_and(is_it)).collect()
+    }
+
+    pub(crate) fn all_thread_states(&self) -> impl Iterator<Item = u64> {
         let layout = self.layout;
-        let of = |it| self.list(self.pointer(it, layout.interpreter_threads), layout.thread_next);
-        let all = self.interpreters().flat_map(of).take(MOST_THREADS);
-        all.filter(|&state| self.pointer(state, layout.thread_id).is_some_and(is_it)).collect()
+        let of = move |it| self.list(self.pointer(it, layout.interpreter_threads), layout.thread_next);
+        self.interpreters().flat_map(of).take(MOST_THREADS)
     }
 
     /// A variable of the main interpreter's `sys`.

@@ -125,7 +125,11 @@ pub fn variables_named(frame: &ScriptFrame, lines: &[&str]) -> Vec<Variable> {
         let value = evaluate(name, frame).ok().filter(is_data)?;
         Some(variable(name, Ok(value)))
     };
-    names.filter(|name| !["None", "True", "False"].contains(name)).take(MOST_TOKENS).filter_map(read).collect()
+    names
+        .filter(|name| !["None", "True", "False"].contains(name))
+        .take(MOST_TOKENS)
+        .filter_map(read)
+        .collect()
 }
 
 /// What is worth showing of one chain: its end, and each container that it indexes. A part that cannot be

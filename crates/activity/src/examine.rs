@@ -1,0 +1,213 @@
+//! A close look at a process that is about to be ended. It stops threads, some of them many times.
+
+use std::time::{Duration, Instant};
+
+use rankscope_control::Pid;
+use rankscope_control::follow::Tracer;
+use rankscope_control::sample::Sampler;
+use rankscope_control::stop::AttachError;
+use rankscope_inspect::{Registers, Target, ThreadState};
+use rankscope_model::activity::{Activity, Doing, Needs, Primitive, Wait};
+use rankscope_model::{Rank, frame};
+use rankscope_observe::{Observer, Subject, Thread};
+
+use crate::callers::Callers;
+use crate::locks;
+use crate::loops::{self, Tracker};
+use crate::watcher::Watcher;
+
+/// A thread that has not run for this long counts as still.
+const SETTLING: Duration = Duration::from_millis(20);
+const WATCHED: Duration = Duration::from_millis(360);
+/// Long enough to see the end of a `sleep(1)`.
+const WATCHED_ASLEEP: Duration = Duration::from_millis(1150);
+const ROUNDS: u32 = 12;
+/// On a crowded node rounds take long, and fewer must do.
+const LONGEST: Duration = Duration::from_millis(1500);
+const PATIENCE: Duration = Duration::from_millis(600);
+const MOST_FOLLOWED: usize = 8;
+
+struct Examination<'a> {
+    observer: &'a Observer,
+    rank: Rank,
+    pid: Pid,
+}
+
+/// A thread that has run while we watched.
+#[derive(Default)]
+struct Mover {
+    tracker: Tracker,
+    /// For each sample, what it was spinning on.
+    spins: Vec<Option<Primitive>>,
+    /// It did not stop, and is not waited for again.
+    is_given_up: bool,
+}
+
+fn pauses_briefly(activity: &Activity) -> bool {
+    matches!(activity.doing, Doing::Sleeping(Some(ms)) if Duration::from_millis(ms) < WATCHED_ASLEEP)
+}
+
+/// Without ptrace: from `/proc` if it is blocked, and else from the profiler.
+fn unstopped(observer: &Observer, thread: Pid) -> Option<(ThreadState, Target)> {
+    let state = |registers| ThreadState { tid: thread.own_id(), registers, ..ThreadState::default() };
+    let (started, mut sampler) = (Instant::now(), None);
+    while started.elapsed() < PATIENCE {
+        if let Some(sample) = sampler.as_ref().and_then(Sampler::take) {
+            return Some((state(sample.registers), thread.target_with(&observer.context, sample)?));
+        }
+        if let Some(call) = thread.system_call() {
+            return Some((
+                state(Registers::from_pc_and_sp(call.pc, call.sp)),
+                thread.target(&observer.context)?,
+            ));
+        }
+        sampler = Some(sampler.or_else(|| Sampler::start(thread))?);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    None
+}
+
+impl Examination<'_> {
+    /// Calls `read` for each thread that can be had, and tells the others why not.
+    fn with_each(
+        &self,
+        tracer: &mut Tracer,
+        threads: &mut [&mut Activity],
+        mut read: impl FnMut(&mut Activity, &Target, &Thread),
+    ) -> Vec<i32> {
+        let can_stop = |it: &Activity| !it.is_uninterruptible && it.doing != Doing::Frozen;
+        let tids: Vec<Pid> = threads.iter().filter(|it| can_stop(it)).map(|it| Pid(it.tid)).collect();
+        let stopped = tracer.stop(&tids, PATIENCE);
+        let shared = tids
+            .iter()
+            .find(|&&it| stopped.state(it).is_ok())
+            .and_then(|it| it.target(&self.observer.context));
+        let mut missed = Vec::new();
+        for activity in threads {
+            let (tid, is_main) = (Pid(activity.tid), activity.tid == self.pid.0);
+            let state = if can_stop(activity) { stopped.state(tid) } else { Err(AttachError::TooSlow) };
+            match (state, &shared) {
+                (Ok(state), Some(target)) => read(activity, target, &Thread::new(target, state, is_main)),
+                (state, _) => {
+                    let why = state.err().unwrap_or(AttachError::Gone);
+                    match unstopped(self.observer, tid) {
+                        Some((state, target)) => {
+                            read(activity, &target, &Thread::new(&target, state, is_main))
+                        }
+                        None if activity.caveats.is_empty() => {
+                            activity.caveats.push(format!("the thread could not be read: {why}"));
+                            missed.push(tid.0);
+                        }
+                        None => missed.push(tid.0),
+                    }
+                    missed.extend((why == AttachError::TooSlow).then_some(tid.0));
+                }
+            }
+        }
+        missed
+    }
+
+    /// Samples the threads that run, or are about to.
+    fn follow(&self, tracer: &mut Tracer, activities: &mut [Activity]) -> Vec<(i32, Mover)> {
+        let mut threads: Vec<&mut Activity> = activities.iter_mut().filter(|it| may_loop(it)).collect();
+        let turns: Vec<_> = threads.iter().map(|it| (it.tid, Pid(it.tid).turns())).collect();
+        let watched = if threads.iter().any(|it| pauses_briefly(it)) { WATCHED_ASLEEP } else { WATCHED };
+        let (started, mut movers) = (Instant::now(), Vec::<(i32, Mover)>::new());
+        for round in (0..ROUNDS).take_while(|_| !turns.is_empty() && started.elapsed() < LONGEST) {
+            // Uneven pauses do not fall into step with a loop's.
+            let due =
+                watched * round / (ROUNDS - 1) + Duration::from_micros(u64::from(round * round * 137 % 2000));
+            std::thread::sleep(due.saturating_sub(started.elapsed()).max(SETTLING * round.min(1) / 2));
+            for (activity, &(tid, before)) in threads.iter().zip(&turns) {
+                let moves = activity.doing == Doing::Running
+                    || pauses_briefly(activity)
+                    || Pid(tid).turns() != before;
+                if moves && movers.len() < MOST_FOLLOWED && movers.iter().all(|(it, _)| *it != tid) {
+                    movers.push((tid, Mover::default()));
+                }
+            }
+            let is_followed = |tid: i32| movers.iter().any(|(it, mover)| *it == tid && !mover.is_given_up);
+            let mut followed: Vec<_> =
+                threads.iter_mut().filter(|it| is_followed(it.tid)).map(|it| &mut **it).collect();
+            let missed = self.with_each(tracer, &mut followed, |activity, target, thread| {
+                let Some((_, mover)) = movers.iter_mut().find(|(tid, _)| *tid == activity.tid) else {
+                    return;
+                };
+                let is_pausing = pauses_briefly(activity) || matches!(activity.doing, Doing::Polling { .. });
+                mover.tracker.add(self.observer, target, thread, Pid(activity.tid), is_pausing);
+                mover.tracker.update();
+                mover.spins.push(locks::spun_on(&Callers::new(target, &thread.stack.backtrace)));
+            });
+            movers.iter_mut().for_each(|(tid, mover)| mover.is_given_up |= missed.contains(tid));
+        }
+        movers
+    }
+
+    fn describe(
+        &self,
+        activity: &mut Activity,
+        target: &Target,
+        thread: &Thread,
+        found: Option<&loops::Found>,
+    ) {
+        let callers = Callers::new(target, &thread.stack.backtrace);
+        (activity.frames, activity.is_in_handler) = (thread.stack.frames(), callers.is_in_handler);
+        if let Doing::Waiting(wait) = &mut activity.doing {
+            const FIRST_ARGUMENT: u16 = 5;
+            if wait.primitive == Primitive::SpinLock {
+                wait.address = thread.state.registers.get(FIRST_ARGUMENT);
+            }
+            locks::name(self.observer, target, thread, wait);
+        }
+        let in_loop = found.and_then(|it| Some((*loops::user_entries(thread).get(it.depth)?, it)));
+        let Some(entry) = in_loop.map(|it| it.0).or(frame::user_frame(&activity.frames)) else { return };
+        let line = in_loop.and_then(|it| it.1.line);
+        if let Some((_, found)) = in_loop {
+            activity.frames.drain(..entry);
+            let own = &mut activity.frames[0].location;
+            (own.line, own.column) = (line.or(own.line), None);
+            activity.looping = Some(found.looping.clone());
+        }
+        let subject = Subject { rank: self.rank, target };
+        (activity.source, activity.variables) = self.observer.read_line(subject, thread, entry, line);
+    }
+}
+
+fn may_loop(activity: &Activity) -> bool {
+    activity.needs == Needs::Nobody
+        && !activity.is_uninterruptible
+        && !matches!(activity.doing, Doing::Ended | Doing::Stopped { .. } | Doing::Frozen)
+}
+
+/// All threads in detail, the main one first. It stops them, so it is only for a job that is to be ended.
+pub fn examine(observer: &Observer, tracer: &mut Tracer, rank: Rank, pid: Pid) -> Vec<Activity> {
+    let (examination, mut watcher) = (Examination { observer, rank, pid }, Watcher::default());
+    watcher.needs(observer, pid);
+    std::thread::sleep(SETTLING);
+    let mut activities = watcher.glance_with_peers(observer, pid);
+    let started = Instant::now();
+    let mut found = Vec::new();
+    for (tid, mut mover) in examination.follow(tracer, &mut activities) {
+        let Some(activity) = activities.iter_mut().find(|it| it.tid == tid) else { continue };
+        let spin = mover
+            .spins
+            .first()
+            .copied()
+            .flatten()
+            .filter(|&it| mover.spins.iter().all(|&spin| spin == Some(it)));
+        match (mover.tracker.finish(started.elapsed().as_millis() as u64), spin) {
+            (Some(looping), _) => found.push((tid, looping)),
+            (None, Some(spin)) if activity.doing == Doing::Running => {
+                activity.doing = Doing::Waiting(Wait::on(spin))
+            }
+            (None, _) => {}
+        }
+    }
+    let is_read = |it: &&mut Activity| it.needs != Needs::Helper && it.doing != Doing::Ended;
+    let mut threads: Vec<&mut Activity> = activities.iter_mut().filter(is_read).collect();
+    examination.with_each(tracer, &mut threads, |activity, target, thread| {
+        let found = found.iter().find(|(tid, _)| *tid == activity.tid).map(|it| &it.1);
+        examination.describe(activity, target, thread, found);
+    });
+    activities
+}

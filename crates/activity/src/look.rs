@@ -1,0 +1,286 @@
+//! One look at all threads of a process, which stops none of them.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use rankscope_control::Pid;
+use rankscope_control::procfs::{LiveMemory, SystemCall};
+use rankscope_control::sample::Sampler;
+use rankscope_inspect::unwind::unwind;
+use rankscope_inspect::{Registers, Target, ThreadState};
+use rankscope_model::activity::{Activity, Doing, Holder, Needs, Primitive, Wait};
+use rankscope_model::units::file_name;
+use rankscope_observe::{Observer, Thread};
+
+use crate::callers::Callers;
+use crate::channels::{self, Channels};
+use crate::futex::Futex;
+use crate::script::Script;
+use crate::watcher::{Memo, Memos};
+use crate::{blocked, locks, signals};
+
+const SAMPLING_PATIENCE: Duration = Duration::from_millis(20);
+const MOST_SAMPLED: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    Needs,
+    Frames,
+    /// Also searches all processes for the other ends of pipes.
+    Peers,
+}
+
+struct Look<'a> {
+    observer: &'a Observer,
+    pid: Pid,
+    /// Any thread that has not ended; the main one may have.
+    living: Pid,
+    target: &'a Target,
+    depth: Depth,
+    /// From the ids that the process knows to ours, for threads that have not ended.
+    ids: HashMap<i32, Pid>,
+    still: Vec<i32>,
+    script: OnceCell<Option<Script<'a>>>,
+    has_handler: OnceCell<bool>,
+}
+
+/// What the thread's state alone says, and whether that is all there is to say.
+fn by_state(thread: Pid, pid: Pid) -> Activity {
+    let state = thread.stat().filter(|stat| !stat.is_exiting || stat.state != 'Z').map_or('Z', |it| it.state);
+    let is_frozen = || {
+        thread
+            .read("wchan")
+            .is_some_and(|it| ["freez", "refrigerator", "get_signal"].iter().any(|part| it.contains(part)))
+    };
+    let doing = match state {
+        'Z' | 'X' => Doing::Ended,
+        'R' => Doing::Running,
+        'T' | 't' => {
+            let tracer = thread.status("TracerPid").and_then(|it| it.parse().ok());
+            let tracer = tracer.filter(|&it| state == 't' && it != std::process::id() as i32);
+            Doing::Stopped { debugger: tracer.and_then(|it| channels::process(Pid(it))) }
+        }
+        _ if is_frozen() => Doing::Frozen,
+        _ => Doing::Unknown,
+    };
+    let needs = if doing == Doing::Ended && thread == pid { Needs::Helper } else { Needs::Nobody };
+    let is_uninterruptible = state == 'D' && doing == Doing::Unknown;
+    Activity {
+        tid: thread.0,
+        is_main: thread == pid,
+        needs,
+        doing,
+        is_uninterruptible,
+        ..Activity::default()
+    }
+}
+
+impl<'a> Look<'a> {
+    fn script(&self) -> Option<&Script<'a>> {
+        self.script.get_or_init(|| Script::find(self.observer, self.target, self.living)).as_ref()
+    }
+
+    fn has_handler(&self) -> bool {
+        *self.has_handler.get_or_init(|| {
+            let python = self.script().map(|it| (it.runtime, it.expects_interrupt(self.pid.own_id())));
+            signals::has_handler(self.living, self.target, python)
+        })
+    }
+
+    fn holder(&self, id: Option<i32>, is_shared: bool) -> Holder {
+        let Some(id) = id else { return Holder::Unknown };
+        // Across containers, the ids in shared memory may mean anything.
+        let is_contained = self.ids.iter().any(|(&own, ours)| own != ours.0);
+        match self.ids.get(&id) {
+            _ if is_shared && is_contained => Holder::Unknown,
+            Some(thread) => Holder::Thread(thread.0),
+            None if is_shared => channels::process(Pid(id)).map_or(Holder::Gone(id), Holder::Process),
+            None => Holder::Gone(id),
+        }
+    }
+
+    fn wait(&self, own_id: i32, futex: &Futex, callers: &Callers) -> Wait {
+        let (mut wait, mut holder) = locks::read(self.target, &LiveMemory(self.living), futex, callers);
+        if wait.primitive == Primitive::Semaphore
+            && !wait.is_shared
+            && let Some(script) = self.script().filter(|it| file_name(it.runtime) == callers.client())
+        {
+            holder = script.explain(own_id, &mut wait, &self.still);
+        }
+        if matches!(wait.primitive, Primitive::OpenMpBarrier | Primitive::Condition | Primitive::Other)
+            && callers.is_idle_in_pool()
+        {
+            wait.primitive = Primitive::Work;
+        }
+        Wait { holder: self.holder(holder, wait.is_shared), ..wait }
+    }
+
+    /// For a thread that has been in this wait, which has no timeout, since the last call.
+    fn needs(&self, thread: Pid, wait: &Wait, callers: &Callers) -> Needs {
+        // CUDA's threads run the program's callbacks when a kernel ends.
+        let has_callbacks =
+            || self.target.modules().iter().any(|it| file_name(it.path()).starts_with("libcuda."));
+        // A script's handlers run in its main thread, and may raise an exception there.
+        let is_interruptible = || {
+            thread == self.pid
+                && self.script().is_some_and(|it| file_name(it.runtime) == callers.client())
+                && self.has_handler()
+        };
+        match wait.holder {
+            _ if callers.is_communicating() => Needs::Nobody,
+            _ if wait.primitive == Primitive::Work => Needs::Helper,
+            Holder::Thread(holder) if wait.is_shared && holder == thread.0 => Needs::Nobody,
+            Holder::Thread(_) if is_interruptible() => Needs::AnyThreadOrSignal,
+            Holder::Thread(holder) => Needs::Thread(holder),
+            _ if wait.is_shared => Needs::Nobody,
+            _ if locks::is_lock(wait.primitive) => Needs::AnyThread,
+            _ if has_callbacks() && wait.primitive != Primitive::ThreadEnd => Needs::Nobody,
+            _ if self.has_handler() => Needs::AnyThreadOrSignal,
+            _ => Needs::AnyThread,
+        }
+    }
+
+    fn wait_for_gil(&self, memo: &Memo, callers: &Callers) -> Option<(Wait, Needs)> {
+        let (gil, script) = (memo.gil?, self.script()?);
+        let id = script.python.thread_with_state(gil.holder)?;
+        (file_name(script.runtime) == callers.client()).then_some(())?;
+        let holder = self.holder(Some(id), false);
+        let needs = match holder {
+            Holder::Thread(holder) if gil.has_stalled() || self.still.contains(&id) => Needs::Thread(holder),
+            _ => Needs::Nobody,
+        };
+        Some((Wait { holder, ..Wait::on(Primitive::Gil) }, needs))
+    }
+
+    fn add_stack(&self, target: &Target, registers: Registers, own_id: i32, activity: &mut Activity) {
+        if self.depth == Depth::Needs {
+            return;
+        }
+        let state = ThreadState { tid: own_id, registers, ..ThreadState::default() };
+        let thread = Thread::new(target, state, activity.is_main);
+        if let Doing::Waiting(wait) = &mut activity.doing {
+            locks::name(self.observer, target, &thread, wait);
+        }
+        activity.frames = thread.stack.frames();
+    }
+
+    /// Returns false if the thread ran on while its stack was read.
+    fn read_blocked(&self, memo: &mut Memo, call: SystemCall, activity: &mut Activity) -> bool {
+        let (thread, registers) = (Pid(activity.tid), Registers::from_pc_and_sp(call.pc, call.sp));
+        let callers = Callers::new(self.target, &unwind(self.target, registers));
+        if !memo.is_still && !callers.is_complete && thread.turns() != memo.turns {
+            return false;
+        }
+        let own_id = memo.own_id(thread);
+        memo.is_helper = callers.is_helper().or(memo.is_helper);
+        activity.is_in_handler = callers.is_in_handler;
+        let is_asleep = matches!(activity.doing, Doing::Unknown | Doing::Running);
+        if let Some((wait, needs)) = self.wait_for_gil(memo, &callers).filter(|_| is_asleep) {
+            (activity.doing, activity.needs) = (Doing::Waiting(wait), needs);
+        } else if let Some(futex) = blocked::futex(&call, &callers).filter(|_| is_asleep) {
+            let wait = self.wait(own_id, &futex, &callers);
+            if memo.sleep().is_some() && activity.doing == Doing::Unknown && !activity.is_uninterruptible {
+                activity.needs = self.needs(thread, &wait, &callers);
+            }
+            activity.doing = Doing::Waiting(wait);
+        } else if is_asleep && self.depth > Depth::Needs {
+            let may_touch_files = !activity.is_uninterruptible;
+            let channels =
+                Channels { thread, pid: self.pid, may_touch_files, finds_peers: self.depth == Depth::Peers };
+            activity.doing = blocked::doing(&channels, &call, &callers);
+        }
+        self.add_stack(self.target, registers, own_id, activity);
+        true
+    }
+
+    fn read_running(&self, memos: &mut Memos, running: Vec<&mut Activity>) {
+        let start = |it: &'_ Activity| Sampler::start(Pid(it.tid));
+        let mut waiting: Vec<_> =
+            running.into_iter().take(MOST_SAMPLED).filter_map(|it| Some((start(it)?, it))).collect();
+        let deadline = Instant::now() + SAMPLING_PATIENCE;
+        while !waiting.is_empty() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+            waiting.retain_mut(|(sampler, activity)| {
+                let Some(sample) = sampler.take() else { return true };
+                let (thread, registers) = (Pid(activity.tid), sample.registers);
+                if let Some((target, memo)) =
+                    thread.target_with(&self.observer.context, sample).zip(memos.get_mut(&thread))
+                {
+                    let callers = Callers::new(&target, &unwind(&target, registers));
+                    memo.is_helper = callers.is_helper().or(memo.is_helper);
+                    activity.is_in_handler = callers.is_in_handler;
+                    self.add_stack(&target, registers, memo.own_id(thread), activity);
+                }
+                false
+            });
+        }
+    }
+
+    fn read(&self, memos: &mut Memos, activities: &mut [Activity]) {
+        let mut running = Vec::new();
+        for activity in activities.iter_mut().filter(|it| it.doing != Doing::Ended) {
+            let thread = Pid(activity.tid);
+            let Some(memo) = memos.get_mut(&thread) else { continue };
+            let is_open = !activity.is_main && memo.is_helper.is_none() && memo.may_be_helper();
+            memo.attempts = memo.attempts.saturating_add(1);
+            if self.depth == Depth::Needs && !is_open && memo.sleep().is_none() && memo.gil.is_none() {
+                continue;
+            }
+            let call = memo.gil.map(|it| it.call).or(memo.call).or_else(|| thread.system_call());
+            if !call.is_some_and(|call| self.read_blocked(memo, call, activity))
+                && (is_open || self.depth > Depth::Needs)
+            {
+                running.push(activity);
+            }
+        }
+        self.read_running(memos, running);
+    }
+}
+
+/// All was read at different moments. What held before the first and after the last held at all of them.
+fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
+    let is_helper =
+        |tid: i32| tid != pid.0 && memos.get(&Pid(tid)).is_some_and(|it| it.is_helper == Some(true));
+    for activity in activities.iter_mut() {
+        let thread = Pid(activity.tid);
+        let goes_on = |memo: &Memo| match (&activity.doing, memo.gil) {
+            (Doing::Ended, _) => true,
+            (Doing::Waiting(Wait { primitive: Primitive::Gil, .. }), Some(gil)) => {
+                gil.goes_on(&LiveMemory(thread))
+            }
+            _ => thread.system_call() == memo.call && thread.turns() == memo.turns,
+        };
+        activity.needs = match activity.needs {
+            _ if is_helper(activity.tid) => Needs::Helper,
+            Needs::Nobody => continue,
+            Needs::Thread(holder) if is_helper(holder) => Needs::Nobody,
+            _ if memos.get(&thread).is_some_and(goes_on) => continue,
+            _ => Needs::Nobody,
+        };
+    }
+    // A listing may miss a thread while another one ends.
+    let missed = pid.threads().into_iter().filter(|thread| !memos.contains_key(thread));
+    activities.extend(missed.map(|thread| Activity { tid: thread.0, ..Activity::default() }));
+}
+
+/// All threads, the main one first.
+pub fn at(observer: &Observer, pid: Pid, memos: &mut Memos, depth: Depth) -> Vec<Activity> {
+    let mut activities: Vec<Activity> = memos.keys().map(|&thread| by_state(thread, pid)).collect();
+    activities.sort_by_key(|it| !it.is_main);
+    let living: Vec<Pid> =
+        activities.iter().filter(|it| it.doing != Doing::Ended).map(|it| Pid(it.tid)).collect();
+    let found = living.iter().take(2).find_map(|&thread| Some((thread, thread.target(&observer.context)?)));
+    if let Some((reader, target)) = &found {
+        let (mut ids, mut still) = (HashMap::new(), Vec::new());
+        for (&thread, memo) in memos.iter_mut().filter(|(thread, _)| living.contains(thread)) {
+            ids.insert(memo.own_id(thread), thread);
+            still.extend(memo.call.map(|_| memo.own_id(thread)));
+        }
+        let (script, has_handler) = (OnceCell::new(), OnceCell::new());
+        Look { observer, pid, living: *reader, target, depth, ids, still, script, has_handler }
+            .read(memos, &mut activities);
+    }
+    confirm(pid, memos, &mut activities);
+    activities
+}

@@ -1,0 +1,153 @@
+//! Builds a real program, starts it, and looks at it until it has come to the state that a test expects.
+#![allow(dead_code, reason = "each test file uses another part")]
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rankscope_activity::{Watcher, examine};
+use rankscope_control::Pid;
+use rankscope_control::follow::Tracer;
+use rankscope_inspect::Context;
+use rankscope_model::activity::{Activity, Needs};
+use rankscope_model::{Finding, Rank};
+use rankscope_observe::Observer;
+
+/// Only a bound for a test that has gone wrong.
+const DEADLINE: Duration = Duration::from_secs(8);
+
+pub struct Program {
+    folder: tempfile::TempDir,
+    source: String,
+    observer: Observer,
+}
+
+impl Program {
+    /// `compiler` has its flags, and is empty for a script.
+    pub fn build(file: &str, compiler: &str) -> Self {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(file);
+        let (folder, source) = (tempfile::tempdir().unwrap(), std::fs::read_to_string(source).unwrap());
+        std::fs::write(folder.path().join(file), &source).unwrap();
+        if !compiler.is_empty() {
+            let command = format!("{compiler} -g -w -pthread {file} -o app");
+            let status = Command::new("sh").args(["-c", &command]).current_dir(&folder).status();
+            assert!(status.unwrap().success(), "{command}");
+        }
+        let observer = Observer { context: Context::new(&[], &[]), prints: Vec::new(), job_started: None };
+        Self { folder, source, observer }
+    }
+
+    pub fn printing(mut self, expression: &str) -> Self {
+        self.observer.prints.push(expression.to_owned());
+        self
+    }
+
+    pub fn line_of(&self, marker: &str) -> Option<u32> {
+        Some(self.source.lines().position(|line| line.ends_with(marker)).unwrap() as u32 + 1)
+    }
+
+    pub fn start(&self, command: &str) -> Process<'_> {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("exec {command}")]).current_dir(&self.folder).process_group(0);
+        let child = shell.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        Process { program: self, child, watcher: Watcher::default(), command: command.to_owned() }
+    }
+}
+
+pub struct Process<'a> {
+    program: &'a Program,
+    child: Child,
+    watcher: Watcher,
+    command: String,
+}
+
+/// "needs T1: waits for ...", with T and its position for each thread's id.
+pub fn describe(threads: &[Activity]) -> Vec<String> {
+    let describe = |activity: &Activity| {
+        let needs = match activity.needs {
+            Needs::Thread(tid) => tid.to_string(),
+            ref other => format!("{other:?}"),
+        };
+        let text = format!("{needs}: {}", rankscope_diagnose::predicate(activity));
+        threads
+            .iter()
+            .enumerate()
+            .fold(text, |text, (index, it)| text.replace(&it.tid.to_string(), &format!("T{index}")))
+    };
+    threads.iter().map(describe).collect()
+}
+
+/// `*` stands for any text.
+pub fn matches(text: &str, pattern: &str) -> bool {
+    match pattern.split_once('*') {
+        None => text == pattern,
+        Some((start, rest)) => text.strip_prefix(start).is_some_and(|text| {
+            (0..=text.len()).filter_map(|at| text.get(at..)).any(|text| matches(text, rest))
+        }),
+    }
+}
+
+fn all_match(threads: &[Activity], patterns: &[&str]) -> bool {
+    threads.len() == patterns.len()
+        && describe(threads).iter().zip(patterns).all(|(text, it)| matches(text, it))
+}
+
+impl Process<'_> {
+    pub fn pid(&self) -> Pid {
+        Pid(self.child.id() as i32)
+    }
+
+    #[track_caller]
+    fn until(&mut self, patterns: &[&str], look: impl Fn(&mut Self) -> Vec<Activity>) -> Vec<Activity> {
+        let started = Instant::now();
+        loop {
+            let threads = look(self);
+            if all_match(&threads, patterns) {
+                return threads;
+            }
+            assert!(
+                started.elapsed() < DEADLINE,
+                "{}: {:#?}, not {patterns:#?}",
+                self.command,
+                describe(&threads)
+            );
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    #[track_caller]
+    pub fn glance_until(&mut self, patterns: &[&str]) -> Vec<Activity> {
+        self.until(patterns, |it| it.watcher.glance(&it.program.observer, Pid(it.child.id() as i32)))
+    }
+
+    #[track_caller]
+    pub fn examine_until(&mut self, patterns: &[&str]) -> Vec<Activity> {
+        self.until(patterns, |it| examine(&it.program.observer, &mut Tracer::default(), Rank(0), it.pid()))
+    }
+
+    /// The finding about its first thread, once that is doing what the first pattern says.
+    #[track_caller]
+    pub fn finding(&mut self, patterns: &[&str]) -> Finding {
+        let mut finding = Finding::default();
+        rankscope_diagnose::explain_activity(&mut finding, &self.examine_until(patterns)[0]);
+        finding
+    }
+
+    /// Checks what its threads do and need, and then whether that counts as a deadlock.
+    #[track_caller]
+    pub fn check(&mut self, is_deadlock: bool, patterns: &[&str]) -> Vec<Activity> {
+        let (threads, pid) = (self.glance_until(patterns), self.pid());
+        let suspects = self.watcher.suspects_deadlock(&self.program.observer, pid);
+        assert_eq!(suspects, is_deadlock, "{}: {:#?}", self.command, describe(&threads));
+        threads
+    }
+}
+
+impl Drop for Process<'_> {
+    fn drop(&mut self) {
+        // SAFETY: no pointers. The group is that of our child, which has not been reaped.
+        unsafe { libc::kill(-self.pid().0, libc::SIGKILL) };
+        let _ = self.child.wait();
+    }
+}
