@@ -2,7 +2,7 @@
 //! from the machine code where it can be read, and otherwise from the values of the guilty line.
 
 use rankscope_inspect::Target;
-use rankscope_model::gpu::{Flaw, Guilt};
+use rankscope_model::gpu::Guilt;
 use rankscope_model::values::Use;
 use rankscope_sass::{self as sass, Listing, Replay, Scene};
 use rankscope_values::statement::Reach;
@@ -27,20 +27,19 @@ pub struct Verdict {
     pub reach: Option<Reach>,
 }
 
-pub struct Warp<'a> {
+impl Verdict {
+    pub fn names_a_thread(&self) -> bool {
+        !matches!(self.guilt, Guilt::InWarp { .. })
+    }
+}
+
+/// The threads of a warp that has failed.
+pub struct Suspects<'a> {
     /// All that are live. There is at least one.
     pub threads: &'a [Thread<'a>],
     pub code: &'a Code<'a>,
     pub bare: &'a Target,
     pub exception: u32,
-}
-
-pub fn flaw(flaw: Option<sass::Flaw>, exception: u32) -> Flaw {
-    match flaw {
-        Some(sass::Flaw::Null) => Flaw::Null,
-        _ if exception::MISALIGNED.contains(&exception) => Flaw::Misaligned,
-        _ => Flaw::Invalid,
-    }
 }
 
 /// What one thread's values say of the guilty line.
@@ -51,8 +50,8 @@ struct Reading {
     outside: Option<String>,
 }
 
-impl Warp<'_> {
-    fn active(&self) -> Vec<usize> {
+impl Suspects<'_> {
+    pub fn active(&self) -> Vec<usize> {
         let all = 0..self.threads.len();
         let is_any = self.threads.iter().any(|thread| thread.lane.is_active);
         all.filter(|&index| self.threads[index].lane.is_active || !is_any).collect()
@@ -131,7 +130,7 @@ impl Warp<'_> {
                 .map(|(index, it)| verdict(index, Some(flaw), Some(it), why(it)))
         };
         if exception::MISALIGNED.contains(&self.exception) {
-            let is_bad = |it: &Reach| [2, 4, 8].contains(&it.size) && it.address % it.size != 0;
+            let is_bad = |it: &Reach| [2, 4, 8].contains(&it.size) && !it.address.is_multiple_of(it.size);
             let why =
                 |it: &Reach| format!("there, the address of {} is no multiple of {}", it.expression, it.size);
             return find(sass::Flaw::Misaligned, &is_bad, &why);

@@ -29,11 +29,14 @@ pub struct Loaded<'a> {
     target: OnceCell<Option<Target>>,
 }
 
+/// The index of a module, and its functions at an address.
+type Found = (usize, Vec<Symbol>);
+
 pub struct Code<'a> {
     pub observer: &'a Observer,
     modules: Vec<Loaded<'a>>,
     /// A full GPU has a quarter of a million threads, at few addresses.
-    found: RefCell<HashMap<u64, Option<(usize, Vec<Symbol>)>>>,
+    found: RefCell<HashMap<u64, Option<Found>>>,
 }
 
 impl Loaded<'_> {
@@ -59,7 +62,7 @@ impl<'a> Code<'a> {
         Self { observer, modules: modules.collect(), found: RefCell::default() }
     }
 
-    fn find(&self, pc: u64) -> Option<(usize, Vec<Symbol>)> {
+    fn find(&self, pc: u64) -> Option<Found> {
         // The driver's own modules come first.
         let search = || {
             let mut all = self.modules.iter().map(|it| it.cubin.functions_at(pc)).enumerate().rev();

@@ -76,3 +76,8 @@ pub enum DumpError {
 pub fn examine(observer: &Observer, path: &Path, rank: Rank, host: &HostFacts) -> Result<End, DumpError> {
     Dump::from_file(&rankscope_inspect::elf::open_regular(path)?)?.examine(observer, rank, host)
 }
+
+/// The name that a kernel has in the source.
+pub fn kernel_name(symbol: &str) -> String {
+    names::of_function(symbol, false).0
+}

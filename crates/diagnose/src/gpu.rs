@@ -161,6 +161,20 @@ fn drivers_code(fault: &GpuFault) -> Option<String> {
     })
 }
 
+fn on_values(end: &End, fault: &GpuFault) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if end.ranks.len() > 1 && (fault.thread.is_some() || !end.readings.variables.is_empty()) {
+        remarks.push("the thread and the values are those of one rank, the first to fail".to_owned());
+    }
+    if let (Guilt::InWarp { first, .. }, true) = (&fault.guilt, fault.has_thread_values) {
+        remarks.push(format!("the values are those of thread {}, which may be innocent", first.thread));
+    }
+    if fault.has_thread_values && fault.has_run_on && fault.no_listing.is_some() {
+        remarks.push("the warp ran on a little after the fault, so values may have changed".to_owned());
+    }
+    remarks
+}
+
 fn crowd(crowd: &Crowd, fault: &GpuFault) -> String {
     let place = user_location(&crowd.frames)
         .or(crowd.frames.first().map(|it| it.location.clone()))
@@ -266,31 +280,7 @@ pub fn explain(end: &End, fault: &GpuFault, seen: &Observation) -> Finding {
             counted(fault.blocks, "block")
         ));
     }
-    let has_values = end
-        .readings
-        .variables
-        .iter()
-        .any(|it| it.note.as_ref().is_none_or(|note| !note.starts_with("as passed")));
-    match &fault.guilt {
-        Guilt::InWarp { first, .. } if has_values => {
-            finding
-                .evidence
-                .push(format!("the values are those of thread {}, which may be innocent", first.thread));
-        }
-        _ if has_values && end.ranks.len() > 1 => {
-            finding.evidence.extend(
-                end.ranks
-                    .first()
-                    .map(|_| "the thread and the values are those of the first rank to fail".to_owned()),
-            );
-        }
-        _ => {}
-    }
-    if has_values && fault.has_run_on && fault.no_listing.is_some() {
-        finding
-            .evidence
-            .push("the warp ran on a little after the fault, so values may have changed".to_owned());
-    }
+    finding.evidence.extend(on_values(end, fault));
     crowds(&mut finding, fault);
     finding.evidence.extend(fault.facts.iter().cloned().chain(drivers_code(fault)).chain(launch(fault)));
     finding.advice.extend(advice(end, fault));

@@ -227,7 +227,8 @@ pub struct GpuFault {
     /// How many warps, and of how many blocks, failed at this instruction.
     pub warps: u64,
     pub blocks: u64,
-    /// The thread whose values were read had run further instructions.
+    /// Values of one thread were read, and that thread had run further instructions.
+    pub has_thread_values: bool,
     pub has_run_on: bool,
     /// The kernel's module calls `malloc` on the device.
     pub uses_device_heap: bool,

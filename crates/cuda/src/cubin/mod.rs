@@ -79,7 +79,7 @@ impl<'a> Cubin<'a> {
 
     fn symbols_at(&self, address: u64, kinds: &[u8]) -> Vec<Symbol> {
         let (entries, decode) = self.symbol_entries();
-        let covers = |it: &Fields| it.u64(8) != 0 && address.wrapping_sub(it.u64(8)) < it.u64(16);
+        let covers = |it: &Fields| (1..=address).contains(&it.u64(8)) && address - it.u64(8) < it.u64(16);
         let found = entries.filter(|it| covers(it) && kinds.contains(&(it.u16(4) as u8 & 15)));
         let mut found: Vec<Symbol> = found.take(16).map(decode).collect();
         found.sort_by_key(|symbol| symbol.range.end - symbol.range.start);

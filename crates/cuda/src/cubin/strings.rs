@@ -18,8 +18,7 @@ impl Cubin<'_> {
             entries.map(decode).filter(is_literal).map(|it| it.range.end - it.range.start).collect();
         let pieces = self.named(".nv.global.init").split(|&byte| byte == 0);
         let texts = pieces.filter(|it| sizes.contains(&(it.len() as u64 + 1))).flat_map(str::from_utf8);
-        let is_file = |text: &str| self.lines().names_a_file(text);
-        texts.filter(|text| !text.is_empty() && !text.contains(char::is_control) && !is_file(text)).collect()
+        texts.filter(|text| !text.is_empty() && !text.contains(char::is_control)).collect()
     }
 
     /// The sizes of the literals whose addresses the code takes before `pc`, the nearest first.
@@ -44,17 +43,27 @@ impl Cubin<'_> {
     /// `pc` is the call that reports the failure, and `source` the statement there, if it can be read.
     pub fn assertion(&self, pc: u64, source: Option<&str>) -> Option<String> {
         let literals = self.literals();
+        let conditions: Vec<&str> =
+            literals.iter().copied().filter(|it| !self.lines().names_a_file(it)).collect();
         let in_source = || {
-            let source = squeezed(source?);
-            literals.iter().find(|text| source.contains(&format!("assert({})", squeezed(text))))
+            // Projects have macros of their own, such as `KERNEL_ASSERT`.
+            let source = squeezed(source?).replace("ASSERT(", "assert(");
+            conditions.iter().copied().find(|text| source.contains(&format!("assert({})", squeezed(text))))
         };
         let by_size = || {
             let sized =
-                |size: u64| literals.iter().filter(|it| it.len() as u64 + 1 == size).collect::<Vec<_>>();
-            let nearest = self.literals_before(pc).into_iter().map(sized).find(|texts| !texts.is_empty())?;
-            nearest.first().copied().filter(|_| nearest.len() == 1)
+                |size| literals.iter().copied().filter(|it| it.len() as u64 + 1 == size).collect::<Vec<_>>();
+            let mut nearest = self.literals_before(pc).into_iter().map(sized);
+            match nearest.find(|texts| texts.is_empty() || texts.iter().any(|it| conditions.contains(it)))?[..]
+            {
+                [text] => Some(text),
+                _ => None,
+            }
         };
-        let only = || literals.first().filter(|_| literals.len() == 1 && !self.imports("vprintf"));
-        in_source().or_else(by_size).or_else(only).map(|text| (*text).to_owned())
+        let only = || match conditions[..] {
+            [text] if !self.imports("vprintf") => Some(text),
+            _ => None,
+        };
+        in_source().or_else(by_size).or_else(only).map(str::to_owned)
     }
 }

@@ -37,12 +37,30 @@ fn multiprocessors_at(file: &[u8], start: usize, row_size: usize) -> Option<Sect
     })
 }
 
+/// The size of a row is unknown, so a second grid shows only by naming its context again.
+fn only_grid(file: &[u8], start: usize) -> Option<Section> {
+    const SHORTEST_ROW: u64 = 104;
+    let (context, rest) = file.get(start + 8..)?.split_at_checked(8)?;
+    (rest.len() as u64 >= SHORTEST_ROW && memmem::find(rest, context).is_none()).then_some(Section {
+        index: u32::MAX - 1,
+        kind: kind::GRIDS,
+        offset: start as u64,
+        size: SHORTEST_ROW,
+        entry_size: SHORTEST_ROW,
+        ..Section::default()
+    })
+}
+
 pub fn sections(file: &[u8]) -> Vec<Section> {
     let starts = memmem::find_iter(file, b"\x7fELF\x02\x01");
     let mut found: Vec<Section> =
         starts.filter_map(|start| cubin_at(file, start)).take(MOST_CUBINS).collect();
     let Some(after) = found.last().map(|last| (last.offset + last.size) as usize) else { return found };
     let table = |start| ROW_SIZES.iter().find_map(|&size| multiprocessors_at(file, start, size));
-    found.extend((after..file.len().min(after + LARGEST_GAP)).find_map(table));
+    if let Some(multiprocessors) = (after..file.len().min(after + LARGEST_GAP)).find_map(table) {
+        found.extend(
+            only_grid(&file[..multiprocessors.offset as usize], after).into_iter().chain([multiprocessors]),
+        );
+    }
     found
 }
