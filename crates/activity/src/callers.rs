@@ -28,6 +28,8 @@ pub struct Callers<'a> {
     modules: Vec<&'a str>,
     /// The runtime's functions that the thread is in, from the innermost up to the one that it called.
     pub inside: Vec<&'static str>,
+    /// The program counter and the stack pointer with which that call will return.
+    pub returns_to: Option<(u64, u64)>,
     /// It was followed to the thread's first frame without a guess.
     pub is_complete: bool,
     pub is_in_handler: bool,
@@ -45,7 +47,7 @@ impl<'a> Callers<'a> {
             Some(binary.function_at(address)?.name)
         };
         let is_program = |module: &str| module == file_name(&target.program);
-        let mut inside = Vec::new();
+        let (mut inside, mut returns_to) = (Vec::new(), None);
         for (frame, module) in frames.iter().zip(&modules).take(MOST_INSIDE) {
             if frame.is_signal_frame || (frame.guessed && !inside.is_empty()) {
                 break;
@@ -57,6 +59,7 @@ impl<'a> Callers<'a> {
                 is_runtime_library(module) && !is_program(module) && !module.starts_with("libpython");
             let name = (is_library || is_program(module)).then(|| symbol(frame)).flatten();
             if !is_library && !name.is_some_and(|name| has_prefix(STATIC_RUNTIME, name)) {
+                returns_to = called.map(|_| (frame.registers.pc(), frame.registers.sp()));
                 break;
             }
             inside.extend(name);
@@ -71,6 +74,7 @@ impl<'a> Callers<'a> {
             is_in_handler: frames.iter().any(|frame| frame.is_signal_frame && !frame.guessed),
             modules,
             inside,
+            returns_to,
         }
     }
 

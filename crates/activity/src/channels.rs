@@ -26,6 +26,15 @@ pub fn process(pid: Pid) -> Option<Process> {
     Some(Process { pid: pid.0, name: pid.stat()?.name })
 }
 
+/// A file system in user space lets a thread wait interruptibly, so its state alone does not tell.
+pub fn may_wait_for_pipe(thread: Pid) -> bool {
+    let is_so = |function: &str| {
+        function == "0"
+            || ["pipe", "fifo", "partner", "poll", "select"].iter().any(|it| function.contains(it))
+    };
+    thread.read("wchan").is_none_or(|it| is_so(&it))
+}
+
 /// A line of a descriptor's `fdinfo`.
 fn detail(pid: Pid, descriptor: i32, key: &str) -> Option<String> {
     let text = pid.read(&format!("fdinfo/{descriptor}"))?;

@@ -6,7 +6,7 @@ use rankscope_control::Pid;
 use rankscope_control::follow::Tracer;
 use rankscope_control::sample::Sampler;
 use rankscope_control::stop::AttachError;
-use rankscope_inspect::{Registers, Target, ThreadState};
+use rankscope_inspect::{Target, ThreadState};
 use rankscope_model::activity::{Activity, Doing, Needs, Primitive, Wait};
 use rankscope_model::{Rank, frame};
 use rankscope_observe::{Observer, Subject, Thread};
@@ -56,10 +56,7 @@ fn unstopped(observer: &Observer, thread: Pid) -> Option<(ThreadState, Target)> 
             return Some((state(sample.registers), thread.target_with(&observer.context, sample)?));
         }
         if let Some(call) = thread.system_call() {
-            return Some((
-                state(Registers::from_pc_and_sp(call.pc, call.sp)),
-                thread.target(&observer.context)?,
-            ));
+            return Some((state(call.registers()), thread.target(&observer.context)?));
         }
         sampler = Some(sampler.or_else(|| Sampler::start(thread))?);
         std::thread::sleep(Duration::from_millis(1));
@@ -153,13 +150,13 @@ impl Examination<'_> {
         let callers = Callers::new(target, &thread.stack.backtrace);
         (activity.frames, activity.is_in_handler) = (thread.stack.frames(), callers.is_in_handler);
         if let Doing::Waiting(wait) = &mut activity.doing {
-            const FIRST_ARGUMENT: u16 = 5;
-            if wait.primitive == Primitive::SpinLock {
-                wait.address = thread.state.registers.get(FIRST_ARGUMENT);
+            if wait.primitive == Primitive::SpinLock && wait.address.is_none() {
+                *wait = locks::spinning(&thread.state.registers, wait.primitive);
             }
             locks::name(self.observer, target, thread, wait);
         }
         let in_loop = found.and_then(|it| Some((*loops::user_entries(thread).get(it.depth)?, it)));
+        let in_loop = in_loop.filter(|(entry, it)| activity.frames[*entry].location.function == it.function);
         let Some(entry) = in_loop.map(|it| it.0).or(frame::user_frame(&activity.frames)) else { return };
         let line = in_loop.and_then(|it| it.1.line);
         if let Some((_, found)) = in_loop {

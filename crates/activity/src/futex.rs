@@ -17,6 +17,8 @@ pub struct Futex {
     pub is_timed: bool,
     /// The kernel lets no other process wake it.
     pub is_private: bool,
+    /// A wait on a condition has, and an untimed one for a mutex has not.
+    pub has_bitset: bool,
     inherits_priority: bool,
 }
 
@@ -60,6 +62,7 @@ impl Futex {
             expected: expected as u32,
             is_timed: timeout != 0,
             is_private,
+            has_bitset: operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET,
             inherits_priority,
         })
     }
@@ -80,7 +83,7 @@ impl Futex {
             return as_tid(state & TID_MASK).filter(|_| self.inherits_priority == (kind & INHERITS != 0));
         }
         let mask = if kind & PROTECTS != 0 { !CEILING } else { !0 };
-        // A waiter that was woken and lost leaves the mark for the others, so it may be missing for a moment.
+
         (state & mask == CONTENDED && self.expected & mask == CONTENDED).then_some(())?;
         as_tid(self.int_at(memory, 8)?)
     }

@@ -15,6 +15,7 @@ mod loops;
 mod script;
 mod signals;
 mod sockets;
+mod spin;
 mod syntax;
 mod watcher;
 

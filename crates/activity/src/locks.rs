@@ -1,9 +1,9 @@
 //! Which kind of lock a thread waits for, and who holds it.
 
 use rankscope_control::procfs::LiveMemory;
-use rankscope_inspect::{Target, names};
+use rankscope_inspect::{Registers, Target, names};
 use rankscope_model::activity::{Primitive, Wait};
-use rankscope_model::{Frame, Owner};
+use rankscope_model::{Frame, Owner, frame};
 use rankscope_observe::{Observer, Thread, symbol_at};
 
 use crate::callers::Callers;
@@ -70,13 +70,11 @@ pub fn spun_on(callers: &Callers) -> Option<Primitive> {
     of_openmp(callers).or(of_c_library(callers).filter(|&it| it == Primitive::SpinLock))
 }
 
-fn is_shared(target: &Target, futex: &Futex) -> bool {
-    let is_own = |path: &str| {
-        path.is_empty()
-            || ["[heap", "[stack", "[anon:"].iter().any(|start| path.starts_with(start))
-            || target.module_at(futex.address).is_some()
-    };
-    !futex.is_private && !target.maps.at(futex.address).is_some_and(|mapping| is_own(&mapping.path))
+pub fn spinning(registers: &Registers, primitive: Primitive) -> Wait {
+    const FIRST_ARGUMENT: u16 = 5;
+    // That function is one small loop, which keeps its argument in place.
+    let address = registers.get(FIRST_ARGUMENT).filter(|_| primitive == Primitive::SpinLock);
+    Wait { address, ..Wait::on(primitive) }
 }
 
 /// The wait without its holder, and the holder's id as the process itself knows it.
@@ -91,7 +89,7 @@ pub fn read(target: &Target, memory: &LiveMemory, futex: &Futex, callers: &Calle
         },
         (Some(Primitive::Mutex), _) => (Primitive::Mutex, futex.mutex_holder(memory)),
         // A thread that has been woken must take its mutex again.
-        (Some(Primitive::Condition), _) => match futex.mutex_holder(memory) {
+        (Some(Primitive::Condition), _) => match futex.mutex_holder(memory).filter(|_| !futex.has_bitset) {
             Some(holder) => (Primitive::Mutex, Some(holder)),
             None => (Primitive::Condition, None),
         },
@@ -113,8 +111,7 @@ pub fn read(target: &Target, memory: &LiveMemory, futex: &Futex, callers: &Calle
         Primitive::Condition | Primitive::Other => of_openmp(callers).unwrap_or(primitive),
         _ => primitive,
     };
-    let (is_timed, is_shared) = (futex.is_timed, is_shared(target, futex));
-    (Wait { primitive, address: Some(futex.address), is_timed, is_shared, ..Wait::default() }, holder)
+    (Wait { address: Some(futex.address), is_timed: futex.is_timed, ..Wait::on(primitive) }, holder)
 }
 
 fn is_loaders(target: &Target, address: u64) -> bool {
@@ -145,11 +142,24 @@ fn standard_stream(target: &Target, lock: u64) -> Option<String> {
     ["stdout", "stderr", "stdin"].into_iter().find(has_it).map(str::to_owned)
 }
 
+/// LLVM's runtime keeps its locks elsewhere, so only the user's line tells which is meant.
+fn written_name(observer: &Observer, target: &Target, thread: &Thread) -> Option<String> {
+    let entry = frame::user_frame(&thread.stack.frames())?;
+    let line = (thread.stack.entries[entry].frame.location.line? as usize).checked_sub(1)?;
+    let text = observer.source_of(target, thread, entry)?.into_iter().nth(line)?;
+    let [_, arguments] = text.split("_lock(").collect::<Vec<_>>()[..] else { return None };
+    let name = arguments.rsplit_once(')')?.0.trim().trim_start_matches('&');
+    Some(name.to_owned()).filter(|it| !it.is_empty() && !it.contains([' ', ';']))
+}
+
 /// Adds what takes debug info to know.
 pub fn name(observer: &Observer, target: &Target, thread: &Thread, wait: &mut Wait) {
     use Primitive::*;
     if matches!(wait.primitive, Condition | Other) {
         wait.primitive = of_cpp_library(&thread.stack.frames()).unwrap_or(wait.primitive);
+    }
+    if wait.primitive == OpenMpLock && wait.address.is_none() {
+        wait.name = written_name(observer, target, thread);
     }
     let Some(address) = wait.address.filter(|_| wait.name.is_none()) else { return };
     wait.name =

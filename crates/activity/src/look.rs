@@ -1,12 +1,13 @@
 //! One look at all threads of a process, which stops none of them.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
 use rankscope_control::procfs::{LiveMemory, SystemCall};
-use rankscope_control::sample::Sampler;
+use rankscope_control::sample::{Sample, Sampler};
 use rankscope_inspect::unwind::unwind;
 use rankscope_inspect::{Registers, Target, ThreadState};
 use rankscope_model::activity::{Activity, Doing, Holder, Needs, Primitive, Wait};
@@ -17,6 +18,7 @@ use crate::callers::Callers;
 use crate::channels::{self, Channels};
 use crate::futex::Futex;
 use crate::script::Script;
+use crate::spin::{LockCall, Spin};
 use crate::watcher::{Memo, Memos};
 use crate::{blocked, locks, signals};
 
@@ -38,16 +40,20 @@ struct Look<'a> {
     living: Pid,
     target: &'a Target,
     depth: Depth,
+    seeks_spins: bool,
     /// From the ids that the process knows to ours, for threads that have not ended.
     ids: HashMap<i32, Pid>,
     still: Vec<i32>,
     script: OnceCell<Option<Script<'a>>>,
     has_handler: OnceCell<bool>,
+    shared: OnceCell<Option<Vec<Range<u64>>>>,
+    /// Of the blocked threads, by our ids.
+    stacks: RefCell<HashMap<i32, Thread>>,
 }
 
-/// What the thread's state alone says, and whether that is all there is to say.
+/// What the thread's state alone says.
 fn by_state(thread: Pid, pid: Pid) -> Activity {
-    let state = thread.stat().filter(|stat| !stat.is_exiting || stat.state != 'Z').map_or('Z', |it| it.state);
+    let state = thread.stat().map_or('Z', |it| it.state);
     let is_frozen = || {
         thread
             .read("wchan")
@@ -88,6 +94,11 @@ impl<'a> Look<'a> {
         })
     }
 
+    fn is_shared(&self, address: u64) -> bool {
+        let shared = self.shared.get_or_init(|| self.living.shared_memory());
+        shared.as_ref().is_none_or(|all| all.iter().any(|it| it.contains(&address)))
+    }
+
     fn holder(&self, id: Option<i32>, is_shared: bool) -> Holder {
         let Some(id) = id else { return Holder::Unknown };
         // Across containers, the ids in shared memory may mean anything.
@@ -102,6 +113,7 @@ impl<'a> Look<'a> {
 
     fn wait(&self, own_id: i32, futex: &Futex, callers: &Callers) -> Wait {
         let (mut wait, mut holder) = locks::read(self.target, &LiveMemory(self.living), futex, callers);
+        wait.is_shared = !futex.is_private && self.is_shared(futex.address);
         if wait.primitive == Primitive::Semaphore
             && !wait.is_shared
             && let Some(script) = self.script().filter(|it| file_name(it.runtime) == callers.client())
@@ -134,6 +146,12 @@ impl<'a> Look<'a> {
             Holder::Thread(_) if is_interruptible() => Needs::AnyThreadOrSignal,
             Holder::Thread(holder) => Needs::Thread(holder),
             _ if wait.is_shared => Needs::Nobody,
+            // Inside a container, that id may be what we call another thread.
+            Holder::Gone(id)
+                if wait.primitive != Primitive::ThreadEnd && self.ids.values().all(|it| it.0 != id) =>
+            {
+                Needs::Thread(id)
+            }
             _ if locks::is_lock(wait.primitive) => Needs::AnyThread,
             _ if has_callbacks() && wait.primitive != Primitive::ThreadEnd => Needs::Nobody,
             _ if self.has_handler() => Needs::AnyThreadOrSignal,
@@ -163,11 +181,52 @@ impl<'a> Look<'a> {
             locks::name(self.observer, target, &thread, wait);
         }
         activity.frames = thread.stack.frames();
+        if std::ptr::eq(target, self.target) {
+            self.stacks.borrow_mut().insert(activity.tid, thread);
+        }
+    }
+
+    /// A thread that was given only a bare pointer has no name for its lock, but the holder may have.
+    fn name_through_holder(&self, activity: &mut Activity) -> Option<()> {
+        let Doing::Waiting(Wait {
+            primitive: Primitive::Mutex,
+            name,
+            address,
+            holder: Holder::Thread(holder),
+            ..
+        }) = &mut activity.doing
+        else {
+            return None;
+        };
+        let is_telling = |name: &String| !name.starts_with('*');
+        name.as_ref().is_none_or(|it| !is_telling(it)).then_some(())?;
+        let found = self.observer.name_at(self.target, self.stacks.borrow().get(holder)?, (*address)?);
+        *name = Some(found.filter(is_telling)?);
+        Some(())
+    }
+
+    fn read_sample(&self, memo: &mut Memo, sample: Sample, activity: &mut Activity) {
+        let (thread, registers) = (Pid(activity.tid), sample.registers);
+        let Some(target) = thread.target_with(&self.observer.context, sample) else { return };
+        let callers = Callers::new(&target, &unwind(&target, registers));
+        memo.is_helper = callers.is_helper().or(memo.is_helper);
+        activity.is_in_handler = callers.is_in_handler;
+        let call = LockCall::of(&callers);
+        memo.spin = Spin::follow(memo.spin.take(), thread, call);
+        if let Some((call, spin)) = call.zip(memo.spin.as_ref().filter(|it| it.is_confirmed)) {
+            let mut wait = locks::spinning(&registers, call.primitive);
+            wait.is_shared = wait.address.is_some_and(|it| self.is_shared(it));
+            if !wait.is_shared && spin.is_in_vain(thread) {
+                activity.needs = Needs::AnyThread;
+            }
+            activity.doing = Doing::Waiting(wait);
+        }
+        self.add_stack(&target, registers, memo.own_id(thread), activity);
     }
 
     /// Returns false if the thread ran on while its stack was read.
     fn read_blocked(&self, memo: &mut Memo, call: SystemCall, activity: &mut Activity) -> bool {
-        let (thread, registers) = (Pid(activity.tid), Registers::from_pc_and_sp(call.pc, call.sp));
+        let (thread, registers) = (Pid(activity.tid), call.registers());
         let callers = Callers::new(self.target, &unwind(self.target, registers));
         if !memo.is_still && !callers.is_complete && thread.turns() != memo.turns {
             return false;
@@ -185,7 +244,7 @@ impl<'a> Look<'a> {
             }
             activity.doing = Doing::Waiting(wait);
         } else if is_asleep && self.depth > Depth::Needs {
-            let may_touch_files = !activity.is_uninterruptible;
+            let may_touch_files = !activity.is_uninterruptible && channels::may_wait_for_pipe(thread);
             let channels =
                 Channels { thread, pid: self.pid, may_touch_files, finds_peers: self.depth == Depth::Peers };
             activity.doing = blocked::doing(&channels, &call, &callers);
@@ -203,14 +262,8 @@ impl<'a> Look<'a> {
             std::thread::sleep(Duration::from_millis(1));
             waiting.retain_mut(|(sampler, activity)| {
                 let Some(sample) = sampler.take() else { return true };
-                let (thread, registers) = (Pid(activity.tid), sample.registers);
-                if let Some((target, memo)) =
-                    thread.target_with(&self.observer.context, sample).zip(memos.get_mut(&thread))
-                {
-                    let callers = Callers::new(&target, &unwind(&target, registers));
-                    memo.is_helper = callers.is_helper().or(memo.is_helper);
-                    activity.is_in_handler = callers.is_in_handler;
-                    self.add_stack(&target, registers, memo.own_id(thread), activity);
+                if let Some(memo) = memos.get_mut(&Pid(activity.tid)) {
+                    self.read_sample(memo, sample, activity);
                 }
                 false
             });
@@ -222,7 +275,8 @@ impl<'a> Look<'a> {
         for activity in activities.iter_mut().filter(|it| it.doing != Doing::Ended) {
             let thread = Pid(activity.tid);
             let Some(memo) = memos.get_mut(&thread) else { continue };
-            let is_open = !activity.is_main && memo.is_helper.is_none() && memo.may_be_helper();
+            let is_open = (!activity.is_main && memo.is_helper.is_none() && memo.may_be_helper())
+                || (self.seeks_spins && memo.is_helper != Some(true));
             memo.attempts = memo.attempts.saturating_add(1);
             if self.depth == Depth::Needs && !is_open && memo.sleep().is_none() && memo.gil.is_none() {
                 continue;
@@ -235,6 +289,7 @@ impl<'a> Look<'a> {
             }
         }
         self.read_running(memos, running);
+        activities.iter_mut().for_each(|it| _ = self.name_through_holder(it));
     }
 }
 
@@ -244,11 +299,14 @@ fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
         |tid: i32| tid != pid.0 && memos.get(&Pid(tid)).is_some_and(|it| it.is_helper == Some(true));
     for activity in activities.iter_mut() {
         let thread = Pid(activity.tid);
+        // Any thread is so for a moment now and then.
+        activity.is_uninterruptible &= memos.get(&thread).is_some_and(|memo| memo.is_still);
         let goes_on = |memo: &Memo| match (&activity.doing, memo.gil) {
             (Doing::Ended, _) => true,
             (Doing::Waiting(Wait { primitive: Primitive::Gil, .. }), Some(gil)) => {
                 gil.goes_on(&LiveMemory(thread))
             }
+            _ if memo.sleep().is_none() => memo.spin.as_ref().is_some_and(Spin::goes_on),
             _ => thread.system_call() == memo.call && thread.turns() == memo.turns,
         };
         activity.needs = match activity.needs {
@@ -265,7 +323,13 @@ fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
 }
 
 /// All threads, the main one first.
-pub fn at(observer: &Observer, pid: Pid, memos: &mut Memos, depth: Depth) -> Vec<Activity> {
+pub fn at(
+    observer: &Observer,
+    pid: Pid,
+    memos: &mut Memos,
+    depth: Depth,
+    seeks_spins: bool,
+) -> Vec<Activity> {
     let mut activities: Vec<Activity> = memos.keys().map(|&thread| by_state(thread, pid)).collect();
     activities.sort_by_key(|it| !it.is_main);
     let living: Vec<Pid> =
@@ -277,9 +341,22 @@ pub fn at(observer: &Observer, pid: Pid, memos: &mut Memos, depth: Depth) -> Vec
             ids.insert(memo.own_id(thread), thread);
             still.extend(memo.call.map(|_| memo.own_id(thread)));
         }
-        let (script, has_handler) = (OnceCell::new(), OnceCell::new());
-        Look { observer, pid, living: *reader, target, depth, ids, still, script, has_handler }
-            .read(memos, &mut activities);
+        let (script, has_handler, shared, stacks) = Default::default();
+        Look {
+            observer,
+            pid,
+            living: *reader,
+            target,
+            depth,
+            seeks_spins,
+            ids,
+            still,
+            script,
+            has_handler,
+            shared,
+            stacks,
+        }
+        .read(memos, &mut activities);
     }
     confirm(pid, memos, &mut activities);
     activities

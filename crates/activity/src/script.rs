@@ -69,19 +69,19 @@ impl<'a> Script<'a> {
         let is_inside = |frame: &ScriptFrame| {
             let (source, line) = (self.source(frame)?, frame.line()?);
             let blocks = python::enclosing(&source.statements, line);
-            let withs = blocks.iter().filter(|it| it.head.word == "with" && line > it.head.last);
-            let mut lines = withs.flat_map(|it| it.head.first..=it.head.last);
-            let names_it = |line: u32| {
-                // Only `with lock:` takes it; `with other(lock):` may do anything.
-                source.lines.get(line as usize - 1).is_some_and(|text| {
-                    let items: Vec<&str> = text.split([' ', ',', ':']).collect();
-                    frame
-                        .locks_in(text)
-                        .iter()
-                        .any(|it| it.address == lock.address && items.contains(&&*it.name))
-                })
+            let mut withs = blocks.iter().filter(|it| it.head.word == "with" && line > it.head.last);
+            let text = |first: u32, last: u32| {
+                source.lines.get(first as usize - 1..last as usize).unwrap_or_default()
             };
-            Some(lines.any(names_it))
+            Some(withs.any(|python::Block { head, last }| {
+                let (heading, body) = (text(head.first, head.last).join(" "), text(head.last + 1, *last));
+                let is_it = |it: &ScriptLock| {
+                    it.address == lock.address
+                        && python::is_entered(&heading, &it.name)
+                        && !python::may_rebind(body, &it.name)
+                };
+                frame.locks_in(&heading).iter().any(is_it)
+            }))
         };
         frames
             .iter()

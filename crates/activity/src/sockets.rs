@@ -1,8 +1,11 @@
 //! A socket's addresses, from the tables in `/proc`.
 
+use std::fs::File;
+use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr};
 
 use rankscope_control::Pid;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink, socket_with};
 
 #[derive(Default)]
 pub struct Socket {
@@ -40,11 +43,33 @@ fn of_internet(thread: Pid, inode: &str, protocol: &str) -> Option<Socket> {
     })
 }
 
+/// No table has the other end of a local socket, but the kernel answers a question about it.
+fn peer_on_host(inode: &str) -> Option<u32> {
+    const BY_FAMILY: u32 = 20;
+    const IS_REQUEST: u32 = 1 << 16;
+    const SHOW_PEER: u32 = 4;
+    const PEER_ATTRIBUTE: u32 = 2 << 16 | 8;
+    // A `nlmsghdr`, and then a `unix_diag_req`: any state, and no cookie.
+    let (header, inode) = ([40, BY_FAMILY | IS_REQUEST, 0, 0], inode.parse().ok()?);
+    let words = header.into_iter().chain([libc::AF_UNIX as u32, !0, inode, SHOW_PEER, !0, !0]);
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let kernel =
+        socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(netlink::SOCK_DIAG)).ok()?;
+    let (mut kernel, mut answer) = (File::from(kernel), [0; 256]);
+    kernel.write_all(&words.flat_map(u32::to_le_bytes).collect::<Vec<_>>()).ok()?;
+    let length = kernel.read(&mut answer).ok()?;
+    let word = |index: usize| Some(u32::from_le_bytes(*answer[..length].get(4 * index..)?.first_chunk()?));
+    (word(1)? & 0xffff == BY_FAMILY && word(8)? == PEER_ATTRIBUTE).then(|| word(9))?
+}
+
 fn of_host(thread: Pid, inode: &str) -> Option<Socket> {
     let table = thread.read("net/unix")?;
     let mut rows = table.lines().map(|line| line.split_ascii_whitespace().skip(6));
     let path = rows.find_map(|mut fields| (fields.next()? == inode).then(|| fields.next()))?;
-    Some(Socket { words: path.map_or("on this host".to_owned(), |path| format!("at {path}")), peer: None })
+    Some(Socket {
+        words: path.map_or("on this host".to_owned(), |path| format!("at {path}")),
+        peer: peer_on_host(inode).map(|it| it.to_string()),
+    })
 }
 
 pub fn find(thread: Pid, inode: &str) -> Option<Socket> {

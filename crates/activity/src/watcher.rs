@@ -4,17 +4,23 @@ use std::collections::{BTreeMap, HashMap};
 
 use rankscope_control::Pid;
 use rankscope_control::procfs::{LiveMemory, SystemCall};
+use rankscope_control::sample::Sampler;
 use rankscope_inspect::ownership::is_python_executable;
+use rankscope_inspect::unwind::unwind;
 use rankscope_model::activity::{Activity, Needs};
 use rankscope_model::units::file_name;
 use rankscope_observe::Observer;
 
+use crate::callers::Callers;
 use crate::futex::Futex;
 use crate::gil::GilWait;
 use crate::look::{self, Depth};
+use crate::spin::{self, LockCall, Spin};
 
 /// A thread whose stack could not be had so many times is taken for the program's.
 const MOST_ATTEMPTS: u8 = 8;
+/// Where locks may spin, one thread is sampled at every so many calls.
+const CALLS_PER_SAMPLE: u32 = 4;
 
 /// What is kept of a thread between calls.
 #[derive(Default)]
@@ -25,6 +31,7 @@ pub(crate) struct Memo {
     /// Only of a thread that is still.
     pub call: Option<SystemCall>,
     pub gil: Option<GilWait>,
+    pub spin: Option<Spin>,
     /// Whether a communication library started it for its own ends.
     pub is_helper: Option<bool>,
     pub attempts: u8,
@@ -50,11 +57,24 @@ pub(crate) type Memos = BTreeMap<Pid, Memo>;
 /// Of each thread, all that the outcome of a look depends on.
 type Circumstances = Vec<(Pid, Option<u64>, bool)>;
 
+#[derive(Clone, Copy)]
+struct Runtimes {
+    /// How many threads there were when we looked. A runtime that is loaded later starts more.
+    threads: usize,
+    has_python: bool,
+    may_spin: bool,
+}
+
 /// Follows one process over time, and never stops it.
 #[derive(Default)]
 pub struct Watcher {
     threads: Memos,
-    is_python: Option<bool>,
+    runtimes: Option<Runtimes>,
+    calls: u32,
+    /// It is started by one call and read by the next, so that nothing waits for it.
+    sampler: Option<(Pid, Sampler)>,
+    /// The threads that waited at the last call, and the turns of those that slept.
+    waiters: Vec<(Pid, Option<u64>)>,
     last_look: Option<(Circumstances, bool)>,
 }
 
@@ -86,7 +106,18 @@ impl Watcher {
             let (mut memo, turns) = (before.remove(&thread).unwrap_or_default(), thread.turns());
             (memo.is_still, memo.turns) = (turns.is_some() && turns == memo.turns, turns);
             memo.call = memo.is_still.then(|| memo.call.or_else(|| thread.system_call())).flatten();
+            memo.spin = memo.spin.filter(Spin::goes_on);
             self.threads.insert(thread, memo);
+        }
+        let waits =
+            |memo: &Memo| memo.sleep().is_some() || memo.spin.as_ref().is_some_and(|it| it.is_confirmed);
+        let waiters = self.threads.iter().filter(|(_, memo)| waits(memo));
+        let waiters = waiters.map(|(&thread, memo)| (thread, memo.sleep().and(memo.turns))).collect();
+        if self.waiters != waiters {
+            self.waiters = waiters;
+            for (&thread, memo) in &mut self.threads {
+                memo.spin.iter_mut().for_each(|spin| spin.start_afresh(thread));
+            }
         }
     }
 
@@ -98,9 +129,39 @@ impl Watcher {
         }
     }
 
-    fn is_python(&mut self, thread: Pid) -> bool {
-        let is_it = |path: &str| is_python_executable(path) || file_name(path).starts_with("libpython");
-        *self.is_python.get_or_insert_with(|| thread.maps().all().iter().any(|it| is_it(&it.path)))
+    fn runtimes(&mut self) -> Option<Runtimes> {
+        let threads = self.threads.len();
+        if self.runtimes.is_none_or(|it| it.threads < threads) {
+            // The main thread may have ended, and then has no memory.
+            let mut all = self.threads.keys().take(2).map(|&it| (it, it.maps()));
+            let (thread, maps) = all.find(|(_, maps)| !maps.all().is_empty())?;
+            let is_python =
+                |path: &str| is_python_executable(path) || file_name(path).starts_with("libpython");
+            let has_python = maps.all().iter().any(|it| is_python(&it.path));
+            self.runtimes =
+                Some(Runtimes { threads, has_python, may_spin: spin::is_possible(thread, &maps) });
+        }
+        self.runtimes
+    }
+
+    /// A deadlock of spinning threads takes all of them, so one that runs can rule it out.
+    fn may_all_spin(&mut self, observer: &Observer, pid: Pid) -> bool {
+        let is_busy = |(thread, memo): &(&Pid, &Memo)| {
+            memo.sleep().is_none() && memo.spin.is_none() && (**thread == pid || memo.is_helper != Some(true))
+        };
+        let busy = self.threads.iter().filter(is_busy).filter(|(_, memo)| memo.call.is_none());
+        let next = busy.min_by_key(|(thread, _)| **thread != pid).map(|(&thread, _)| thread);
+        let is_in_lock = self.sampler.take().and_then(|(thread, sampler)| {
+            let sample = sampler.take()?;
+            let (registers, target) = (sample.registers, thread.target_with(&observer.context, sample)?);
+            LockCall::of(&Callers::new(&target, &unwind(&target, registers)))
+        });
+        let has_spins = self.threads.values().any(|memo| memo.spin.is_some());
+        if self.calls.is_multiple_of(CALLS_PER_SAMPLE) || has_spins {
+            self.sampler = next.and_then(|thread| Some((thread, Sampler::start(thread)?)));
+        }
+        self.calls = self.calls.wrapping_add(1);
+        is_in_lock.is_some() || (has_spins && next.is_none())
     }
 
     fn hints_at_cycle(&mut self) -> bool {
@@ -133,10 +194,13 @@ impl Watcher {
     /// for each other ever since the last call, or all of them for one that cannot come.
     pub fn suspects_deadlock(&mut self, observer: &Observer, pid: Pid) -> bool {
         self.refresh(pid);
-        let sleepers: Vec<Pid> =
-            self.threads.iter().filter(|(_, memo)| memo.sleep().is_some()).map(|(&it, _)| it).collect();
-        let Some(&sleeper) = sleepers.first() else { return false };
-        let is_python = self.is_python(sleeper);
+        let Some(Runtimes { has_python: is_python, may_spin, .. }) = self.runtimes() else { return false };
+        if may_spin && self.may_all_spin(observer, pid) {
+            return is_deadlock(&look::at(observer, pid, &mut self.threads, Depth::Needs, true));
+        }
+        if self.threads.values().all(|memo| memo.sleep().is_none()) {
+            return false;
+        }
         if is_python {
             self.follow_gil();
         }
@@ -154,15 +218,19 @@ impl Watcher {
         // A script's locks do not show their holders in memory.
         let waiters = circumstances.iter().filter(|(_, wait, _)| wait.is_some()).count();
         let is_worth_it = may_all_be_asleep || (waiters > 1 && (is_python || self.hints_at_cycle()));
-        let outcome = is_worth_it && is_deadlock(&look::at(observer, pid, &mut self.threads, Depth::Needs));
+        let outcome =
+            is_worth_it && is_deadlock(&look::at(observer, pid, &mut self.threads, Depth::Needs, false));
         self.last_look = Some((circumstances, outcome));
         outcome
     }
 
     fn look(&mut self, observer: &Observer, pid: Pid, depth: Depth) -> Vec<Activity> {
         self.refresh(pid);
-        self.follow_gil();
-        look::at(observer, pid, &mut self.threads, depth)
+        let runtimes = self.runtimes();
+        if runtimes.is_some_and(|it| it.has_python) {
+            self.follow_gil();
+        }
+        look::at(observer, pid, &mut self.threads, depth, runtimes.is_some_and(|it| it.may_spin))
     }
 
     /// All threads, the main one first. A thread needs others only if it has not run since the last call.

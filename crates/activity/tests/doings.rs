@@ -29,6 +29,8 @@ fn a_blocked_thread_says_on_what() {
     assert_says(&finding("pipe", "is blocked writing to a pipe"), "the pipe is full; *`sleep` (pid *)");
     let socket = finding("socket", "is blocked reading from a socket to 127.0.0.1:* (TCP)");
     assert_says(&socket, "the socket's other end belongs to *");
+    let pair = finding("pair", "is blocked reading from a socket on this host");
+    assert_says(&pair, "the socket's other end belongs to `sleep` (pid *)");
     finding("accept", "is blocked waiting for a connection to a socket at 127.0.0.1:* (TCP)");
     finding("input", "is blocked reading from standard input (a pipe)");
     finding("terminal", "is blocked reading from the terminal /dev/pts/*");
@@ -65,7 +67,6 @@ fn check_loop(program: &Program, command: &str, marker: &str, evidence: &[&str])
     let mut finding = process.finding(&["Nobody: is looping"]);
     for _ in 0..3 {
         if !is_right(&finding) {
-            eprintln!("again: {command} {finding:#?}");
             finding = process.finding(&["Nobody: is looping"]);
         }
     }
@@ -80,7 +81,7 @@ fn the_loop_that_does_not_end_is_found_in_c() {
     for compiler in ["gcc -O0", "gcc -O2", "clang -O2"] {
         let program = Program::build("loops.c", compiler);
         check_loop(&program, "./app solve", "@solve", &SOLVER[..if compiler.ends_with('0') { 2 } else { 1 }]);
-        check_loop(&program, "./app nested", "@nested", &["not changing: floor_of_error = 0.25"]);
+        check_loop(&program, "./app nested", "@nested", &["not changing: floor_of_error = 0.25*"]);
         check_loop(&program, "./app await", "@await", &POLLER);
     }
 }
@@ -100,4 +101,36 @@ fn the_loop_that_does_not_end_is_found_in_python() {
     let program = Program::build("loops.py", "");
     check_loop(&program, "/usr/bin/python3 loops.py solve", "@solve", &SOLVER);
     check_loop(&program, "/usr/bin/python3 loops.py await", "@await", &POLLER);
+}
+
+/// Makes a system call fail in the calling thread, as it does at a site that forbids it.
+fn forbid(call: libc::c_long) {
+    use libc::*;
+    let step = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 1),
+        step(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM as u32, 0),
+        step(BPF_RET | BPF_K, SECCOMP_RET_ALLOW, 0),
+    ];
+    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: `filter` describes `steps`, and the kernel copies both.
+    unsafe {
+        assert_eq!(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const filter), 0);
+    }
+}
+
+#[test]
+fn loops_are_found_without_ptrace_or_without_perf_events() {
+    for call in [libc::SYS_ptrace, libc::SYS_perf_event_open] {
+        let check = move || {
+            let program = Program::build("loops.c", "gcc -O0");
+            forbid(call);
+            check_loop(&program, "./app solve", "@solve", &SOLVER);
+            check_loop(&program, "./app nested", "@nested", &[]);
+            check_loop(&program, "./app await", "@await", &POLLER);
+        };
+        std::thread::spawn(check).join().unwrap();
+    }
 }

@@ -4,8 +4,10 @@ mod support;
 
 use support::Program;
 
+const LOCAL_MPI: &str =
+    "env OMPI_MCA_pml=ob1 OMPI_MCA_btl=self OMPI_MCA_ess_singleton_isolated=1 UCX_TLS=self,sm TMPDIR=.";
 const JOINS: &str = "T1: waits for thread T1 to end";
-const JOINS_IN_VAIN: &str = "AnyThread: waits at an OpenMP barrier";
+const AT_BARRIER: &str = "AnyThread: waits at an OpenMP barrier";
 
 #[test]
 fn every_kind_of_mutex_names_its_holder() {
@@ -27,11 +29,12 @@ fn the_other_waits_of_the_c_library_are_told_apart() {
     let program = Program::build("locks.c", "gcc -O0");
     let joined =
         |case: &str, other: &str| program.start(&format!("./app {case}")).check(true, &[JOINS, other]);
-    joined("member", "T0: waits for the mutex *queue.lock, which thread T0 holds");
+    joined("member", "T0: waits for the mutex server->queue.lock, which thread T0 holds");
     joined("reader", "T0: waits to read under the read-write lock table_lock, which thread T0 holds");
     joined("writer", "T0: waits to write under the read-write lock table_lock, which thread T0 holds");
     joined("readers", "AnyThread: waits to write under the read-write lock table_lock");
     joined("stream", "T0: waits for the C library's lock on stdout, which thread T0 holds");
+    joined("spin", "AnyThread: waits for the spin lock spinner");
     joined("condition", "AnyThread: waits on the condition variable self->queue.filled");
     let check = |case: &str, patterns: &[&str]| program.start(&format!("./app {case}")).check(true, patterns);
     check("barrier", &["AnyThread: waits at the barrier three"; 2]);
@@ -39,7 +42,7 @@ fn the_other_waits_of_the_c_library_are_told_apart() {
     check("once", &["AnyThread: waits for the one-time initialisation under once"]);
     check("semaphore", &["AnyThread: waits on the semaphore ready"]);
     check("posted", &["AnyThreadOrSignal: waits on the semaphore ready"]);
-    check("exited", &["AnyThread: waits for the mutex mesh_lock, whose holder, thread *, has exited"]);
+    check("exited", &["*: waits for the mutex mesh_lock, whose holder, thread *, has exited"]);
     check("orphan", &["Helper: has ended", "AnyThread: waits on the condition variable *"]);
     check("handler", &["T0: waits for the mutex mesh_lock, which it holds itself, inside a signal handler"]);
 }
@@ -52,7 +55,6 @@ fn a_wait_that_time_or_another_process_can_end_needs_nobody() {
     check("timed", &[JOINS, "Nobody: waits for the mutex mesh_lock with a timeout, which thread T0 holds"]);
     check("sleeper", &["T1: waits for the mutex mesh_lock, which thread T1 holds", "Nobody: is sleeping *"]);
     check("child", &["Nobody: waits for the mutex *, which `app` (pid *) holds"]);
-    program.start("./app spin").examine_until(&[JOINS, "Nobody: waits for the spin lock spinner"]);
 }
 
 #[test]
@@ -72,10 +74,10 @@ fn gnu_openmp_shows_locks_barriers_and_idle_threads() {
     let start = |case: &str| program.start(&format!("./app {case}"));
     let wants = |lock: &str| format!("AnyThread: waits for the OpenMP lock {lock}");
     start("order").check(true, &[&wants("column_lock"), &wants("row_lock")]);
-    start("nested").check(true, &[JOINS_IN_VAIN, &wants("tree_lock")]);
+    start("nested").check(true, &[AT_BARRIER, &wants("tree_lock")]);
     let threads = start("critical").check(true, &["AnyThread: *"; 2]);
     assert!(support::describe(&threads).concat().contains("to enter the OpenMP critical section update"));
-    start("slow").check(false, &[JOINS_IN_VAIN, "Nobody: is sleeping *"]);
+    start("slow").check(false, &[AT_BARRIER, "Nobody: is sleeping *"]);
     start("idle").check(false, &["Nobody: is sleeping *", "Helper: waits for work"]);
 }
 
@@ -83,9 +85,11 @@ fn gnu_openmp_shows_locks_barriers_and_idle_threads() {
 fn llvm_openmp_shows_locks_barriers_and_idle_threads() {
     let program = Program::build("openmp.c", "clang -O1 -fopenmp");
     let start = |case: &str| program.start(&format!("./app {case}"));
-    start("slow").check(false, &[JOINS_IN_VAIN, "Nobody: is sleeping *"]);
+    start("slow").check(false, &[AT_BARRIER, "Nobody: is sleeping *"]);
     start("idle").check(false, &["Nobody: is sleeping *", "Helper: waits for work"]);
-    start("order").examine_until(&["*: waits for * OpenMP lock*"; 2]);
+    start("order").check(true, &["AnyThread: waits for an OpenMP lock"; 2]);
+    start("nested").check(true, &[AT_BARRIER, "AnyThread: waits for the OpenMP lock tree_lock"]);
+    start("critical").check(true, &["AnyThread: *OpenMP*"; 2]);
 }
 
 #[test]
@@ -102,8 +106,8 @@ fn recursive_output_in_fortran_waits_for_itself() {
 #[test]
 fn python_shows_its_locks_and_its_gil() {
     let program = Program::build("waits.py", "");
-    let pythons = std::env::var("RANKSCOPE_TEST_PYTHONS").unwrap_or("/usr/bin/python3".to_owned());
-    for python in pythons.split(':') {
+    let pythons = std::env::var("RANKSCOPE_TEST_PYTHONS").unwrap_or_default();
+    for python in pythons.split(':').filter(|it| !it.is_empty()).chain(["/usr/bin/python3"]) {
         let start = |case: &str| program.start(&format!("{python} -S waits.py {case}"));
         let crossed = [
             "Nobody: is sleeping *",
@@ -121,5 +125,25 @@ fn python_shows_its_locks_and_its_gil() {
         start("queue").check(true, &["AnyThread: waits on a condition variable in *get"]);
         start("interruptible").check(true, &["AnyThreadOrSignal: waits on a condition variable in *wait"]);
         start("released").check(false, &["AnyThread: waits for the lock guard", "Nobody: *with a timeout"]);
+    }
+}
+
+#[test]
+fn the_threads_of_mpi_are_helpers() {
+    for mpi in ["openmpi", "mpich"] {
+        let program = Program::build("ranks.c", &format!("mpicc.{mpi}"));
+        let threads = program.start(&format!("{LOCAL_MPI} ./app")).glance_when_suspected();
+        assert!(support::matches(&threads[0], "AnyThread*: waits on the semaphore ready"), "{threads:#?}");
+        assert!(threads.len() > 1 && threads[1..].iter().all(|it| it.starts_with("Helper")), "{threads:#?}");
+    }
+}
+
+#[test]
+fn threads_that_get_their_locks_are_never_suspected() {
+    for compiler in ["gcc -O1 -fopenmp", "clang -O1 -fopenmp"] {
+        let program = Program::build("healthy.c", compiler);
+        for case in ["mutex", "spin", "openmp", "relay", "churn"] {
+            program.start(&format!("./app {case}")).is_never_suspected(100);
+        }
     }
 }

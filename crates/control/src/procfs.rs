@@ -1,6 +1,7 @@
 //! What `/proc` says of a process.
 
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -130,7 +131,9 @@ impl Pid {
 
     pub fn target_with(self, context: &Rc<Context>, memory: impl Memory + 'static) -> Option<Target> {
         let (maps, program) = (self.maps(), self.executable()?);
-        let readable = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?.start;
+        // What a driver maps from its device cannot be read from outside, and a GPU's comes first.
+        let readable =
+            maps.all().iter().find(|it| it.readable && it.writable && !it.path.starts_with("/dev/"))?.start;
         (memory.read(readable, &mut [0]) == 1)
             .then(|| Target::new(context, Box::new(memory), maps, &program, Some(self.path("root"))))
     }
@@ -164,6 +167,18 @@ pub struct SystemCall {
     pub pc: u64,
 }
 
+impl SystemCall {
+    pub fn registers(&self) -> Registers {
+        const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
+        let mut registers = Registers::from_pc_and_sp(self.pc, self.sp);
+        // `vfork` keeps its return address in one of these.
+        for (number, value) in ARGUMENTS.into_iter().zip(self.arguments).filter(|_| self.number >= 0) {
+            registers.set(number, Some(value));
+        }
+        registers
+    }
+}
+
 impl Pid {
     /// `None` while the thread runs or waits for a core, and where we may not know.
     pub fn system_call(self) -> Option<SystemCall> {
@@ -193,6 +208,16 @@ impl Pid {
     pub fn own_id(self) -> i32 {
         let innermost = |ids: String| ids.split_ascii_whitespace().last()?.parse().ok();
         self.status("NSpid").and_then(innermost).unwrap_or(self.0)
+    }
+
+    /// The memory that other processes may have too.
+    pub fn shared_memory(self) -> Option<Vec<Range<u64>>> {
+        let shared = |line: &str| {
+            let (range, rest) = line.split_once(' ')?;
+            let (start, end) = range.split_once('-').filter(|_| rest.get(3..4) == Some("s"))?;
+            Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+        };
+        Some(self.read("maps").filter(|it| !it.is_empty())?.lines().filter_map(shared).collect())
     }
 
     /// Where a descriptor leads. This does not touch the file system, which may be what hangs.

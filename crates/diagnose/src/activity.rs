@@ -141,11 +141,16 @@ fn doing(activity: &Activity) -> String {
     }
 }
 
+/// The parent of a `vfork` cannot be interrupted either.
+fn is_held_by_io(activity: &Activity) -> bool {
+    activity.is_uninterruptible && !matches!(activity.doing, Doing::AwaitingChild(_))
+}
+
 /// Follows "rank 7" or "thread 12": "is blocked opening the named pipe monitor.fifo", "waits for the
 /// mutex log_lock, which thread 13 holds", "is looping".
 pub fn predicate(activity: &Activity) -> String {
     let what = if activity.looping.is_some() { "is looping".to_owned() } else { doing(activity) };
-    match (activity.is_uninterruptible, activity.is_in_handler) {
+    match (is_held_by_io(activity), activity.is_in_handler) {
         (true, _) => format!("{what}, in uninterruptible I/O"),
         (_, true) => format!("{what}, inside a signal handler"),
         _ => what,
@@ -207,7 +212,7 @@ fn other_end(action: Action, on: &Channel) -> Option<String> {
 fn advice(activity: &Activity) -> Option<&'static str> {
     let is_own = |wait: &Wait| wait.holder == Holder::Thread(activity.tid);
     Some(match &activity.doing {
-        _ if activity.is_uninterruptible => {
+        _ if is_held_by_io(activity) => {
             "a file system or a device does not answer: look at this node's mounts and kernel log"
         }
         Doing::Stopped { debugger: None } => {

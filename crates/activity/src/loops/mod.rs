@@ -43,11 +43,12 @@ struct Sample {
     is_at_home: bool,
 }
 
-/// The loop, and its place in the first sample's stack.
+/// The loop, and its place in the stack.
 pub struct Found {
     pub looping: Loop,
     /// So many of the user's frames lie outside the one that has the loop.
     pub depth: usize,
+    pub function: Option<String>,
     pub line: Option<u32>,
 }
 
@@ -249,6 +250,11 @@ impl Tracker {
         }
         looping.changing.truncate(MOST_SHOWN);
         looping.unchanged.truncate(MOST_SHOWN);
-        Some(Found { looping, depth: self.first_entries.iter().position(|&it| it == nest.entry)?, line })
+        Some(Found {
+            looping,
+            function: nest.call.1.clone(),
+            depth: self.first_entries.iter().position(|&it| it == nest.entry)?,
+            line,
+        })
     }
 }

@@ -59,6 +59,15 @@ mod tests {
     }
 
     #[test]
+    fn a_with_shows_a_holder_only_while_its_name_means_the_same() {
+        assert!(python::is_entered("  with a, self.lock as b:  # c", "self.lock"));
+        assert!(!python::is_entered("with unlocked(a, lock, b):", "lock"));
+        let rebinds = |line: &str, name| python::may_rebind(&[line.to_owned()], name);
+        assert!(rebinds("node = node.next", "node.lock") && rebinds("for i in range(3):", "locks[i]"));
+        assert!(!rebinds("self.count += 1", "self.lock"));
+    }
+
+    #[test]
     fn loops_of_python_end_with_their_indentation() {
         let text = "for a in b:\n  def f():\n    while (x and\n  y):\n      '''\nfor\n'''\n      z = [HERE\n  \
                     for k in m]\n\n      w()\n    done()";

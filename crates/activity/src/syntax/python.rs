@@ -80,6 +80,24 @@ pub fn enclosing(statements: &[Statement], line: u32) -> Vec<Block<'_>> {
     blocks
 }
 
+/// Whether `name` is an item of a `with` by itself, as in `with name:` but not in `with other(name):`.
+pub fn is_entered(heading: &str, name: &str) -> bool {
+    let items = heading.trim_start().trim_start_matches("with").split([':', '#']).next().unwrap_or("");
+    !items.contains('(')
+        && items.split(',').any(|item| item.split(" as ").next().map(str::trim) == Some(name))
+}
+
+/// Whether some lines assign to `name`, or to a name within it.
+pub fn may_rebind(lines: &[String], name: &str) -> bool {
+    let words: Vec<&str> = name.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
+    let is_part = |target: &str| !target.is_empty() && (words.contains(&target) || name.starts_with(target));
+    lines.iter().any(|line| {
+        let assigned = line.rsplit_once('=').into_iter().chain(line.split_once(" in ")).map(|it| it.0);
+        let aliased = line.split_once(" as ").map(|it| it.1);
+        assigned.chain(aliased).flat_map(|it| it.split([' ', ',', '(', ')', '=', ':', '+', '-'])).any(is_part)
+    })
+}
+
 pub fn loops_around(text: &[String], line: u32) -> Vec<SourceLoop> {
     let statements = statements(text);
     let loops =

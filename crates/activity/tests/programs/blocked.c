@@ -30,6 +30,7 @@ int main(int argc, char **argv) {
   if (IS("fifo")) attempts += open("monitor.fifo", O_WRONLY); // @fifo
   if (IS("input")) read(0, buffer, 1);
   if (IS("pipe")) { start_sleeper(); close(ends[0]); write(ends[1], buffer, sizeof buffer); }
+  if (IS("pair")) { socketpair(AF_UNIX, SOCK_STREAM, 0, ends); start_sleeper(); close(ends[1]); read(ends[0], buffer, 1); }
   if (IS("poll")) poll(&(struct pollfd){open("monitor.fifo", O_RDWR), POLLIN}, 1, -1);
   if (IS("child")) waitpid(start_sleeper(), NULL, 0);
   if (IS("sleep")) sleep(600);

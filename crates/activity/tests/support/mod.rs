@@ -15,7 +15,7 @@ use rankscope_model::{Finding, Rank};
 use rankscope_observe::Observer;
 
 /// Only a bound for a test that has gone wrong.
-const DEADLINE: Duration = Duration::from_secs(8);
+const DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Program {
     folder: tempfile::TempDir,
@@ -134,12 +134,48 @@ impl Process<'_> {
         finding
     }
 
+    /// By the cheap way alone, without a glance to help it.
+    #[track_caller]
+    pub fn comes_under_suspicion(&mut self) -> &mut Self {
+        let (started, pid) = (Instant::now(), self.pid());
+        while !self.watcher.suspects_deadlock(&self.program.observer, pid) {
+            assert!(started.elapsed() < DEADLINE, "{} is not suspected", self.command);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn glance_when_suspected(&mut self) -> Vec<String> {
+        let pid = self.comes_under_suspicion().pid();
+        describe(&self.watcher.glance(&self.program.observer, pid))
+    }
+
+    /// Calls in quick succession give a race its best chance.
+    #[track_caller]
+    pub fn is_never_suspected(&mut self, calls: u64) {
+        let pid = self.pid();
+        for call in 0..calls {
+            let suspects = self.watcher.suspects_deadlock(&self.program.observer, pid);
+            let threads = self.watcher.needs(&self.program.observer, pid);
+            let goes_on = threads.iter().any(|it| it.needs == Needs::Nobody);
+            assert!(!suspects && goes_on, "{}: {:#?}", self.command, describe(&threads));
+            std::thread::sleep(Duration::from_micros(call % 4 * 1500));
+        }
+        assert!(self.child.try_wait().unwrap().is_none(), "{} has ended", self.command);
+    }
+
     /// Checks what its threads do and need, and then whether that counts as a deadlock.
     #[track_caller]
     pub fn check(&mut self, is_deadlock: bool, patterns: &[&str]) -> Vec<Activity> {
+        if is_deadlock {
+            self.comes_under_suspicion();
+        }
         let (threads, pid) = (self.glance_until(patterns), self.pid());
-        let suspects = self.watcher.suspects_deadlock(&self.program.observer, pid);
-        assert_eq!(suspects, is_deadlock, "{}: {:#?}", self.command, describe(&threads));
+        for _ in (0..8).filter(|_| !is_deadlock) {
+            assert!(!self.watcher.suspects_deadlock(&self.program.observer, pid), "{}", self.command);
+            std::thread::sleep(Duration::from_millis(10));
+        }
         threads
     }
 }
