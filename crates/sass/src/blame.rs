@@ -51,7 +51,7 @@ pub struct Scene<'a> {
 pub struct Blame {
     /// Never empty. Other lanes may be guilty too.
     pub culprits: Vec<Culprit>,
-    /// Otherwise the choice of lanes is likely. An address is always the one that its lane used.
+    /// Otherwise it is only likely that these lanes are guilty. Their addresses are never estimates.
     pub is_proven: bool,
     /// Why these lanes, as a clause.
     pub reason: String,
@@ -178,7 +178,7 @@ fn verdict(mut culprits: Vec<Culprit>, is_proof: bool, reason: &str) -> Option<B
     culprits.retain(|it| it.replay.execution == best);
     let mut reason = reason.to_string();
     if culprits[0].replay.repeats {
-        reason += ", the last time that the instruction ran; an earlier time may have failed first";
+        reason += " (in the last pass of a loop; an earlier one may have failed first)";
     }
     Some(Blame { culprits, is_proven: is_proof && best == Execution::Yes, reason })
 }
@@ -247,11 +247,19 @@ fn by_distance(suspects: &[Suspect], lane: &dyn Lane, scene: &Scene) -> Option<B
         return None;
     }
     let reason = if base.is_some() {
-        "of the warp's addresses, this is the farthest from the pointer that they were computed from"
+        "its address is the warp's farthest from the array's pointer"
     } else {
         "the address is far from those of the other lanes"
     };
     verdict(far.iter().map(|it| it.2.accused(Flaw::Unmapped)).collect(), false, reason)
+}
+
+/// The registers of a lane that skipped the instruction hold leftovers. Those may well be null or misaligned,
+/// but hardly point into the very range that the driver complains of.
+fn by_coincidence(suspects: &[Suspect], access: Access, scene: &Scene) -> Option<Blame> {
+    let supposed = |it: &Suspect| Some(Suspect { index: it.index, replay: *it.replay.if_it_ran.clone()? });
+    let supposed: Vec<_> = suspects.iter().filter_map(supposed).collect();
+    by_flaw(&supposed, |it| scene.flaw(access, &it.replay).filter(|&flaw| flaw == Flaw::InWindow))
 }
 
 fn obstacle(suspects: &[Suspect], someone_repeats: bool) -> Unknown {
@@ -317,6 +325,9 @@ impl Listing {
         is_complete: bool,
     ) -> Option<Blame> {
         if let Some(blame) = by_flaw(suspects, |it| scene.flaw(access, &it.replay)) {
+            return Some(blame);
+        }
+        if let Some(blame) = by_coincidence(suspects, access, scene) {
             return Some(blame);
         }
         let is_global = matches!(access.space, Space::Generic | Space::Global);

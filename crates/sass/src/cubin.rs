@@ -73,7 +73,10 @@ fn layout(cubin: &[u8], sections: &SectionTable<Header>, code: SectionIndex, add
     let symbols = sections.symbols(Little, cubin, object::elf::SHT_SYMTAB).ok()?;
     let relative = |place: u64| place.checked_sub(address).unwrap_or(place);
     let mut layout = Layout::default();
-    for section in sections.iter().filter(|section| section.sh_info(Little) as usize == code.0) {
+    // The parser takes an empty table for a misaligned one.
+    let about_code =
+        sections.iter().filter(|it| it.sh_info(Little) as usize == code.0 && it.sh_size(Little) > 0);
+    for section in about_code {
         if let Some((entries, _)) = section.rela(Little, cubin).ok()? {
             layout.patches.extend(entries.iter().map(|it| {
                 let (index, kind) = (it.r_sym(Little, false), it.r_type(Little, false));

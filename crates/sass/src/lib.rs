@@ -21,6 +21,6 @@ pub use effect::{Access, Direction, Effect, Space};
 pub use explain::Meaning;
 pub use instruction::Instruction;
 pub use listing::Listing;
-pub use nvdisasm::{Disassembler, ListingError, toolkit_programs};
+pub use nvdisasm::{Disassembler, ListingError, is_program, toolkit_programs};
 pub use register::Register;
 pub use replay::{Base, Execution, Lane, Replay};

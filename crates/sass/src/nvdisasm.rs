@@ -46,7 +46,7 @@ pub struct Disassembler {
     programs: Vec<PathBuf>,
 }
 
-fn is_program(path: &Path) -> bool {
+pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
 }
 

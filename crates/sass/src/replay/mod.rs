@@ -68,6 +68,8 @@ pub struct Replay {
     pub(crate) mask: Option<u32>,
     /// Lanes that ran the instruction together with this one may have exited since.
     pub(crate) may_have_parted: bool,
+    /// What the values would be, for a lane that may have skipped the instruction.
+    pub(crate) if_it_ran: Option<Box<Replay>>,
     /// Why the address is missing, if not because it was overwritten.
     pub(crate) obstacle: Option<Unknown>,
 }
@@ -191,8 +193,9 @@ impl<'a> Replayer<'a> {
         let repeats = trail.last_with(self.faulting, position).is_some();
         let may_have_parted = trail.steps[position..].iter().any(is_parting);
         let mut replay = Replay { execution, repeats, may_have_parted, ..Replay::default() };
-        if execution < Execution::Evidently {
-            return Ok(Replay { obstacle: Some(Unknown::MayHaveSkipped), ..replay });
+        let unproven = Replay { obstacle: Some(Unknown::MayHaveSkipped), ..replay.clone() };
+        if execution == Execution::No {
+            return Ok(unproven);
         }
         // A failed load gives zero, so a later pass may have used an address that the program never meant.
         if repeats && self.flow.feeds_itself(self.faulting) {
@@ -223,6 +226,10 @@ impl<'a> Replayer<'a> {
             }
             _ => {}
         }
-        Ok(replay)
+        Ok(if execution == Execution::Perhaps {
+            Replay { if_it_ran: Some(replay.into()), ..unproven }
+        } else {
+            replay
+        })
     }
 }
