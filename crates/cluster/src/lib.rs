@@ -5,6 +5,7 @@
 mod agent;
 mod launch;
 mod probe_file;
+pub mod sanitizer;
 mod socket;
 
 use std::ffi::OsString;

@@ -13,6 +13,7 @@ mod launch;
 mod memory;
 mod misuse;
 mod mpi;
+mod sanitizer;
 mod stop;
 mod values;
 
@@ -74,6 +75,7 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         mismatches.chain(stop.map(|stop| stop::explain(stop, seen))).chain(ends).collect();
     findings.extend(misuse::explain(seen).into_iter().chain(gpu_host::explain(seen)));
+    sanitizer::add_to(&mut findings, seen);
     findings.iter_mut().for_each(finding::advise_debug_info);
     findings
 }

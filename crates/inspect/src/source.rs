@@ -71,9 +71,13 @@ pub fn read(path: &str, md5: Option<[u8; 16]>, ages: Ages) -> Result<SourceText,
 }
 
 pub fn excerpt(place: Line, ages: Ages) -> Option<Excerpt> {
-    let line = Some(place.line).filter(|&line| line != 0)?;
+    excerpt_of(&place.file.path, place.file.md5, place.line, ages)
+}
+
+pub fn excerpt_of(path: &str, md5: Option<[u8; 16]>, line: u32, ages: Ages) -> Option<Excerpt> {
+    let line = Some(line).filter(|&line| line != 0)?;
     let first_line = line.saturating_sub(LINES_BEFORE).max(1);
-    Some(match read(&place.file.path, place.file.md5, ages) {
+    Some(match read(path, md5, ages) {
         Ok(text) => {
             let lines = text.lines.into_iter().take(line.saturating_add(LINES_AFTER) as usize);
             Excerpt { first_line, lines: lines.skip(first_line as usize - 1).collect(), warning: text.doubt }

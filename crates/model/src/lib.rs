@@ -15,10 +15,12 @@ pub mod misuse;
 pub mod observation;
 pub mod rank;
 pub mod report;
+pub mod sanitizer;
 pub mod signal;
 pub mod stacks;
 pub mod units;
 pub mod values;
+pub mod waits;
 
 pub use frame::{Frame, Location, Owner};
 pub use observation::Observation;

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::end::{End, Moment, MpiLibrary, Sender};
 use crate::memory::NodeMemory;
-use crate::rank::RankSet;
+use crate::rank::{Rank, RankSet};
 use crate::signal::Signal;
 use crate::stacks::Stacks;
 use crate::values::Comparisons;
+use crate::waits::{Mishap, Standstill, Waits};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
@@ -27,8 +28,13 @@ pub struct Observation {
     /// Processes that a launcher started together, but that each form a world of one.
     pub alone: BTreeMap<Mismatch, RankSet>,
     pub memory: Vec<NodeMemory>,
+    /// Why we end the job, if we do.
+    pub standstill: Option<Standstill>,
+    pub waits: Waits,
+    pub mishaps: BTreeMap<Rank, Mishap>,
     pub misuse: crate::misuse::Observed,
     pub gpu: crate::gpu_host::Observed,
+    pub sanitized: crate::sanitizer::Observed,
     pub notes: BTreeSet<String>,
 }
 
@@ -94,8 +100,15 @@ impl Observation {
         }
         self.memory.extend(other.memory);
         self.memory.sort_by(|a, b| a.host.cmp(&b.host));
+        // Waits are worked out for a whole job at once, so at most one part has them.
+        self.standstill = self.standstill.take().or(other.standstill);
+        if self.waits == Waits::default() {
+            self.waits = other.waits;
+        }
+        self.mishaps.extend(other.mishaps);
         self.misuse.merge(other.misuse);
         self.gpu.merge(other.gpu);
+        self.sanitized.merge(other.sanitized);
         self.notes.extend(other.notes);
     }
 }

@@ -19,6 +19,7 @@ mod heap;
 mod kill;
 mod mpi;
 mod process;
+mod sanitizer;
 mod signals;
 mod thread;
 mod throw;
@@ -38,7 +39,6 @@ extern "C" fn start() {
         signals::take_over();
         ending::watch_exit();
         float::start();
-        gpu::start();
     }
 }
 

@@ -28,6 +28,8 @@ enum Command {
     Stacks(commands::stacks::Arguments),
     Core(commands::core::Arguments),
     Report(commands::report::Arguments),
+    Explain(commands::explain::Arguments),
+    Sanitized(commands::gpu_check::Arguments),
 }
 
 pub fn main() -> i32 {
@@ -36,6 +38,8 @@ pub fn main() -> i32 {
         Command::Stacks(arguments) => commands::stacks::execute(arguments),
         Command::Core(arguments) => commands::core::execute(arguments),
         Command::Report(arguments) => commands::report::execute(arguments),
+        Command::Explain(arguments) => commands::explain::execute(arguments),
+        Command::Sanitized(arguments) => commands::gpu_check::execute(arguments),
     };
     let _ = std::io::stdout().flush();
     outcome.unwrap_or_else(|error| {

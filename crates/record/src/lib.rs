@@ -21,6 +21,10 @@ pub const TRAP_FP_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_TRAP_FP";
 /// Set when MPI calls are to be checked.
 pub const CHECK_MPI_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_CHECK_MPI";
 
+/// Under `--check gpu`: the path of `rankscope`, which the probe runs with this command in a program's place.
+pub const SANITIZER_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_SANITIZER";
+pub const SANITIZER_COMMAND: &core::ffi::CStr = c"sanitized";
+
 /// The clock of all timestamps in records and messages.
 pub fn now_ns() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -45,6 +45,8 @@ pub enum Topic {
     Check,
     /// Something about GPU work, as `number` says.
     Gpu,
+    /// It stands in for a program under `--check gpu`. Text: the program. Descriptor: the log. It waits.
+    Sanitizer,
 }
 
 impl Topic {
@@ -52,7 +54,7 @@ impl Topic {
         use Topic::*;
         [Hello, Exec, ExecFailed, MpiStarted, Ending, MaybeAborting, FloatTrap, StopSignal, Kill]
             .into_iter()
-            .chain([Lifeline, SuspectFault, Traceback, WaiterSignalled, JobEnded, Check, Gpu])
+            .chain([Lifeline, SuspectFault, Traceback, WaiterSignalled, JobEnded, Check, Gpu, Sanitizer])
             .find(|topic| *topic as u32 == number)
     }
 }

@@ -67,7 +67,7 @@ impl Launch {
 
     /// Whether it has failed, or a check has found something in it.
     pub fn has_news(&self) -> bool {
-        self.is_troubled() || self.seen.misuse.is_troubled() || self.seen.gpu.is_troubled()
+        self.is_troubled() || self.seen.misuse.is_troubled() || self.seen.gpu.is_troubled() || self.seen.sanitized.is_troubled()
     }
 
     pub fn observation(&self) -> Observation {

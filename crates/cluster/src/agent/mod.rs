@@ -15,6 +15,7 @@ mod memory;
 mod news;
 mod processes;
 mod record;
+mod sanitizer;
 mod start_failure;
 mod stops;
 mod survey;
@@ -87,6 +88,7 @@ struct Agent<'a> {
     started_ns: u64,
     checks: checks::State,
     gpu: gpu::State,
+    sanitizer: sanitizer::State,
 }
 
 fn wall_clock() -> (i64, i64) {
@@ -149,6 +151,7 @@ pub fn serve(
         started_ns: now_ns(),
         checks: checks::State::default(),
         gpu: gpu::State::default(),
+        sanitizer: sanitizer::State::default(),
     };
     agent.run(children)
 }
@@ -352,6 +355,7 @@ impl Agent<'_> {
                 (launch.seen.stacks, launch.seen.missing) = Default::default();
             }
         }
+        self.finish_sanitizer();
         let has_failed = self.publish(Occasion::Finished);
         if let Some((waiter, _)) = self.job_ended.take() {
             waiter.answer(if has_failed { Answer::Die } else { Answer::Resume });
@@ -379,6 +383,7 @@ impl Agent<'_> {
 
     /// Returns whether the job has failed.
     fn publish(&mut self, occasion: Occasion) -> bool {
+        self.read_sanitizer_logs();
         if occasion != Occasion::Routine {
             self.settle_checks();
         }

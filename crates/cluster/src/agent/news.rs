@@ -267,6 +267,7 @@ impl Agent<'_> {
                 }
             }
             (Topic::Check, Some(id)) => self.on_check_message(id, caller, message),
+            (Topic::Sanitizer, Some(id)) => self.on_sanitizer_message(id, message),
             (Topic::Gpu, Some(id)) => self.on_gpu_message(id, caller, message),
             (Topic::MpiStarted, Some(id)) => self.on_mpi_started(id),
             (Topic::Ending | Topic::MaybeAborting | Topic::FloatTrap | Topic::Traceback, Some(id)) => {

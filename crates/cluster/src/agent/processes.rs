@@ -59,6 +59,9 @@ pub struct Process {
     pub failed_child: Option<End>,
     pub killer: Option<Sender>,
     pub memory: History,
+    /// While it runs this program, it only stands in for another under `--check gpu`.
+    pub stand_in: Option<String>,
+    pub gpu: Option<super::gpu::Watched>,
 }
 
 impl Process {
@@ -81,7 +84,7 @@ impl Process {
     }
 
     pub fn is_system_tool(&self) -> bool {
-        is_system_tool(self.program.as_bytes()) && !self.uses_mpi
+        (is_system_tool(self.program.as_bytes()) || self.stand_in.as_ref() == Some(&self.program)) && !self.uses_mpi
     }
 
     /// Of a process that has died: `/proc` has it until the parent reaps it, and the pidfd after that.

@@ -108,6 +108,7 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
         env::set_var("LD_PRELOAD", preload);
         env::set_var("ASAN_OPTIONS", sanitizer);
         env::set_var(name(AGENT_VARIABLE), agent);
+        options.gpu.sanitizer.iter().flat_map(|it| it.variables()).for_each(|(name, it)| env::set_var(name, it));
         if options.trap_fp {
             env::set_var(name(TRAP_FP_VARIABLE), "1");
         }

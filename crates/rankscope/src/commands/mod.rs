@@ -1,6 +1,8 @@
 //! One file for each command, and the options that several share.
 
 pub mod core;
+pub mod explain;
+pub mod gpu_check;
 mod gpu_options;
 pub mod report;
 pub mod run;
