@@ -90,11 +90,11 @@ impl Argument<'_> {
     }
 
     /// Structures are left out: their members are not known.
-    pub fn variable(&self, kernel: &str) -> Option<Variable> {
+    pub fn variable(&self) -> Option<Variable> {
         Some(Variable {
             name: self.name.clone(),
             value: self.number()?,
-            note: Some(format!("as passed to {kernel}")),
+            note: Some("as passed to the kernel".to_owned()),
         })
     }
 

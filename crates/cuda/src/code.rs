@@ -13,16 +13,20 @@ use rankscope_inspect::unwind::Backtrace;
 use rankscope_inspect::{Context, Target};
 use rankscope_model::report::Excerpt;
 use rankscope_model::units::file_name;
-use rankscope_model::{Frame, Location};
+use rankscope_model::{Frame, Location, Owner};
 use rankscope_observe::Observer;
 
-use crate::cubin::{Cubin, Symbol};
+use crate::cubin::{Cubin, INSTRUCTION_SIZE, Symbol};
 use crate::{names, owners};
 
 /// Stands where a frame on the CPU has the path of its binary.
 const MODULE_NAME: &str = "GPU code";
 /// Addresses below this one are null pointers with an offset.
 pub const NULL_PAGE: u64 = 1 << 16;
+
+/// Opcodes that must be known without nvdisasm. They are the same from sm_70 on.
+pub const BARRIER: [u16; 1] = [0x11d];
+pub const CALL: [u16; 2] = [0x143, 0x144];
 
 pub struct Loaded<'a> {
     pub cubin: Cubin<'a>,
@@ -88,6 +92,14 @@ impl<'a> Code<'a> {
         self.find(pc)?.1.into_iter().find(|function| function.is_kernel)
     }
 
+    /// The address of the instruction before `pc`, if it has one of these opcodes.
+    pub fn preceding(&self, pc: u64, opcodes: &[u16]) -> Option<u64> {
+        let previous = pc.checked_sub(INSTRUCTION_SIZE)?;
+        opcodes
+            .contains(&(self.cubin_at(previous)?.instruction_at(previous)?.u16(0) & 0x1ff))
+            .then_some(previous)
+    }
+
     fn ages(&self) -> Ages {
         Ages { binary: None, job: self.observer.job_started }
     }
@@ -142,7 +154,8 @@ impl<'a> Code<'a> {
         places.into_iter().map(frame).collect()
     }
 
-    /// From the innermost inlined function outwards. Their owners are not yet set.
+    /// From the innermost inlined function outwards. Their owners are not yet set, except
+    /// that a region's wrappers, which have no lines, are marked as the runtime's.
     pub fn frames_at(&self, pc: u64) -> Vec<(Frame, SourceFrame)> {
         let Some((index, functions)) = self.find(pc) else {
             let location = Location { offset: Some(pc), ..Location::default() };
@@ -162,12 +175,13 @@ impl<'a> Code<'a> {
             let location = Location {
                 file: line.map(|it| it.file.path.clone()),
                 line: line.map(|it| it.line),
-                function: source.function.clone(),
+                function: source.function.as_deref().map(names::shortened),
                 module: Some(MODULE_NAME.to_owned()),
                 function_offset: line.is_none().then(|| pc - functions[0].range.start),
                 ..Location::default()
             };
-            (Frame { location, inlined: depth + 1 < count, ..Frame::default() }, source)
+            let owner = if source.openmp && line.is_none() { Owner::Runtime } else { Owner::User };
+            (Frame { location, owner, inlined: depth + 1 < count, ..Frame::default() }, source)
         };
         sources.into_iter().enumerate().map(describe).collect()
     }

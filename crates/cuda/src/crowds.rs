@@ -6,13 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use rankscope_model::frame::{self, Site};
 use rankscope_model::gpu::{Crowd, ThreadId};
 
-use crate::code::Code;
-use crate::cubin::INSTRUCTION_SIZE;
+use crate::code::{BARRIER, Code};
 use crate::dump::{Dump, Lane, Row, Warp};
 use crate::thread;
 
-/// The opcode of `BAR`, which is the same from sm_70 on.
-const BARRIER: u16 = 0x11d;
 /// Beyond these, places are told apart without their callers.
 const MOST_PATHS: usize = 1 << 12;
 
@@ -97,18 +94,13 @@ impl<'a> Gathering<'a> {
 /// Where all the threads of a running device are.
 pub fn of_running(dump: &Dump, code: &Code, device: u32) -> Vec<Gathered> {
     let (mut gathering, mut barriers) = (Gathering::new(dump, code), HashMap::new());
-    let mut is_barrier = |pc| {
-        *barriers
-            .entry(pc)
-            .or_insert_with(|| code.cubin_at(pc).and_then(|it| it.opcode_at(pc)) == Some(BARRIER))
-    };
     for warp in dump.multiprocessors().filter(|it| it.device == device).flat_map(|it| dump.warps(it)) {
         let mut lanes: Vec<Lane> = dump.lanes(&warp).collect();
         lanes.sort_by_key(|lane| (lane.pc, lane.is_blocked));
         for together in lanes.chunk_by(|a, b| (a.pc, a.is_blocked) == (b.pc, b.is_blocked)) {
             let lane = together[0];
             // A warp that waits at a barrier has its program counter past it.
-            let barrier = Some(lane.pc.wrapping_sub(INSTRUCTION_SIZE)).filter(|&pc| is_barrier(pc));
+            let barrier = *barriers.entry(lane.pc).or_insert_with(|| code.preceding(lane.pc, &BARRIER));
             gathering.add(warp, lane, together.len() as u64, barrier, lane.is_blocked || barrier.is_some());
         }
     }

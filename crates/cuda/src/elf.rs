@@ -92,10 +92,16 @@ impl Section {
     }
 }
 
+/// A section's type, link and info, without the cost of decoding the rest.
+pub fn identity(header: &[u8; HEADER_SIZE]) -> (u32, (u32, u32)) {
+    let word = |at: usize| u32::from_le_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]]);
+    (word(4), (word(40), word(44)))
+}
+
 /// The section headers that a file has.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
-    headers: &'a [u8],
+    pub headers: &'a [[u8; HEADER_SIZE]],
     /// How many it should have.
     pub promised: u64,
     /// The section that has their names.
@@ -111,19 +117,18 @@ impl<'a> Table<'a> {
         let promised = if header.u16(60) == 0 { first.size } else { header.u16(60).into() };
         let names = if header.u16(62) == u16::MAX { first.link } else { header.u16(62).into() };
         let headers = part(rest, 0, promised.min(u32::MAX.into()) * HEADER_SIZE as u64);
-        Self { headers, promised, names }
+        Self { headers: headers.as_chunks().0, promised, names }
     }
 
     pub fn len(&self) -> u64 {
-        (self.headers.len() / HEADER_SIZE) as u64
+        self.headers.len() as u64
     }
 
     pub fn get(&self, index: u32) -> Option<Section> {
-        let header = self.headers.get(index as usize * HEADER_SIZE..)?.get(..HEADER_SIZE)?;
-        Some(Section::decode(index, header))
+        Some(Section::decode(index, self.headers.get(index as usize)?))
     }
 
     pub fn all(&self) -> impl Iterator<Item = Section> + use<'a> {
-        self.headers.chunks_exact(HEADER_SIZE).zip(0..).map(|(header, index)| Section::decode(index, header))
+        self.headers.iter().zip(0..).map(|(header, index)| Section::decode(index, header))
     }
 }

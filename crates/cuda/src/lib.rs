@@ -7,6 +7,7 @@
 //! and beyond the section table only the warps that matter are read.
 
 mod arguments;
+mod assertion;
 mod blame;
 mod code;
 mod crowds;
@@ -77,7 +78,12 @@ pub fn examine(observer: &Observer, path: &Path, rank: Rank, host: &HostFacts) -
     Dump::from_file(&rankscope_inspect::elf::open_regular(path)?)?.examine(observer, rank, host)
 }
 
-/// The name that a kernel has in the source.
+/// The name that a kernel has in the source, without template arguments that would fill a line.
 pub fn kernel_name(symbol: &str) -> String {
-    names::of_function(symbol, false).0
+    match names::of_function(symbol, false).0 {
+        name if name.len() > 60 => {
+            name.split_once('<').map_or(name.clone(), |(stem, _)| format!("{stem}<...>"))
+        }
+        name => name,
+    }
 }

@@ -6,6 +6,7 @@ use crate::HostFacts;
 use crate::code::NULL_PAGE;
 use crate::cubin::Cubin;
 use crate::dump::{Dump, Grid, Lane, Warp, Windows, kind};
+use crate::elf::Section;
 
 const WINDOW_SIZE: u64 = 1 << 24;
 /// Constant bank 0 has no window on the device. No real address is this large.
@@ -23,7 +24,8 @@ pub struct Memory<'a> {
     pub grid: Option<Grid>,
     pub windows: Windows,
     warp: Warp,
-    lane: Lane,
+    /// The thread's stack.
+    local: Option<Section>,
 }
 
 fn fill(buffer: &mut [u8], bytes: Option<&[u8]>) -> Option<()> {
@@ -34,7 +36,7 @@ impl<'a> Memory<'a> {
     pub fn new(dump: &'a Dump, host: &'a HostFacts, warp: Warp, lane: Lane) -> Self {
         let grid = dump.grid_of(&warp.block);
         let windows = dump.windows(warp.block.multiprocessor.device, grid.as_ref());
-        Self { dump, host, grid, windows, warp, lane }
+        Self { dump, host, grid, windows, warp, local: dump.child_of_lane(kind::LOCAL_MEMORY, lane.row) }
     }
 
     /// By NVIDIA's numbers for `DW_AT_address_class`. Constant and global variables have global addresses.
@@ -48,12 +50,12 @@ impl<'a> Memory<'a> {
     }
 
     pub fn local(&self, offset: u64) -> Option<&'a [u8]> {
-        self.dump.from_address(&self.dump.child_of_lane(kind::LOCAL_MEMORY, self.lane.row)?, offset)
+        self.dump.from_address(&self.local?, offset)
     }
 
     /// The lowest address that the thread's stack may use.
     pub fn stack_limit(&self) -> Option<u64> {
-        Some(self.dump.child_of_lane(kind::LOCAL_MEMORY, self.lane.row)?.address)
+        Some(self.local?.address)
     }
 
     pub fn shared(&self) -> Option<&'a [u8]> {

@@ -26,6 +26,24 @@ fn host_symbol(symbol: &str) -> Option<&str> {
     gcc().or_else(llvm).or_else(nvidia_openmp).or_else(nvidia_openacc)
 }
 
+/// Libraries' templates have names of thousands of letters, which lose their arguments here.
+pub fn shortened(name: &str) -> String {
+    const LONGEST: usize = 100;
+    if name.len() <= LONGEST || name.contains("operator<") || name.contains("operator>") {
+        return name.to_owned();
+    }
+    let (mut short, mut depth) = (String::new(), 0);
+    for letter in name.chars() {
+        match (letter, depth) {
+            ('<', 0) => short += "<...>",
+            (_, 0) => short.push(letter),
+            _ => {}
+        }
+        depth = (depth + i32::from(letter == '<') - i32::from(letter == '>')).max(0);
+    }
+    short
+}
+
 /// The name, and whether the code is a region that the compiler has moved out of that function.
 pub fn of_function(symbol: &str, is_fortran: bool) -> (String, bool) {
     let host = host_symbol(symbol);

@@ -64,7 +64,7 @@ pub fn assign<'a>(frames: impl Iterator<Item = &'a mut Frame>, my_code: &[PathBu
             }
             Some(file) => owner_of_file(file),
             // What has no lines beside code that has them comes from CUDA's mathematical library.
-            None if has_lines => owner_of_function(frame.function()).max(Owner::Library),
+            None if has_lines => owner_of_function(frame.function()).max(Owner::Library).max(frame.owner),
             None => owner_of_function(frame.function()),
         };
     }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::code::{CALL, Code};
 use crate::cubin::INSTRUCTION_SIZE;
 use crate::dump::{Dump, Lane, Multiprocessor, Warp};
 
@@ -29,12 +30,20 @@ pub enum Source {
 
 /// One instruction, and the warps that failed at it.
 pub struct Stop {
-    pub pc: Option<u64>,
+    pc: Option<u64>,
     pub source: Source,
     pub exception: u32,
     pub multiprocessor: Multiprocessor,
     /// By block and thread. Empty if they had ended.
     pub warps: Vec<Warp>,
+}
+
+impl Stop {
+    /// For a thread in the driver's code, a dump has the return address or else the start of the call's line.
+    pub fn pc(&self, code: &Code) -> Option<u64> {
+        let call = || code.preceding(self.pc?, &CALL);
+        (self.source == Source::DriverCall).then(call).flatten().or(self.pc)
+    }
 }
 
 /// The lane that speaks for a warp.
@@ -57,7 +66,7 @@ fn stop_of(dump: &Dump, warp: Warp, may_have_failed: bool) -> Option<Stop> {
         (Some(pc), exception) => Some(stop(pc, Source::ErrorPc, exception)),
         (None, 0) => warp.is_broken.then(|| stop(previous, Source::Trap, 0)),
         (None, exception) if lane.in_driver || exception == exception::ASSERTION => {
-            Some(stop(previous, Source::DriverCall, exception))
+            Some(stop(lane.pc, Source::DriverCall, exception))
         }
         (None, exception) => Some(stop(lane.pc, Source::LanePc, exception)),
     }

@@ -37,7 +37,8 @@ pub struct Thread<'a> {
     dump: &'a Dump,
     code: &'a Code<'a>,
     listing: Option<&'a Listing>,
-    warp: Warp,
+    /// General registers and predicates, and then the warp's uniform ones.
+    banks: [&'a [u8]; 4],
     pub lane: Lane,
     pub memory: Memory<'a>,
     guilty_pc: u64,
@@ -76,11 +77,19 @@ impl<'a> Thread<'a> {
         guilty_pc: u64,
     ) -> Self {
         let memory = Memory::new(dump, host, warp, lane);
+        let own = |kind| dump.child_of_lane(kind, lane.row).map_or(&[][..], |it| dump.bytes(&it));
+        let shared = |kind| dump.child(kind, warp.row).map_or(&[][..], |it| dump.bytes(it));
+        let banks = [
+            own(kind::REGISTERS),
+            own(kind::PREDICATES),
+            shared(kind::UNIFORM_REGISTERS),
+            shared(kind::UNIFORM_PREDICATES),
+        ];
         Self {
             dump,
             code,
             listing,
-            warp,
+            banks,
             lane,
             memory,
             guilty_pc,
@@ -91,19 +100,15 @@ impl<'a> Thread<'a> {
 
     /// As the dump has it. In the driver's code only the stack pointer is still the kernel's.
     fn raw(&self, register: Register) -> Option<u32> {
-        let (section, number) = match register {
+        let (bank, number) = match register {
             Register::General(ZERO_REGISTER) => return Some(0),
             _ if self.lane.in_driver && register != Register::General(STACK_POINTER) => return None,
-            Register::General(number) => (self.dump.child_of_lane(kind::REGISTERS, self.lane.row), number),
-            Register::Predicate(number) => (self.dump.child_of_lane(kind::PREDICATES, self.lane.row), number),
-            Register::Uniform(number) => {
-                (self.dump.child(kind::UNIFORM_REGISTERS, self.warp.row).copied(), number)
-            }
-            Register::UniformPredicate(number) => {
-                (self.dump.child(kind::UNIFORM_PREDICATES, self.warp.row).copied(), number)
-            }
+            Register::General(number) => (0, number),
+            Register::Predicate(number) => (1, number),
+            Register::Uniform(number) => (2, number),
+            Register::UniformPredicate(number) => (3, number),
         };
-        word(self.dump.bytes(&section?).get(4 * usize::from(number)..))
+        word(self.banks[bank].get(4 * usize::from(number)..))
     }
 
     pub fn has_left_its_stack(&self) -> bool {
@@ -122,20 +127,20 @@ impl<'a> Thread<'a> {
             }
             None => None,
         };
-        (0..ZERO_REGISTER).map(restored).collect()
+        (0..frame.general.len() as u8).map(restored).collect()
     }
 
     fn unwind(&self) -> Vec<MachineFrame> {
         let path = path(self.dump, &self.lane);
         let guilty = guilty_frame(self.code, &path, self.guilty_pc);
-        let mut general: Vec<_> =
-            (0..ZERO_REGISTER).map(|number| self.raw(Register::General(number))).collect();
+        let count = (self.banks[0].len() / 4).min(ZERO_REGISTER.into()) as u8;
+        let mut general: Vec<_> = (0..count).map(|number| self.raw(Register::General(number))).collect();
         let mut frames = Vec::new();
         for &pc in path.iter().take(MOST_UNWOUND) {
             let mut frame = MachineFrame { pc, now: Some(pc), general: general.clone(), address: None };
             // After a call to nowhere nothing has run, and the registers are still the caller's.
             if let Some(cubin) = self.code.cubin_at(pc) {
-                let rules = cubin.frame_rules(pc).unwrap_or_default();
+                let rules = cubin.frame_rules(pc);
                 let address = |(base, size): (u8, u64)| {
                     u64::from((*general.get(usize::from(base))?)?).checked_add(size)
                 };

@@ -109,7 +109,8 @@ impl<'a> View<'a> {
         let mut shown = self.statement().map(|(statement, _)| statement.shown).unwrap_or_default();
         if shown.is_empty() {
             let scope = self.scope(self.entry, Effort::Glance);
-            let is_telling = |name: &&str| scope.rests_on_unassigned(name).is_none();
+            let is_gone = |name: &str| scope.evaluate(name).err() == Some(Absent::OptimisedOut);
+            let is_telling = |name: &&str| scope.rests_on_unassigned(name).is_none() && !is_gone(name);
             shown =
                 scope.locals().into_iter().filter(is_telling).take(MOST_LOCALS).map(str::to_owned).collect();
         }

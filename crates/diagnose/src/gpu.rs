@@ -67,6 +67,7 @@ fn what_happened(end: &End, fault: &GpuFault) -> Option<String> {
         (Event::Trap, _) => "it ran into a trap".to_owned(),
         (Event::InDriver { function }, _) if function.is_empty() => "fault in the driver's code".to_owned(),
         (Event::InDriver { function }, _) => format!("fault inside {function}"),
+        (Event::BadCall { target: Some(0) }, _) => "call through a null pointer".to_owned(),
         (Event::BadCall { target: Some(target) }, _) => {
             format!("call through a bad pointer: {target:#x} is not code")
         }
@@ -123,10 +124,10 @@ fn address(fault: &GpuFault) -> Option<String> {
     };
     let from = fault.base.as_ref().filter(|base| base.address != 0).map(|base| {
         match address.abs_diff(base.address) {
-            0 => format!(", where {} points", base.name),
+            0 => format!(", the value of {}", base.name),
             distance => {
                 let side = if address > base.address { "after" } else { "before" };
-                format!(", {} {side} where {} points", Bytes(distance), base.name)
+                format!(", {} {side} {}", Bytes(distance), base.name)
             }
         }
     });
@@ -215,9 +216,10 @@ fn crowds(finding: &mut Finding, fault: &GpuFault) {
 
 fn advice(end: &End, fault: &GpuFault) -> Vec<String> {
     let is_unknown = matches!(fault.guilt, Guilt::InWarp { .. } | Guilt::Unknown);
-    let is_recursive = end.frames.iter().any(|frame| frame.repeat.is_some());
+    let is_passed_null = fault.base.as_ref().is_some_and(|base| fault.pointers.contains(base));
+    let is_recursive = end.frames.iter().skip(1).any(|it| it.function() == end.frames[0].function());
     let cure = match &fault.event {
-        Event::Access(_) if is_null(fault) && fault.uses_device_heap => Some(
+        Event::Access(_) if is_null(fault) && fault.uses_device_heap && !is_passed_null => Some(
             "if the pointer comes from malloc or new in the kernel, the device heap is exhausted: it has 8 MB, \
              unless cudaDeviceSetLimit(cudaLimitMallocHeapSize, ...) asks for more before the first launch",
         ),
@@ -225,9 +227,9 @@ fn advice(end: &End, fault: &GpuFault) -> Vec<String> {
             "end the recursion sooner, or give each thread more than its 1 kB of stack with \
              cudaDeviceSetLimit(cudaLimitStackSize, ...)",
         ),
-        Event::StackOverflow => {
-            Some("give each thread more stack with cudaDeviceSetLimit(cudaLimitStackSize, ...)")
-        }
+        Event::StackOverflow => Some(
+            "look for recursion, or give each thread more stack with cudaDeviceSetLimit(cudaLimitStackSize, ...)",
+        ),
         Event::InDriver { function } if function.contains("free") => {
             Some("in a kernel, free takes only what malloc gave in a kernel, and takes it once")
         }

@@ -1,4 +1,7 @@
 //! `rankscope core` on GPU dumps that were recorded on an H100, each with and without nvdisasm.
+//!
+//! A dump such as `G_shared` is of `programs/gpu_dumps/faults.cu` or `nested.cu`, run with `shared`. `G`
+//! stands for `-g -G`, `O` for `-O3 -lineinfo`, `N` for `-O3` alone, and `12` for nvcc 12.9 in place of 13.0.
 
 #[path = "gpu_dumps/old_driver.rs"]
 mod old_driver;
@@ -57,6 +60,17 @@ fn verdicts_in(sandbox: &Sandbox, arguments: &str) -> Vec<Verdict> {
 fn verdicts(name: &str, prints: &[&str]) -> Vec<Verdict> {
     let prints: String = prints.iter().map(|expression| format!(" --print '{expression}'")).collect();
     verdicts_in(&Sandbox::with(&["gpu_dumps/acc_wild.f90"]), &(recorded(name) + &prints))
+}
+
+fn line_of(file: &str, marker: &str) -> u32 {
+    Sandbox::with(&[&format!("gpu_dumps/{file}")]).line_of(file, marker)
+}
+
+/// Of the builds with `-G` and with `-O3 -lineinfo`, and whether it is the first.
+fn in_both_builds(fault: &str) -> impl Iterator<Item = (Verdict, bool)> {
+    let of_build =
+        move |build| verdicts(&format!("{build}_{fault}"), &[]).into_iter().map(move |it| (it, build == 'G'));
+    ['G', 'O'].into_iter().flat_map(of_build)
 }
 
 impl Verdict {
@@ -156,7 +170,7 @@ fn a_wild_store_is_told_alike_whichever_code_the_driver_gives() {
                 (gpu.device.name.as_str(), gpu.device.architecture.as_str()),
                 ("NVIDIA H100 80GB HBM3", "sm_90")
             );
-            verdict.run.says("3 GB after where flux points");
+            verdict.run.says("3 GB after flux");
         }
     }
 }
@@ -234,7 +248,7 @@ fn optimised_code_has_its_inlined_calls_and_its_arguments() {
         verdict.shows(&[("field", "0x7fbfc9e00000"), ("pitch", "1073741824")]);
         verdict.shows(&[("column", "<unknown: only code compiled with -G describes its variables>")]);
         match verdict.has_listing {
-            true => _ = verdict.run.says("4 GB after where field points"),
+            true => _ = verdict.run.says("4 GB after field"),
             false => _ = verdict.blames_no_thread(),
         }
     }
@@ -255,8 +269,10 @@ fn an_openacc_region_has_the_name_of_its_program() {
 
 #[test]
 fn a_dump_on_demand_says_who_runs_and_who_waits() {
-    for verdict in verdicts("waits_for_flag_never_set", &[]) {
-        verdict.is(Kind::GpuHang, "consume", 15).blames(1, 0).shows(&[("ready[blockIdx.x]", "0")]);
+    let described = verdicts("waits_for_flag_never_set", &[]);
+    described[0].shows(&[("ready[blockIdx.x]", "0")]);
+    for verdict in described.into_iter().chain(verdicts("O_hang", &[])) {
+        verdict.is(Kind::GpuHang, "consume", 15).blames(1, 0);
         let crowds =
             verdict.gpu().crowds.iter().map(|it| (it.threads, it.waiting, it.frames[0].location.line));
         assert_eq!(crowds.collect::<Vec<_>>(), [(1, false, Some(15)), (63, true, Some(16))]);
@@ -272,6 +288,128 @@ fn of_a_warp_that_has_ended_only_the_line_is_known() {
             .reads("write to an invalid address", "STG.E");
         verdict.shows(&[("threadIdx.x", "<the thread is not in the dump>")]).run.says("had ended");
         assert_eq!((verdict.gpu().block, verdict.gpu().kernel.as_ref().unwrap().grid), (None, None));
+    }
+}
+
+#[test]
+fn an_index_beyond_shared_memory_and_a_misaligned_pointer_name_their_thread() {
+    let faults = [
+        ("shared", "overflow_shared", 9, "outside the block's shared memory", "ST"),
+        ("misaligned", "misalign", 3, "misaligned 8-byte read", "LD"),
+    ];
+    for (fault, kernel, thread, words, opcode) in faults {
+        for (verdict, has_variables) in in_both_builds(fault) {
+            verdict
+                .is(Kind::GpuFault, kernel, line_of("faults.cu", &format!("@{fault}")))
+                .reads(words, opcode);
+            if verdict.has_listing || has_variables {
+                verdict.blames(0, thread)
+            } else {
+                verdict.blames_no_thread()
+            };
+        }
+    }
+}
+
+#[test]
+fn stack_overflows_traps_and_bad_frees_need_no_listing() {
+    for (verdict, has_variables) in in_both_builds("recursion") {
+        // It is the function's first instructions that overflow.
+        verdict
+            .is(Kind::GpuFault, "recurse", line_of("faults.cu", "@recursion") - 3)
+            .run
+            .says("stack overflow");
+        assert_eq!(verdict.stack().len(), if has_variables { 11 } else { 1 }, "{}", verdict.run);
+    }
+    for (verdict, _) in in_both_builds("trap") {
+        verdict.is(Kind::GpuFault, "give_up", line_of("faults.cu", "@trap")).blames(0, 40).run.says("trap");
+    }
+    for (verdict, _) in in_both_builds("free") {
+        verdict
+            .is(Kind::GpuFault, "bad_free", line_of("faults.cu", "@free"))
+            .blames_no_thread()
+            .run
+            .says("inside free");
+    }
+}
+
+#[test]
+fn an_assertion_has_its_text_and_line_in_every_build() {
+    let (line, text) = (line_of("faults.cu", "@assert"), "index < count && \"index in range\"");
+    for (verdict, _) in in_both_builds("assert") {
+        verdict.is(Kind::GpuAssert, "asserting", line).blames(1, 36).run.says(text).says("27 more");
+    }
+    for verdict in verdicts("N_assert", &[]) {
+        let place = verdict.blames(1, 36).run.cause().location.as_ref().unwrap().file_and_line();
+        assert_eq!(place, verdict.has_listing.then(|| format!("faults.cu:{line}")), "{}", verdict.run);
+        verdict.run.says(if verdict.has_listing { text } else { "-lineinfo" });
+    }
+    let without_source =
+        Sandbox::with(&[]).run(&format!("rankscope core --output report.json {}", recorded("G_assert")));
+    without_source.says(text);
+}
+
+#[test]
+fn a_fault_in_a_header_of_cuda_is_at_the_users_line() {
+    for verdict in ["G_atomic", "O_atomic", "O12_atomic"].into_iter().flat_map(|name| verdicts(name, &[])) {
+        verdict.is(Kind::GpuFault, "physics::deposit<float>", line_of("faults.cu", "@atomic"));
+        verdict
+            .reads("4-byte atomic operation", ".ADD.F32")
+            .shows(&[("amount", "0.5")])
+            .run
+            .says("4 warps of 4 blocks");
+        assert!(verdict.stack().len() > 1, "{}", verdict.run);
+        assert_eq!(verdict.gpu().thread, verdict.has_listing.then_some(Dim([0, 1, 0])));
+    }
+}
+
+#[test]
+fn a_null_argument_is_named_with_or_without_lines() {
+    for (name, pointer) in [("O_null", "in"), ("N_null", "argument 1")] {
+        for verdict in verdicts(name, &[]) {
+            verdict.reads(&format!("null pointer: {pointer} is null"), "LDG").shows(&[(pointer, "NULL")]);
+            let (cause, run) = (verdict.run.cause(), &verdict.run);
+            assert_eq!(cause.location.as_ref().unwrap().function.as_deref(), Some("through_null"), "{run}");
+            assert!(cause.advice.iter().all(|it| !it.contains("heap")), "{run}");
+        }
+    }
+}
+
+#[test]
+fn a_load_that_overwrote_its_address_is_traced_back() {
+    for verdict in verdicts("G12_gather", &["stride"]) {
+        verdict.is(Kind::GpuFault, "gather", line_of("faults.cu", "@gather")).blames(1, 13);
+        verdict.shows(&[("i", "77"), ("from", "900000000"), ("calls", "<not in the dump>")]);
+        assert!(verdict.run.stderr.contains("its initial value"), "{}", verdict.run);
+    }
+    for verdict in verdicts("O_gather", &[]).iter().filter(|it| it.has_listing) {
+        verdict.blames(1, 13).run.says("3.4 GB after in");
+    }
+}
+
+#[test]
+fn a_null_function_and_a_wrong_mask_are_told() {
+    for verdict in verdicts("G_call", &[]) {
+        verdict.is(Kind::GpuFault, "call_null", line_of("faults.cu", "@call")).shows(&[("function", "NULL")]);
+        verdict.run.says("call through a null pointer");
+    }
+    for verdict in verdicts("G_shuffle", &[]) {
+        verdict.is(Kind::GpuFault, "shuffle", line_of("faults.cu", "@shuffle")).reads("mask", "WARPSYNC");
+        if verdict.has_listing {
+            verdict.blames(0, 16)
+        } else {
+            verdict.blames_no_thread()
+        };
+    }
+}
+
+#[test]
+fn openmp_regions_have_the_names_of_their_functions() {
+    for (name, source) in [("omp_c", "offload.c"), ("omp_f", "offload.f90")] {
+        for verdict in verdicts(name, &[]) {
+            verdict.is(Kind::GpuFault, "spread", line_of(source, "@here")).reads("8-byte write", "ST");
+            assert_eq!(verdict.gpu().block, Some(Dim([165, 0, 0])));
+        }
     }
 }
 

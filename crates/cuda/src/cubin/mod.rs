@@ -7,8 +7,10 @@ mod register_map;
 mod strings;
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 pub use call_frames::{FrameRules, Rule};
 use lines::LineTable;
@@ -41,11 +43,20 @@ pub struct Cubin<'a> {
     pub bytes: &'a [u8],
     table: Table<'a>,
     lines: OnceCell<LineTable>,
+    /// By address. Each thread of a warp asks for the same.
+    register_maps: RefCell<HashMap<u64, Rc<RegisterMap>>>,
+    frame_rules: RefCell<HashMap<u64, Rc<FrameRules>>>,
 }
 
 impl<'a> Cubin<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, table: Table::of(bytes), lines: OnceCell::new() }
+        Self {
+            bytes,
+            table: Table::of(bytes),
+            lines: OnceCell::new(),
+            register_maps: RefCell::default(),
+            frame_rules: RefCell::default(),
+        }
     }
 
     fn strings(&self, section: u32) -> Fields<'a> {
@@ -115,11 +126,10 @@ impl<'a> Cubin<'a> {
         section.bytes(self.bytes).get(address.checked_sub(start)? as usize..)
     }
 
-    /// The bits that say what kind of instruction is at `pc`.
-    pub fn opcode_at(&self, pc: u64) -> Option<u16> {
+    pub fn instruction_at(&self, pc: u64) -> Option<Fields<'a>> {
         let function = self.functions_at(pc).pop()?;
         let code = self.table.get(function.section)?.bytes(self.bytes);
-        Some(Fields(elf::part(code, pc - function.range.start, 2)).u16(0) & 0x1ff)
+        Some(Fields(elf::part(code, pc - function.range.start, INSTRUCTION_SIZE)))
     }
 
     pub fn has_variables(&self) -> bool {
@@ -130,12 +140,14 @@ impl<'a> Cubin<'a> {
         self.lines.get_or_init(|| LineTable::read(self.reader(".debug_line"), self.named(".debug_str")))
     }
 
-    pub fn register_map(&self, function: &Symbol) -> RegisterMap<'a> {
-        RegisterMap::read(self.reader(".nv_debug_info_reg_sass"), &function.name)
+    pub fn register_map(&self, function: &Symbol) -> Rc<RegisterMap> {
+        let read = || RegisterMap::read(self.reader(".nv_debug_info_reg_sass"), &function.name).into();
+        self.register_maps.borrow_mut().entry(function.range.start).or_insert_with(read).clone()
     }
 
-    pub fn frame_rules(&self, pc: u64) -> Option<FrameRules> {
-        call_frames::rules_at(self.reader(".debug_frame"), pc)
+    pub fn frame_rules(&self, pc: u64) -> Rc<FrameRules> {
+        let read = || call_frames::rules_at(self.reader(".debug_frame"), pc).unwrap_or_default().into();
+        self.frame_rules.borrow_mut().entry(pc).or_insert_with(read).clone()
     }
 
     /// In the order of the source. They are known without debug info too.

@@ -1,5 +1,7 @@
 //! Where the registers of the PTX code live, instruction by instruction. The debug info names only those.
 
+use std::collections::HashMap;
+
 use gimli::Reader as _;
 use rankscope_sass::Register;
 
@@ -33,8 +35,7 @@ impl Home {
     }
 }
 
-struct Entry<'a> {
-    name: &'a [u8],
+struct Entry {
     /// Counts words from the low end.
     piece: u32,
     place: u32,
@@ -44,21 +45,22 @@ struct Entry<'a> {
 }
 
 /// Of one function.
-#[derive(Default)]
-pub struct RegisterMap<'a> {
-    entries: Vec<Entry<'a>>,
+pub struct RegisterMap {
+    entries: HashMap<Vec<u8>, Vec<Entry>>,
 }
 
-impl<'a> RegisterMap<'a> {
-    pub fn read(mut section: Reader<'a>, function: &str) -> Self {
-        let mut entries = Vec::new();
+impl RegisterMap {
+    pub fn read(mut section: Reader, function: &str) -> Self {
+        let mut entries = HashMap::<_, Vec<_>>::new();
         let mut scan = || -> gimli::Result<()> {
             while entries.is_empty() {
                 let is_wanted = section.read_null_terminated_slice()?.slice() == function.as_bytes();
                 for _ in 0..section.read_u32()? {
                     let (piece, name) = (section.read_u32()?, section.read_null_terminated_slice()?.slice());
                     let (place, start, end) = (section.read_u32()?, section.read_u32()?, section.read_u32()?);
-                    entries.extend(is_wanted.then_some(Entry { name, piece, place, start, end }));
+                    if is_wanted {
+                        entries.entry(name.to_vec()).or_default().push(Entry { piece, place, start, end });
+                    }
                 }
             }
             Ok(())
@@ -71,7 +73,7 @@ impl<'a> RegisterMap<'a> {
     /// The homes of a register's pieces just before the instruction at `offset` runs.
     pub fn homes(&self, name: &str, offset: u64) -> Option<Vec<Home>> {
         const MOST_PIECES: u32 = 4;
-        let own: Vec<&Entry> = self.entries.iter().filter(|it| it.name == name.as_bytes()).collect();
+        let own = self.entries.get(name.as_bytes())?;
         let offset = u32::try_from(offset).ok()?;
         let home = |piece| {
             let of_piece = || own.iter().filter(move |it| it.piece == piece);
@@ -79,7 +81,7 @@ impl<'a> RegisterMap<'a> {
             let goes_on =
                 |it: &Entry| of_piece().any(|earlier| earlier.place == it.place && earlier.end < it.start);
             let holds =
-                |it: &&&Entry| offset <= it.end && (it.start < offset || it.start == offset && goes_on(it));
+                |it: &&Entry| offset <= it.end && (it.start < offset || it.start == offset && goes_on(it));
             Home::decode(
                 of_piece().filter(holds).max_by_key(|it| (it.start < offset, it.start))?.place.into(),
             )

@@ -1,7 +1,10 @@
 //! Finds the text of an assertion among a cubin's string literals. The driver prints it, and leaves
 //! it out of the dump.
 
+use std::collections::BTreeSet;
+
 use super::{Cubin, Symbol};
+use crate::elf::Section;
 
 const RELOCATIONS: [u32; 2] = [4, 9];
 
@@ -14,7 +17,7 @@ impl Cubin<'_> {
     fn literals(&self) -> Vec<&str> {
         let (entries, decode) = self.symbol_entries();
         let is_literal = |it: &Symbol| it.name.starts_with("$str");
-        let sizes: std::collections::BTreeSet<u64> =
+        let sizes: BTreeSet<u64> =
             entries.map(decode).filter(is_literal).map(|it| it.range.end - it.range.start).collect();
         let pieces = self.named(".nv.global.init").split(|&byte| byte == 0);
         let texts = pieces.filter(|it| sizes.contains(&(it.len() as u64 + 1))).flat_map(str::from_utf8);
@@ -34,10 +37,29 @@ impl Cubin<'_> {
         uses.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
         let (entries, decode) = self.symbol_entries();
         let entries: Vec<_> = entries.collect();
-        // An assertion has three, each in two halves.
+        // An assertion has three, each in two halves, and the call has its own.
         let symbols =
-            uses.iter().take(8).filter_map(|(_, index)| entries.get(*index as usize).copied().map(&decode));
+            uses.iter().take(16).filter_map(|(_, index)| entries.get(*index as usize).copied().map(&decode));
         symbols.filter(|it| it.name.starts_with("$str")).map(|it| it.range.end - it.range.start).collect()
+    }
+
+    /// The literals whose addresses are at these offsets in constant bank 4. Empty if one is in doubt.
+    pub fn literals_in_slots(&self, slots: &[u64]) -> Vec<&str> {
+        let is_table =
+            |it: &Section| RELOCATIONS.contains(&it.kind) && self.name_of(it).ends_with(".nv.constant4");
+        let relocations = self.table.all().filter(is_table).flat_map(|it| it.rows(self.bytes));
+        let indices: BTreeSet<usize> =
+            relocations.filter(|it| slots.contains(&it.u64(0))).map(|it| it.u32(12) as usize).collect();
+        let ((entries, decode), literals) = (self.symbol_entries(), self.literals());
+        let symbols =
+            entries.enumerate().filter(|(index, _)| indices.contains(index)).map(|(_, it)| decode(it));
+        let text = |symbol: Symbol| {
+            let size = symbol.range.end - symbol.range.start;
+            let sized: BTreeSet<&str> =
+                literals.iter().copied().filter(|it| it.len() as u64 + 1 == size).collect();
+            sized.first().copied().filter(|_| sized.len() == 1)
+        };
+        symbols.filter(|it| it.name.starts_with("$str")).map(text).collect::<Option<_>>().unwrap_or_default()
     }
 
     /// `pc` is the call that reports the failure, and `source` the statement there, if it can be read.

@@ -82,19 +82,20 @@ impl Dump {
         }
         let (mut sections, mut of_lanes) = (Vec::new(), Vec::<(u32, Range<u32>)>::new());
         let (table, mut strings) = (Table::of(&file), None);
-        for section in table.all() {
-            match section.kind {
-                kind::LOCAL_MEMORY | kind::REGISTERS | kind::CALLS | kind::PREDICATES => {
-                    match of_lanes.last_mut() {
-                        Some((link, run)) if (*link, run.end) == (section.link, section.index) => {
-                            run.end += 1
-                        }
-                        _ => of_lanes.push((section.link, section.index..section.index + 1)),
-                    }
+        for (header, index) in table.headers.iter().zip(0..) {
+            let (kind, (link, _)) = elf::identity(header);
+            if let kind::LOCAL_MEMORY | kind::REGISTERS | kind::CALLS | kind::PREDICATES = kind {
+                match of_lanes.last_mut() {
+                    Some((known, run)) if *known == link && run.end == index => run.end += 1,
+                    _ => of_lanes.push((link, index..index + 1)),
                 }
-                STRING_TABLE if section.index != table.names => _ = strings.get_or_insert(section),
-                _ if section.size > 0 => sections.push(section),
-                _ => {}
+                continue;
+            }
+            let section = Section::decode(index, header);
+            if kind == STRING_TABLE && index != table.names {
+                strings.get_or_insert(section);
+            } else if section.size > 0 {
+                sections.push(section);
             }
         }
         let is_partial = table.len() < table.promised.max(1);
@@ -150,8 +151,8 @@ impl Dump {
         let runs = &self.of_lanes[self.of_lanes.partition_point(|(link, _)| *link < lane.0)..];
         let indices = runs.iter().take_while(|(link, _)| *link == lane.0).flat_map(|(_, run)| run.clone());
         let table = Table::of(&self.file);
-        let mut sections = indices.take(MOST_OF_A_WARP).filter_map(|index| table.get(index));
-        sections.find(|section| key(section) == (kind, lane))
+        let is_it = |index: &u32| table.headers.get(*index as usize).map(elf::identity) == Some((kind, lane));
+        table.get(indices.take(MOST_OF_A_WARP).find(is_it)?)
     }
 
     fn rows<'a>(&'a self, table: Option<&'a Section>) -> impl Iterator<Item = (Row, Fields<'a>)> {

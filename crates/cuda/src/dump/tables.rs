@@ -187,12 +187,12 @@ impl Dump {
         })
     }
 
-    /// From the innermost outwards. The driver has unwound them.
+    /// From the innermost outwards. The driver has unwound them, and gives 0 where it could not.
     pub fn return_addresses(&self, lane: &Lane) -> Vec<u64> {
         let table = self.child_of_lane(kind::CALLS, lane.row);
         let rows = self.rows(table.as_ref()).take(MOST_CALLS);
         let mut calls: Vec<_> = rows.map(|(_, it)| (it.u32(16), it.u64(8))).collect();
         calls.sort_by_key(|(level, _)| *level);
-        calls.into_iter().map(|(_, address)| address).collect()
+        calls.into_iter().map(|(_, address)| address).take_while(|&address| address != 0).collect()
     }
 }

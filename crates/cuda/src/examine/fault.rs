@@ -7,6 +7,7 @@ use rankscope_model::gpu::{self, Event, Pointer};
 use rankscope_sass::{Disassembler, Effect, Instruction, Listing, Replay};
 
 use super::{Examination, MOST_CROWDS, event};
+use crate::assertion;
 use crate::blame::{Suspects, Verdict};
 use crate::crowds::Gathering;
 use crate::dump::{Grid, Lane, Warp};
@@ -33,12 +34,13 @@ impl<'a> Examination<'a> {
     }
 
     fn find_launch_without_warp(&mut self, stop: &Stop) {
-        let entry = stop.pc.and_then(|pc| self.code.kernel_at(pc)).map(|kernel| kernel.range.start);
+        let entry =
+            stop.pc(self.code).and_then(|pc| self.code.kernel_at(pc)).map(|kernel| kernel.range.start);
         let may_be_it = |grid: &Grid| entry.is_none_or(|entry| entry == grid.entry);
         let grids: Vec<Grid> =
             self.dump.grids(stop.multiprocessor.device).filter(may_be_it).take(2).collect();
         let grid = grids.first().copied().filter(|_| grids.len() == 1);
-        self.name_kernel(grid, stop.pc);
+        self.name_kernel(grid, stop.pc(self.code));
         let why = match self.dump.is_partial {
             true => "is not in what is left of the dump",
             false => "had ended before the dump was written",
@@ -52,6 +54,19 @@ impl<'a> Examination<'a> {
         let cubin = self.code.cubin_at(pc)?;
         let listing = Disassembler::find().and_then(|it| it.list(cubin.bytes, pc));
         listing.map_err(|why| self.fault.no_listing = Some(why.to_string())).ok()
+    }
+
+    /// Fills in what the debug info and the source have not told of an assertion: its text, and
+    /// its file and line, which are returned.
+    fn read_assertion(&self, condition: &mut Option<String>, call: u64) -> Option<(String, u32)> {
+        let has_lines = self.end.frames.iter().any(|frame| frame.location.line.is_some());
+        let read = || {
+            let cubin = self.code.cubin_at(call).filter(|_| condition.is_none() || !has_lines)?;
+            assertion::arguments(cubin, &Disassembler::find().ok()?.list(cubin.bytes, call).ok()?, call)
+        };
+        let found = read().unwrap_or_default();
+        *condition = condition.take().or(found.condition);
+        found.place.filter(|_| !has_lines)
     }
 
     fn show_instruction(&mut self, listing: &Listing, pc: u64, replay: Option<&Replay>) {
@@ -140,8 +155,12 @@ impl<'a> Examination<'a> {
     fn failed_at(&mut self, stop: &Stop, leader: Option<(Warp, Lane)>, pc: u64) {
         let path = self.place(leader.as_ref().map(|(_, lane)| lane), pc);
         let leader = leader.map(|(warp, lane)| self.thread(warp, lane, None, pc));
-        let event = self.plain_event(stop, &path, leader.as_ref());
+        let mut event = self.plain_event(stop, &path, leader.as_ref());
         let shown = if let Some(Event::BadCall { target: Some(_) }) = event { path[1] } else { pc };
+        let asserted_at = match &mut event {
+            Some(Event::Assertion { condition }) => self.read_assertion(condition, pc),
+            _ => None,
+        };
         // Where the driver's code has failed, the call to it tells nothing.
         let listing = (stop.source != Source::DriverCall).then(|| self.list(shown)).flatten();
         let culprit = self.culprit(&Case { stop, pc, event: event.clone(), listing: listing.as_ref() });
@@ -161,6 +180,10 @@ impl<'a> Examination<'a> {
             self.fault.in_words = instruction.map(|it| it.fault(stop.exception, flaw));
             event::of_instruction(instruction, flaw, stop.exception)
         });
+        if let Some(((file, line), frame)) = asserted_at.zip(self.end.frames.first_mut()) {
+            let location = &mut frame.location;
+            (location.file, location.line, location.function_offset) = (Some(file), Some(line), None);
+        }
         if stop.source == Source::LanePc && self.fault.event == Event::Reported {
             self.end.frames.iter_mut().for_each(|frame| frame.guessed = true);
         }
@@ -168,7 +191,7 @@ impl<'a> Examination<'a> {
 
     /// Counts the warps that failed at the line of `first`, and merges the others.
     fn count(&mut self, first: &Stop, others: &[Stop]) {
-        let line_of = |stop: &Stop| Some(frame::sites(&self.code.stack(&[stop.pc?])));
+        let line_of = |stop: &Stop| Some(frame::sites(&self.code.stack(&[stop.pc(self.code)?])));
         let (line, mut warps) = (line_of(first), first.warps.clone());
         let mut elsewhere = Gathering::new(self.dump, self.code);
         let on_device = others.iter().filter(|it| it.multiprocessor.device == first.multiprocessor.device);
@@ -179,7 +202,7 @@ impl<'a> Examination<'a> {
             }
             for (warp, lane) in self.led_warps(stop) {
                 let threads = self.dump.lanes(&warp).filter(|it| it.is_active).count();
-                elsewhere.add(warp, lane, threads as u64, stop.pc, false);
+                elsewhere.add(warp, lane, threads as u64, stop.pc(self.code), false);
             }
         }
         let blocks: BTreeSet<_> = warps.iter().map(|warp| warp.block.row).collect();
@@ -194,7 +217,7 @@ impl<'a> Examination<'a> {
         if leader.is_none() {
             self.find_launch_without_warp(stop);
         }
-        match stop.pc {
+        match stop.pc(self.code) {
             Some(pc) => self.failed_at(stop, leader, pc),
             None => {
                 self.fault.facts.push("the GPU has not recorded which instruction failed".to_owned());

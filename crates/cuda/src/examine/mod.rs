@@ -85,8 +85,7 @@ impl<'a> Examination<'a> {
 
     fn read_values(&mut self, thread: Option<&Thread>) {
         let view = thread.map(|thread| View::new(thread, self.code, self.bare));
-        let kernel = self.fault.kernel.as_ref().map_or("", |kernel| &kernel.name);
-        let passed: Vec<Variable> = self.arguments.iter().filter_map(|it| it.variable(kernel)).collect();
+        let passed: Vec<Variable> = self.arguments.iter().filter_map(Argument::variable).collect();
         let described = view.as_ref().filter(|view| view.has_variables());
         let mut variables = described
             .map_or_else(|| passed.iter().take(MOST_ARGUMENTS_SHOWN).cloned().collect(), View::unasked);
@@ -146,7 +145,7 @@ impl Dump {
                 code.kernel_name(self.grids(device).next()?.entry)
             ));
         };
-        let frames = code.stack(&[stop.pc?]);
+        let frames = code.stack(&[stop.pc(&code)?]);
         Some(format!(
             "GPU {index} failed too, at {}",
             frames[frame::user_frame(&frames).unwrap_or(0)].location
