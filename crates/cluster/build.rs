@@ -11,7 +11,7 @@ use std::process::Command;
 /// stop any program with an older glibc from starting, as one in a container may have. Linking against
 /// stand-ins for the old libraries leaves the references without a version, which every glibc accepts.
 const MOVED: [(&str, &str, &[&str]); 2] = [
-    ("libdl.so", "2", &["dladdr", "dlclose", "dlerror", "dlopen", "dlsym"]),
+    ("libdl.so", "2", &["dladdr", "dlclose", "dlerror", "dlopen", "dlvsym"]),
     ("libpthread.so", "0", &["pthread_attr_getstacksize", "pthread_key_create", "pthread_setspecific"]),
 ];
 

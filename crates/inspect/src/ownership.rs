@@ -22,7 +22,8 @@ const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec 
 
 /// The same for functions that were linked in statically, by the start of their name.
 const RUNTIME_PREFIXES: &str = "_ std:: MPI_ MPIR_ MPID MPII_ MPL_ PMPI_ PMI ompi_ opal_ orte_ mca_ GOMP_ gomp_ pthread_ \
-    operator malloc_ tcache_ for__";
+    operator malloc_ tcache_ for__ libcudart_ cudart:: cudaMem cudaMalloc cudaFree cudaHost cudaLaunch cudaDevice \
+    cudaStream cudaEvent cudaGraph";
 const RUNTIME_FUNCTIONS: &str = "abort raise exit malloc calloc realloc free memcpy memmove memset strlen strcpy printf \
     fprintf vfprintf puts fputs fwrite fread fclose read write sleep usleep nanosleep clock_nanosleep pause poll qsort \
     start_thread clone clone3 syscall sched_yield munmap_chunk unlink_chunk sysmalloc";

@@ -3,6 +3,7 @@
 
 mod live;
 pub mod printing;
+mod offload;
 mod python;
 mod values;
 
@@ -17,6 +18,8 @@ use rankscope_model::report::Excerpt;
 use rankscope_model::{Observation, Rank, Signal, frame, stacks};
 
 pub use live::symbol_at;
+pub use offload::mapped_variable;
+pub use python::recorded::{add_recorded_script, script_recipe};
 pub use python::uncaught_exception;
 
 pub struct Observer {

@@ -12,7 +12,7 @@ use rankscope_record::now_ns;
 
 use crate::arch::{self, Registers};
 use crate::process::{self, KeepErrno};
-use crate::{next, trace};
+use crate::{gpu, next, trace};
 
 /// The thread whose end is the process's. What other threads do after that is fallout.
 static ENDER: AtomicI32 = AtomicI32::new(0);
@@ -53,6 +53,9 @@ fn wait_for_ender() {
 pub fn propose(event: impl FnOnce() -> Event, topic: Option<Topic>) -> Option<Answer> {
     let record = process::own_record()?;
     let _errno = KeepErrno::new();
+    if matches!(topic, None | Some(Topic::Ending)) {
+        gpu::before_end();
+    }
     let tid = process::tid();
     while let Err(ender) = ENDER.compare_exchange(0, tid, Acquire, Acquire) {
         if ender != tid {
@@ -70,6 +73,7 @@ pub fn propose(event: impl FnOnce() -> Event, topic: Option<Topic>) -> Option<An
     let is_final = matches!(topic, None | Some(Topic::Ending)) || answer == Some(Answer::Die);
     if is_final {
         DIES_OF_SIGNAL.store(event.kind == event::SIGNAL, Relaxed);
+        gpu::after_hold();
     } else {
         // SAFETY: as above.
         unsafe { (*record).head.end.kind = 0 };

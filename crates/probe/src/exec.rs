@@ -29,7 +29,7 @@ fn probe_path() -> Option<&'static [u8]> {
 }
 
 /// Joins `parts` into a C string at the start of `buffer`, and leaves the rest of it there.
-fn join(buffer: &mut &mut [u8], parts: &[&[u8]]) -> Option<*const c_char> {
+pub fn join(buffer: &mut &mut [u8], parts: &[&[u8]]) -> Option<*const c_char> {
     let length: usize = parts.iter().map(|part| part.len()).sum();
     let (text, rest) = core::mem::take(buffer).split_at_mut_checked(length + 1)?;
     text.iter_mut().zip(parts.iter().copied().flatten().chain(&[0])).for_each(|(slot, byte)| *slot = *byte);

@@ -247,10 +247,14 @@ impl Frame {
 
 /// The trace of this thread from `registers`, whose frames must still be on the stack.
 pub fn from(registers: &Registers) -> Trace {
+    innermost(registers, TRACE_DEPTH)
+}
+
+pub fn innermost(registers: &Registers, most: usize) -> Trace {
     let mut trace = Trace::zeroed();
     let mut frame = Frame { address: registers[arch::PC], sp: registers[arch::SP], fp: registers[arch::FP] };
     let was_unwinding = local().unwinding.replace(true);
-    for depth in 0..TRACE_DEPTH {
+    for depth in 0..most.min(TRACE_DEPTH) {
         // After a call to a bad address, the return address is still on top of the stack.
         let just_called = (depth == 0).then_some(Rule { offset: 8, saved_fp: 0, base: FROM_SP });
         let Some(rule) = look_up(frame.address).or(just_called) else { break };

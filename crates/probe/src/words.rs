@@ -105,3 +105,56 @@ pub unsafe extern "C" fn fputc(letter: c_int, stream: *mut FILE) -> c_int {
         next::fputc(letter, stream)
     }
 }
+
+/// libgomp writes its name, and then formats its complaint. Other formatted output is not worth the time.
+unsafe fn keep_formatted(stream: *mut FILE, format: *const c_char, mut arguments: Arguments) {
+    const LIBGOMP: &[u8] = b"libgomp: ";
+    unsafe extern "C" {
+        fn vsnprintf(text: *mut u8, size: usize, format: *const c_char, arguments: *mut Arguments) -> c_int;
+    }
+    // SAFETY: the record is mapped, and the C library has just formatted the same arguments.
+    unsafe {
+        let Some(record) = process::record().filter(|_| stream == stderr) else { return };
+        let start = ((*record).head.words_written as usize).wrapping_sub(LIBGOMP.len());
+        if (0..LIBGOMP.len())
+            .all(|index| (*record).head.words[start.wrapping_add(index) % WORDS] == LIBGOMP[index])
+        {
+            let (_errno, mut text) = (process::KeepErrno::new(), [0; 256]);
+            let length = vsnprintf(text.as_mut_ptr(), text.len(), format, &mut arguments);
+            keep(text.as_ptr(), (length.max(0) as usize).min(text.len() - 1));
+        }
+    }
+}
+
+/// What a `va_list` points to on x86-64. A copy of it is what `va_copy` makes.
+type Arguments = [usize; 3];
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vfprintf(
+    stream: *mut FILE,
+    format: *const c_char,
+    arguments: *mut Arguments,
+) -> c_int {
+    // SAFETY: passed on unchanged.
+    unsafe {
+        let (copy, written) = (*arguments, next::vfprintf(stream, format, arguments));
+        keep_formatted(stream, format, copy);
+        written
+    }
+}
+
+/// The same in a libgomp that was built with `_FORTIFY_SOURCE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __vfprintf_chk(
+    stream: *mut FILE,
+    flag: c_int,
+    format: *const c_char,
+    arguments: *mut Arguments,
+) -> c_int {
+    // SAFETY: passed on unchanged.
+    unsafe {
+        let (copy, written) = (*arguments, next::__vfprintf_chk(stream, flag, format, arguments));
+        keep_formatted(stream, format, copy);
+        written
+    }
+}

@@ -1,5 +1,7 @@
 //! The frames of a script, and the variables that each can see.
 
+mod noted;
+
 use std::collections::{HashMap, HashSet};
 
 use rankscope_inspect::ThreadState;

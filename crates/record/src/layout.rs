@@ -25,7 +25,6 @@ pub struct Record {
     pub blocks: [[Block; BUCKET_SLOTS]; BUCKETS],
     pub mpi: crate::mpi::Section,
     pub check: crate::check::Section,
-    pub gpu: crate::gpu::Section,
 }
 
 #[repr(C)]

@@ -11,7 +11,7 @@ use rankscope_record::layout::{Event, Head, THROWS, abi, event, handler, phase};
 use rankscope_record::message::SENT_BY_KERNEL;
 
 use super::processes::Process;
-use super::record;
+use super::{gpu, record};
 
 /// A failed allocation that is older than this has probably been dealt with.
 const RECENT_NS: u64 = 10_000_000_000;
@@ -195,7 +195,8 @@ impl<'a> Examination<'a> {
         let Some(fault) = handled.as_ref().filter(|fault| self.follows_from(last, &thread, fault)) else {
             let is_repeat = |it: &&Happening| it.state.registers.pc() == last.state.registers.pc();
             let end = self.describe(last, &thread);
-            return self.complete(end, last.state.tid, handled.as_ref().filter(|it| !is_repeat(it)));
+            let end = self.complete(end, last.state.tid, handled.as_ref().filter(|it| !is_repeat(it)));
+            return gpu::add_absent_data(&self.target, &thread, end);
         };
         self.through_handler(fault, self.ending(last.what))
     }
@@ -282,7 +283,7 @@ impl<'a> Examination<'a> {
                 false => "the process could not be read as it ended, so this rests on the probe's short trace alone",
             }.to_owned());
         }
-        end
+        gpu::complete(self.observer, self.process, &self.target, end)
     }
 
     pub fn is_aborting(&self, happening: &Happening) -> bool {

@@ -4,6 +4,7 @@ mod comparing;
 mod folding;
 mod owners;
 pub mod printing;
+pub mod recorded;
 mod weaving;
 
 use rankscope_inspect::Target;
@@ -36,7 +37,10 @@ pub fn weave(target: &Target, thread: &mut Thread) {
 }
 
 /// The lines of a frame's file, and the index of its own.
-pub fn source_lines(observer: &Observer, location: &Location) -> Option<(Result<Vec<String>, String>, usize)> {
+pub fn source_lines(
+    observer: &Observer,
+    location: &Location,
+) -> Option<(Result<Vec<String>, String>, usize)> {
     // Other names, such as `<string>`, are no files, or are relative to a folder that we do not know.
     let path = location.file.as_deref().filter(|path| path.starts_with('/'))?;
     let text = source::read(path, None, Ages { binary: None, job: observer.job_started });
@@ -128,7 +132,13 @@ pub fn read_line(
     Some((excerpt_at(observer, &location), with_frame(target, thread, entry, read).unwrap_or_default()))
 }
 
-pub fn watch(target: &Target, thread: &Thread, entry: usize, text: &[String], lines: &[u32]) -> Option<Vec<Variable>> {
+pub fn watch(
+    target: &Target,
+    thread: &Thread,
+    entry: usize,
+    text: &[String],
+    lines: &[u32],
+) -> Option<Vec<Variable>> {
     let lines = lines.iter().filter_map(|&line| Some(text.get((line as usize).checked_sub(1)?)?.as_str()));
     let lines: Vec<&str> = lines.collect();
     with_frame(target, thread, entry, |frame, _| match lines.is_empty() {
