@@ -8,6 +8,7 @@ use rankscope_control::sample::Sampler;
 use rankscope_control::stop::AttachError;
 use rankscope_inspect::{Target, ThreadState};
 use rankscope_model::activity::{Activity, Doing, Needs, Primitive, Wait};
+use rankscope_model::report::Variable;
 use rankscope_model::{Rank, frame};
 use rankscope_observe::{Observer, Subject, Thread};
 
@@ -19,13 +20,14 @@ use crate::watcher::Watcher;
 /// A thread that has not run for this long counts as still.
 const SETTLING: Duration = Duration::from_millis(20);
 const WATCHED: Duration = Duration::from_millis(360);
-/// Long enough to see the end of a `sleep(1)`.
-const WATCHED_ASLEEP: Duration = Duration::from_millis(1150);
+/// A thread that sleeps for no longer than this is watched until it has woken.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const ROUNDS: u32 = 12;
 /// On a crowded node rounds take long, and fewer must do.
-const LONGEST: Duration = Duration::from_millis(1500);
+const MOST_OVERRUN: Duration = Duration::from_millis(800);
 const PATIENCE: Duration = Duration::from_millis(600);
 const MOST_FOLLOWED: usize = 8;
+const MOST_DESCRIBED: usize = 16;
 
 struct Examination<'a> {
     observer: &'a Observer,
@@ -43,8 +45,9 @@ struct Mover {
     is_given_up: bool,
 }
 
-fn pauses_briefly(activity: &Activity) -> bool {
-    matches!(activity.doing, Doing::Sleeping(Some(ms)) if Duration::from_millis(ms) < WATCHED_ASLEEP)
+fn brief_pause(activity: &Activity) -> Option<Duration> {
+    let Doing::Sleeping(Some(ms)) = activity.doing else { return None };
+    Some(Duration::from_millis(ms)).filter(|&it| it <= LONGEST_PAUSE)
 }
 
 /// Without ptrace: from `/proc` if it is blocked, and else from the profiler.
@@ -108,16 +111,18 @@ impl Examination<'_> {
     fn follow(&self, tracer: &mut Tracer, activities: &mut [Activity]) -> Vec<(i32, Mover)> {
         let mut threads: Vec<&mut Activity> = activities.iter_mut().filter(|it| may_loop(it)).collect();
         let turns: Vec<_> = threads.iter().map(|it| (it.tid, Pid(it.tid).turns())).collect();
-        let watched = if threads.iter().any(|it| pauses_briefly(it)) { WATCHED_ASLEEP } else { WATCHED };
+        let watched = WATCHED + threads.iter().filter_map(|it| brief_pause(it)).max().unwrap_or_default();
         let (started, mut movers) = (Instant::now(), Vec::<(i32, Mover)>::new());
-        for round in (0..ROUNDS).take_while(|_| !turns.is_empty() && started.elapsed() < LONGEST) {
+        for round in
+            (0..ROUNDS).take_while(|_| !turns.is_empty() && started.elapsed() < watched + MOST_OVERRUN)
+        {
             // Uneven pauses do not fall into step with a loop's.
             let due =
                 watched * round / (ROUNDS - 1) + Duration::from_micros(u64::from(round * round * 137 % 2000));
             std::thread::sleep(due.saturating_sub(started.elapsed()).max(SETTLING * round.min(1) / 2));
             for (activity, &(tid, before)) in threads.iter().zip(&turns) {
                 let moves = activity.doing == Doing::Running
-                    || pauses_briefly(activity)
+                    || brief_pause(activity).is_some()
                     || Pid(tid).turns() != before;
                 if moves && movers.len() < MOST_FOLLOWED && movers.iter().all(|(it, _)| *it != tid) {
                     movers.push((tid, Mover::default()));
@@ -130,7 +135,8 @@ impl Examination<'_> {
                 let Some((_, mover)) = movers.iter_mut().find(|(tid, _)| *tid == activity.tid) else {
                     return;
                 };
-                let is_pausing = pauses_briefly(activity) || matches!(activity.doing, Doing::Polling { .. });
+                let is_pausing =
+                    brief_pause(activity).is_some() || matches!(activity.doing, Doing::Polling { .. });
                 mover.tracker.add(self.observer, target, thread, Pid(activity.tid), is_pausing);
                 mover.tracker.update();
                 mover.spins.push(locks::spun_on(&Callers::new(target, &thread.stack.backtrace)));
@@ -165,8 +171,18 @@ impl Examination<'_> {
             (own.line, own.column) = (line.or(own.line), None);
             activity.looping = Some(found.looping.clone());
         }
+        if in_loop.is_none() && matches!(activity.doing, Doing::Sleeping(_)) {
+            activity.pauses_in_loop = loops::written_around(self.observer, target, thread);
+        }
         let subject = Subject { rank: self.rank, target };
         (activity.source, activity.variables) = self.observer.read_line(subject, thread, entry, line);
+        // The insides of a lock say nothing that has not been said better.
+        let is_opaque = |it: &Variable| {
+            ["__lock =", "__wseq =", "__readers =", "_M_device =", "align ="]
+                .iter()
+                .any(|part| it.value.contains(part))
+        };
+        activity.variables.retain(|it| !is_opaque(it) || self.observer.prints.contains(&it.name));
     }
 }
 
@@ -202,6 +218,13 @@ pub fn examine(observer: &Observer, tracer: &mut Tracer, rank: Rank, pid: Pid) -
     }
     let is_read = |it: &&mut Activity| it.needs != Needs::Helper && it.doing != Doing::Ended;
     let mut threads: Vec<&mut Activity> = activities.iter_mut().filter(is_read).collect();
+    // The many threads of a pool all wait alike, and keep the frames that they have.
+    threads.sort_by_key(|it| {
+        !it.is_main
+            && matches!(it.needs, Needs::AnyThread | Needs::AnyThreadOrSignal)
+            && !matches!(&it.doing, Doing::Waiting(wait) if locks::is_lock(wait.primitive))
+    });
+    threads.truncate(MOST_DESCRIBED);
     examination.with_each(tracer, &mut threads, |activity, target, thread| {
         let found = found.iter().find(|(tid, _)| *tid == activity.tid).map(|it| &it.1);
         examination.describe(activity, target, thread, found);

@@ -49,7 +49,11 @@ struct Look<'a> {
     shared: OnceCell<Option<Vec<Range<u64>>>>,
     /// Of the blocked threads, by our ids.
     stacks: RefCell<HashMap<i32, Thread>>,
+    names: RefCell<HashMap<Waiter, (Primitive, Option<String>)>>,
 }
+
+/// What is waited on, and the calls that led there.
+type Waiter = (Option<u64>, Vec<u64>);
 
 /// What the thread's state alone says.
 fn by_state(thread: Pid, pid: Pid) -> Activity {
@@ -178,7 +182,14 @@ impl<'a> Look<'a> {
         let state = ThreadState { tid: own_id, registers, ..ThreadState::default() };
         let thread = Thread::new(target, state, activity.is_main);
         if let Doing::Waiting(wait) = &mut activity.doing {
-            locks::name(self.observer, target, &thread, wait);
+            let key =
+                (wait.address, thread.stack.backtrace.frames.iter().map(|it| it.registers.pc()).collect());
+            // Naming takes milliseconds, and a pool may have hundreds of threads in one wait.
+            let name = || {
+                locks::name(self.observer, target, &thread, wait);
+                (wait.primitive, wait.name.clone())
+            };
+            (wait.primitive, wait.name) = self.names.borrow_mut().entry(key).or_insert_with(name).clone();
         }
         activity.frames = thread.stack.frames();
         if std::ptr::eq(target, self.target) {
@@ -293,6 +304,24 @@ impl<'a> Look<'a> {
     }
 }
 
+/// Two threads in one function each call their lock `to.lock`.
+fn tell_namesakes_apart(activities: &mut [Activity]) {
+    let named = |it: &Activity| match &it.doing {
+        Doing::Waiting(wait) => {
+            wait.name.clone().zip(wait.address).filter(|_| matches!(wait.holder, Holder::Thread(_)))
+        }
+        _ => None,
+    };
+    let all: Vec<(String, u64)> = activities.iter().filter_map(named).collect();
+    for activity in activities {
+        if let (Some((name, address)), Doing::Waiting(wait)) = (named(activity), &mut activity.doing)
+            && all.iter().any(|(other, place)| *other == name && *place != address)
+        {
+            wait.name = Some(format!("{name} (at {address:#x})"));
+        }
+    }
+}
+
 /// All was read at different moments. What held before the first and after the last held at all of them.
 fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
     let is_helper =
@@ -341,7 +370,7 @@ pub fn at(
             ids.insert(memo.own_id(thread), thread);
             still.extend(memo.call.map(|_| memo.own_id(thread)));
         }
-        let (script, has_handler, shared, stacks) = Default::default();
+        let (script, has_handler, shared, stacks, names) = Default::default();
         Look {
             observer,
             pid,
@@ -355,9 +384,11 @@ pub fn at(
             has_handler,
             shared,
             stacks,
+            names,
         }
         .read(memos, &mut activities);
     }
+    tell_namesakes_apart(&mut activities);
     confirm(pid, memos, &mut activities);
     activities
 }

@@ -83,6 +83,10 @@ fn the_loop_that_does_not_end_is_found_in_c() {
         check_loop(&program, "./app solve", "@solve", &SOLVER[..if compiler.ends_with('0') { 2 } else { 1 }]);
         check_loop(&program, "./app nested", "@nested", &["not changing: floor_of_error = 0.25*"]);
         check_loop(&program, "./app await", "@await", &POLLER);
+        check_loop(&program, "./app ring", "@ring", &["*hops (* to *)*"]);
+        let slow =
+            program.start("./app slow").finding(&["Nobody: is sleeping for 10 min 0 s, inside a loop"]);
+        assert_eq!(slow.related[0].location.line, program.line_of("@await"));
     }
 }
 

@@ -42,7 +42,7 @@ fn the_other_waits_of_the_c_library_are_told_apart() {
     check("once", &["AnyThread: waits for the one-time initialisation under once"]);
     check("semaphore", &["AnyThread: waits on the semaphore ready"]);
     check("posted", &["AnyThreadOrSignal: waits on the semaphore ready"]);
-    check("exited", &["*: waits for the mutex mesh_lock, whose holder, thread *, has exited"]);
+    check("exited", &["Gone: waits for the mutex mesh_lock, whose holder, thread *, has exited"]);
     check("orphan", &["Helper: has ended", "AnyThread: waits on the condition variable *"]);
     check("handler", &["T0: waits for the mutex mesh_lock, which it holds itself, inside a signal handler"]);
 }
@@ -111,8 +111,8 @@ fn python_shows_its_locks_and_its_gil() {
         let start = |case: &str| program.start(&format!("{python} -S waits.py {case}"));
         let crossed = [
             "Nobody: is sleeping *",
-            "T2: waits for the lock second, which thread T2 holds",
-            "T1: waits for the lock second, which thread T1 holds",
+            "T2: waits for the lock second (at 0x*), which thread T2 holds",
+            "T1: waits for the lock second (at 0x*), which thread T1 holds",
         ];
         start("lock").check(true, &crossed);
         start("rlock").check(true, &crossed);

@@ -151,6 +151,7 @@ fn is_held_by_io(activity: &Activity) -> bool {
 pub fn predicate(activity: &Activity) -> String {
     let what = if activity.looping.is_some() { "is looping".to_owned() } else { doing(activity) };
     match (is_held_by_io(activity), activity.is_in_handler) {
+        _ if activity.pauses_in_loop.is_some() && !activity.is_in_handler => format!("{what}, inside a loop"),
         (true, _) => format!("{what}, in uninterruptible I/O"),
         (_, true) => format!("{what}, inside a signal handler"),
         _ => what,
@@ -250,6 +251,7 @@ pub fn explain(finding: &mut Finding, activity: &Activity) {
         (None, Doing::Blocked(action, on)) => finding.evidence.extend(other_end(*action, on)),
         _ => {}
     }
+    relate(finding, "inside the loop", activity.pauses_in_loop.clone());
     if let Some(interrupted) = frames.iter().position(|it| it.interrupted).filter(|_| activity.is_in_handler)
     {
         relate(finding, "interrupted by the signal", user_location(&frames[interrupted..]));

@@ -19,6 +19,8 @@ pub struct Activity {
     pub is_in_handler: bool,
     /// The rest is known only of a thread that was examined.
     pub looping: Option<Loop>,
+    /// The loop around a pause that is too long for us to see whether it repeats.
+    pub pauses_in_loop: Option<Location>,
     pub source: Option<Excerpt>,
     pub variables: Vec<Variable>,
     /// What could not be seen, and why.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use rankscope_inspect::Target;
 
 const LARGEST_FUNCTION: u64 = 512 * 1024;
@@ -27,7 +27,18 @@ fn successors(target: &Target, address: u64) -> Option<Edges> {
     let start = loaded.live(symbol.address);
     let code = target.code(start, symbol.size as usize);
     let (mut edges, mut switches, mut after_jumps) = (Edges::new(), Vec::new(), BTreeSet::new());
-    for it in Decoder::with_ip(64, &code, start, DecoderOptions::NONE) {
+    let all: Vec<_> = Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter().collect();
+    let jumped_to: BTreeSet<u64> = all.iter().map(|it| it.near_branch_target()).collect();
+    let mut is_after_jump = false;
+    for it in all {
+        // Padding runs into what follows it, but nothing runs into padding.
+        if is_after_jump
+            && !jumped_to.contains(&it.ip())
+            && matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+        {
+            continue;
+        }
+        after_jumps.extend(is_after_jump.then_some(it.ip()));
         let next = match it.flow_control() {
             FlowControl::ConditionalBranch => vec![it.next_ip(), it.near_branch_target()],
             FlowControl::UnconditionalBranch => vec![it.near_branch_target()],
@@ -35,13 +46,13 @@ fn successors(target: &Target, address: u64) -> Option<Edges> {
             _ => vec![it.next_ip()],
         };
         switches.extend((it.flow_control() == FlowControl::IndirectBranch).then_some(it.ip()));
-        after_jumps.extend((!next.contains(&it.next_ip())).then_some(it.next_ip()));
+        is_after_jump = !next.contains(&it.next_ip());
         edges.insert(it.ip(), next);
     }
     // What nothing else leads to is taken for the cases of the switch before it.
     edges.values().flatten().for_each(|reached| _ = after_jumps.remove(reached));
     for case in after_jumps.into_iter().take(MOST_CASES) {
-        let switch = switches.iter().rfind(|&&it| it < case).or(switches.first());
+        let switch = switches.iter().rfind(|&&it| it < case);
         switch.and_then(|it| edges.get_mut(it)).into_iter().for_each(|next| next.push(case));
     }
     Some(edges)
@@ -74,14 +85,7 @@ pub fn around(target: &Target, address: u64) -> Vec<MachineLoop> {
         let crosses = |edges: &Edges, it: &u64| {
             edges.get(it).into_iter().flatten().any(|it| !instructions.contains(it))
         };
-        // The padding after a jump leads into a loop, but nothing leads to it.
-        let is_entry = |it: &&u64| {
-            backward
-                .get(it)
-                .into_iter()
-                .flatten()
-                .any(|it| !instructions.contains(it) && backward.contains_key(it))
-        };
+        let is_entry = |it: &&u64| crosses(&backward, it);
         let Some(&head) = instructions.iter().find(is_entry).or(instructions.first()) else { break };
         let is_jump =
             |it: &u64| crosses(&forward, it) || forward.get(it).is_some_and(|next| next.contains(&head));

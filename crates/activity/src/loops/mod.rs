@@ -68,6 +68,15 @@ pub fn user_entries(thread: &Thread) -> Vec<usize> {
     entries.filter(|(_, it)| it.frame.owner == Owner::User).map(|(index, _)| index).collect()
 }
 
+/// The own line of the innermost loop that the user's innermost line is written in.
+pub fn written_around(observer: &Observer, target: &Target, thread: &Thread) -> Option<Location> {
+    let entry = *user_entries(thread).last()?;
+    let (place, text) =
+        (line_of(&thread.stack.entries[entry].frame.location), observer.source_of(target, thread, entry)?);
+    let around = syntax::loops_around(place.file.as_deref()?, &text, place.line?).pop()?;
+    Some(Location { line: Some(around.own_line), ..place })
+}
+
 fn line_of(location: &Location) -> Location {
     let Location { file, line, function, module, .. } = location.clone();
     Location { file, line, function, module, ..Location::default() }
@@ -248,6 +257,9 @@ impl Tracker {
                 None => looping.unchanged.push(Variable { name, value: from, note: None }),
             }
         }
+        let members: Vec<String> =
+            looping.changing.iter().filter_map(|it| Some(it.name.rsplit_once('.')?.0.to_owned())).collect();
+        looping.changing.retain(|it| !members.contains(&it.name));
         looping.changing.truncate(MOST_SHOWN);
         looping.unchanged.truncate(MOST_SHOWN);
         Some(Found {

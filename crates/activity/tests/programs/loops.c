@@ -37,11 +37,25 @@ static void await_file(const char *name, int pause) {
   }
 }
 
+struct node { struct node *next; int key; };
+
+static int find(struct node *node, int key) {
+  int hops = 0;
+  while (node && node->key != key) { // @ring
+    node = node->next;
+    hops++;
+  }
+  return hops;
+}
+
 int main(int argc, char **argv) {
+  struct node ring[] = {{&ring[1], argc}, {&ring[0], 3}}, *volatile first = ring;
   for (int step = 0; step < 10; step++) {
     if (step < 3) continue;
     if (!strcmp(argv[1], "solve")) solve(argc * 1e-9);
     if (!strcmp(argv[1], "nested")) nested();
     if (!strcmp(argv[1], "await")) await_file("go", 20000);
+    if (!strcmp(argv[1], "slow")) await_file("go", 600000000);
+    if (!strcmp(argv[1], "ring")) return find(first, argc + 5);
   }
 }

@@ -62,18 +62,21 @@ pub struct Process<'a> {
     command: String,
 }
 
-/// "needs T1: waits for ...", with T and its position for each thread's id.
+/// "T1: waits for ...", with what each thread needs first, and T and its position for each thread's id.
 pub fn describe(threads: &[Activity]) -> Vec<String> {
+    let label = |id: &str| threads.iter().position(|it| it.tid.to_string() == id).map(|it| format!("T{it}"));
     let describe = |activity: &Activity| {
         let needs = match activity.needs {
-            Needs::Thread(tid) => tid.to_string(),
+            Needs::Thread(tid) => label(&tid.to_string()).unwrap_or("Gone".to_owned()),
             ref other => format!("{other:?}"),
         };
-        let text = format!("{needs}: {}", rankscope_diagnose::predicate(activity));
-        threads
-            .iter()
-            .enumerate()
-            .fold(text, |text, (index, it)| text.replace(&it.tid.to_string(), &format!("T{index}")))
+        let predicate = rankscope_diagnose::predicate(activity);
+        let relabel = |part: &str| {
+            part.split_once(' ')
+                .and_then(|(id, rest)| Some(format!("{} {rest}", label(id)?)))
+                .unwrap_or(part.to_owned())
+        };
+        format!("{needs}: {}", predicate.split("thread ").map(relabel).collect::<Vec<_>>().join("thread "))
     };
     threads.iter().map(describe).collect()
 }
