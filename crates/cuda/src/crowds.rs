@@ -79,6 +79,7 @@ impl<'a> Gathering<'a> {
     }
 
     /// Those that run come first, as the others wait for them; among those that wait, the few.
+    /// The user's code comes before a runtime's idle threads.
     pub fn finish(mut self) -> Vec<Gathered> {
         for it in &mut self.crowds {
             (it.crowd.warps, it.crowd.blocks) = (it.warps.len() as u64, it.blocks.len() as u64);
@@ -86,7 +87,10 @@ impl<'a> Gathering<'a> {
         let size = |crowd: &Crowd| {
             if crowd.waiting { (crowd.threads, Reverse(0)) } else { (0, Reverse(crowd.threads)) }
         };
-        self.crowds.sort_by_key(|it| (size(&it.crowd), order(it.crowd.first)));
+        let is_foreign = |crowd: &Crowd| frame::user_frame(&crowd.frames).is_none();
+        self.crowds.sort_by_key(|it| {
+            (it.crowd.waiting, is_foreign(&it.crowd), size(&it.crowd), order(it.crowd.first))
+        });
         self.crowds
     }
 }

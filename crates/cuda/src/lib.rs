@@ -10,6 +10,7 @@ mod arguments;
 mod assertion;
 mod blame;
 mod code;
+mod contrast;
 mod crowds;
 mod cubin;
 mod dump;

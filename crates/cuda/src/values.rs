@@ -104,6 +104,12 @@ impl<'a> View<'a> {
         self.variable(entry.unwrap_or(self.entry), expression, Effort::Asked)
     }
 
+    /// The value as text, unless it may have changed since the fault.
+    pub fn settled(&self, expression: &str) -> Option<String> {
+        let variable = self.variable(self.entry, expression, Effort::Glance);
+        variable.note.is_none().then_some(variable.value)
+    }
+
     /// The variables of the user's line.
     pub fn unasked(&self) -> Vec<Variable> {
         let mut shown = self.statement().map(|(statement, _)| statement.shown).unwrap_or_default();

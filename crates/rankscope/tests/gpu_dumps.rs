@@ -170,7 +170,8 @@ fn a_wild_store_is_told_alike_whichever_code_the_driver_gives() {
                 (gpu.device.name.as_str(), gpu.device.architecture.as_str()),
                 ("NVIDIA H100 80GB HBM3", "sm_90")
             );
-            verdict.run.says("3 GB after flux");
+            let stderr = &verdict.run.says("3 GB after flux").stderr;
+            assert!(stderr.contains("400000000    the rest of its warp has 161 to 192"), "{stderr}");
         }
     }
 }

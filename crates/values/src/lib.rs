@@ -11,6 +11,7 @@ mod device;
 mod dynamic;
 pub mod exception;
 mod expression;
+pub mod extent;
 mod format;
 mod gist;
 mod globals;

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use rankscope_model::frame;
-use rankscope_model::gpu::{self, Event, Pointer};
+use rankscope_model::gpu::{self, Event, Guilt, Pointer};
 use rankscope_sass::{Disassembler, Effect, Instruction, Listing, Replay};
 
 use super::{Examination, MOST_CROWDS, event};
-use crate::assertion;
 use crate::blame::{Suspects, Verdict};
 use crate::crowds::Gathering;
 use crate::dump::{Grid, Lane, Warp};
 use crate::stops::{self, Source, Stop};
 use crate::thread::Thread;
 use crate::values::View;
+use crate::{assertion, contrast};
 
 /// Where one warp does not tell which of its threads did it, the next may.
 const MOST_WARPS_TRIED: usize = 4;
@@ -104,16 +104,16 @@ impl<'a> Examination<'a> {
         Verdict { replay: case.listing.map(|it| it.replay(case.pc, &threads[verdict.index])), ..verdict }
     }
 
-    /// The guilty thread, or else the first of those among which it is.
-    fn culprit<'b>(&self, case: &Case<'b>) -> Option<(Thread<'b>, Verdict)>
+    /// The threads of a guilty warp, and which of them did it.
+    fn culprit<'b>(&self, case: &Case<'b>) -> Option<(Vec<Thread<'b>>, Verdict)>
     where
         'a: 'b,
     {
         let mut verdicts = self.led_warps(case.stop).take(MOST_WARPS_TRIED).map(|(warp, _)| {
             let thread = |lane| self.thread(warp, lane, case.listing, case.pc);
-            let mut threads: Vec<Thread> = self.dump.lanes(&warp).map(thread).collect();
+            let threads: Vec<Thread> = self.dump.lanes(&warp).map(thread).collect();
             let verdict = self.judge(case, &threads);
-            (threads.swap_remove(verdict.index), verdict)
+            (threads, verdict)
         });
         let first = verdicts.next()?;
         let better = if first.1.names_a_thread() { None } else { verdicts.find(|it| it.1.names_a_thread()) };
@@ -152,6 +152,21 @@ impl<'a> Examination<'a> {
         self.fault.has_run_on = thread.has_run_on();
     }
 
+    /// Notes the values in which the only guilty thread of a warp differs from those that ran with it.
+    fn contrast(&mut self, threads: &[Thread], verdict: &Verdict) {
+        let own = threads[verdict.index].lane;
+        let is_alone = matches!(verdict.guilt, Guilt::Proven { threads: 1 } | Guilt::Likely { .. });
+        let is_peer = |it: &&Thread| it.lane.is_active && it.lane.pc == own.pc && it.lane.row != own.row;
+        let peers = threads.iter().filter(|_| is_alone && self.fault.has_thread_values).filter(is_peer);
+        let views: Vec<View> = peers.map(|thread| View::new(thread, self.code, self.bare)).collect();
+        let own = View::new(&threads[verdict.index], self.code, self.bare);
+        for variable in self.end.readings.variables.iter_mut().filter(|it| it.note.is_none()) {
+            let others: Option<Vec<String>> = views.iter().map(|view| view.settled(&variable.name)).collect();
+            let values = own.settled(&variable.name).zip(others);
+            variable.note = values.and_then(|(own, others)| contrast::note(&own, &others));
+        }
+    }
+
     fn failed_at(&mut self, stop: &Stop, leader: Option<(Warp, Lane)>, pc: u64) {
         let path = self.place(leader.as_ref().map(|(_, lane)| lane), pc);
         let leader = leader.map(|(warp, lane)| self.thread(warp, lane, None, pc));
@@ -164,11 +179,14 @@ impl<'a> Examination<'a> {
         // Where the driver's code has failed, the call to it tells nothing.
         let listing = (stop.source != Source::DriverCall).then(|| self.list(shown)).flatten();
         let culprit = self.culprit(&Case { stop, pc, event: event.clone(), listing: listing.as_ref() });
-        let (thread, verdict) = culprit.as_ref().map(|(thread, verdict)| (thread, verdict)).unzip();
-        if let Some((thread, verdict)) = &culprit {
+        let (thread, verdict) = culprit.as_ref().map(|(threads, it)| (&threads[it.index], it)).unzip();
+        if let Some((thread, verdict)) = thread.zip(verdict) {
             self.accuse(thread, verdict, pc);
         }
         self.read_values(thread);
+        if let Some((threads, verdict)) = &culprit {
+            self.contrast(threads, verdict);
+        }
         if let Some(listing) = &listing {
             let replay = verdict.filter(|it| it.names_a_thread()).and_then(|it| it.replay.as_ref());
             self.show_instruction(listing, shown, replay);
