@@ -66,6 +66,11 @@ fn explain(end: &End, seen: &Observation) -> Finding {
     finding
 }
 
+/// What `--check mpi` finds is no failure: it leaves the job's status alone.
+pub fn has_failed(seen: &Observation) -> bool {
+    !diagnose(&Observation { misuse: Default::default(), ..seen.clone() }).is_empty()
+}
+
 /// The root cause comes first. Ranks that only waited, or were killed afterwards, are left out.
 pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     let causes = causes(seen);
@@ -74,7 +79,8 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     let ends = causes.iter().map(|end| explain(end, seen));
     let mut findings: Vec<Finding> =
         mismatches.chain(stop.map(|stop| stop::explain(stop, seen))).chain(ends).collect();
-    findings.extend(misuse::explain(seen).into_iter().chain(gpu_host::explain(seen)));
+    misuse::add_to(&mut findings, seen);
+    findings.extend(gpu_host::explain(seen));
     sanitizer::add_to(&mut findings, seen);
     findings.iter_mut().for_each(finding::advise_debug_info);
     findings

@@ -1,6 +1,7 @@
 //! From a stopped process to observations. Live processes and cores share this path; it does not
 //! know which it has.
 
+pub mod checks;
 mod live;
 pub mod printing;
 mod offload;

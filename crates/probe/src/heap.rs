@@ -13,6 +13,7 @@ use rankscope_record::layout::{
 use rankscope_record::now_ns;
 
 use crate::arch::local;
+use crate::mpi::check::blocks;
 use crate::process::{self, KeepErrno};
 use crate::{next, trace};
 
@@ -32,6 +33,7 @@ static INSERTING: AtomicBool = AtomicBool::new(false);
 
 /// For a forked child that gets a record of its own.
 pub fn forget_all() {
+    blocks::restart();
     if LIVE_BYTES.swap(0, Relaxed) != 0 || BUSY_UNTIL_NS.load(Relaxed) != 0 {
         OCCUPIED.iter().for_each(|count| count.store(0, Relaxed));
         SITE_INDEX.iter().for_each(|site| site.store(0, Relaxed));
@@ -63,6 +65,14 @@ fn random_step(interval: u64) -> u64 {
 
 #[inline(always)]
 fn count(block: *mut c_void, size: usize) -> *mut c_void {
+    if blocks::is_on() {
+        blocks::allocated(block as u64, size as u64);
+    }
+    count_for_samples(block, size)
+}
+
+#[inline(always)]
+fn count_for_samples(block: *mut c_void, size: usize) -> *mut c_void {
     let left = local().bytes_until_sample.get().wrapping_sub(size as isize);
     if left < 0 || block.is_null() {
         sample(block, size as u64);
@@ -218,13 +228,25 @@ pub unsafe extern "C" fn calloc(number: usize, size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
     forget(block);
+    let old = blocks::is_on().then(|| blocks::take(block as u64)).flatten();
     // SAFETY: passed on unchanged.
-    count(unsafe { next::realloc(block, size) }, size)
+    let new = unsafe { next::realloc(block, size) };
+    if let Some(old) = old {
+        if new == block || (new.is_null() && size != 0) {
+            old.resized((new == block).then_some(size as u64));
+            return count_for_samples(new, size);
+        }
+        old.freed();
+    }
+    count(new, size)
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn free(block: *mut c_void) {
     forget(block);
+    if blocks::is_on() {
+        blocks::take(block as u64).into_iter().for_each(blocks::Block::freed);
+    }
     // SAFETY: passed on unchanged.
     unsafe { next::free(block) }
 }

@@ -280,6 +280,19 @@ pub fn first_outside(address: u64, sp: u64, fp: u64, skip: impl Fn(u64) -> bool)
     frame.address
 }
 
+/// Gives each frame's address, stack pointer and frame pointer, from here outwards, while `visit` asks for more.
+#[inline(always)]
+pub fn walk(mut visit: impl FnMut(u64, u64, u64) -> bool) {
+    let registers = arch::registers_here();
+    let mut frame = Frame { address: registers[arch::PC], sp: registers[arch::SP], fp: registers[arch::FP] };
+    let was_unwinding = local().unwinding.replace(true);
+    while let Some(rule) = look_up(frame.address).filter(|_| visit(frame.address, frame.sp, frame.fp)) {
+        let Some(caller) = frame.caller(rule) else { break };
+        frame = caller;
+    }
+    local().unwinding.set(was_unwinding);
+}
+
 #[inline(always)]
 pub fn here() -> Trace {
     from(&arch::registers_here())

@@ -6,6 +6,7 @@
 
 mod array;
 mod attribute;
+mod chain;
 mod code;
 mod dict;
 mod exception;
@@ -21,6 +22,7 @@ mod statement;
 mod threads;
 mod value;
 
+pub use chain::FrameChain;
 pub use exception::Exception;
 pub use frame::ScriptFrame;
 pub use gist::gist;

@@ -3,7 +3,7 @@
 //! Only the program's own call is recorded, not those that the library or a tool makes to serve it.
 //! A library whose binary interface we do not know gets every call untouched.
 
-mod check;
+pub mod check;
 mod collectives;
 mod epochs;
 mod exports;
@@ -37,6 +37,7 @@ pub struct Local {
     /// For copies of requests, and for statuses that the program does not want.
     handles: scratch::Scratch,
     statuses: scratch::Scratch,
+    check: check::Local,
 }
 
 /// The recorded call that a thread is in.
@@ -71,6 +72,7 @@ pub fn end_thread() {
     recorder::give_up_slot();
     local().mpi.handles.release();
     local().mpi.statuses.release();
+    check::end_thread();
 }
 
 /// Every export comes here.
@@ -135,6 +137,7 @@ fn record(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
             groups::stop(call.library);
             plain(call, recorder)
         }
+        Action::Unrecorded => call.run(),
         _ => plain(call, recorder),
     }
 }

@@ -128,7 +128,8 @@ impl Reporter for Publisher {
             ..self.job.clone()
         };
         let report = verdict::report(&state.launches, job);
-        let (has_failed, saved) = (!report.findings.is_empty(), self.save(&report, &state));
+        let has_failed = !report.findings.is_empty() && state.launches.iter().any(rankscope_diagnose::has_failed);
+        let saved = self.save(&report, &state);
         if is_last || state.occasion == Occasion::Failure {
             self.show(report, is_last, saved);
         }

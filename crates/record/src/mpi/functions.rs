@@ -34,6 +34,8 @@ pub enum Action {
     CommitType,
     FreeType,
     FreeGroup,
+    /// Passed on without a record. Only `--check mpi` looks at it.
+    Unrecorded,
     /// Recorded, but waits for no rank that we know.
     Other,
 }
@@ -222,6 +224,7 @@ macro_rules! mpi_functions {
                 MPI_Comm_disconnect "C" Blocking Collective(Loose);
                 MPI_Comm_set_name "ca" Blocking SetName;
                 MPI_Type_commit "Y" Blocking CommitType;
+                MPI_Type_dup "tY" Blocking Unrecorded;
                 MPI_Type_free "Y" Blocking FreeType;
                 MPI_Group_free "-" Blocking FreeGroup;
 
