@@ -51,7 +51,7 @@ fn is_telling(doing: &activity::Doing, is_in_mpi: bool) -> bool {
 }
 
 pub fn of(observer: &Observer, member: &Member) -> Vec<Doing> {
-    let activities = Watcher::default().glance(observer, member.pid);
+    let activities = Watcher::default().glance_with_peers(observer, member.pid);
     let told = |activity: &Activity| {
         let reading = member.shown().find(|reading| reading.tid.0 == activity.tid)?;
         let frames = reading.thread.stack.frames();
