@@ -191,15 +191,20 @@ fn by_flaw(suspects: &[Suspect], flaw_of: impl Fn(&Suspect) -> Option<Flaw>) -> 
 }
 
 /// Some lane is guilty. So if those that cannot be cleared are alike, they all are.
-fn by_elimination(suspects: &[Suspect], flaw: Flaw, is_cleared: impl Fn(u64) -> bool) -> Option<Blame> {
+fn by_elimination(
+    suspects: &[Suspect],
+    flaw: Flaw,
+    is_about_pages: bool,
+    is_cleared: impl Fn(u64) -> bool,
+) -> Option<Blame> {
     let left: Vec<_> = suspects.iter().filter(|it| !it.replay.address.is_some_and(&is_cleared)).collect();
     let share = |bytes: u64| {
         let page = |it: &Suspect| it.replay.address.map(|address| address / bytes);
         left.iter().all(|it| page(it).is_some() && page(it) == page(left[0]))
     };
-    let is_proof = left.len() == 1 || share(1) || flaw == Flaw::Unmapped && share(PAGE_BYTES);
+    let is_proof = left.len() == 1 || share(1) || is_about_pages && share(PAGE_BYTES);
     let reason = match left.len() {
-        _ if !is_proof && (flaw != Flaw::Unmapped || !share(BLOCK_BYTES)) => return None,
+        _ if !is_proof && !(is_about_pages && share(BLOCK_BYTES)) => return None,
         count if count < suspects.len() => "the addresses of all other lanes are valid",
         1 => "no other lane ran the instruction",
         _ if share(1) => "all lanes that ran the instruction used the same address",
@@ -300,6 +305,7 @@ impl Listing {
         let suspects = replays.into_iter().enumerate().map(|(index, replay)| Suspect { index, replay });
         let suspects: Vec<_> = suspects.filter(|it| it.replay.execution != Execution::No).collect();
         let blame = match instruction.effect() {
+            _ if instruction.overruns_destination(scene.exception) => return Err(Unknown::NoAddress),
             Effect::Access(access) if access.bytes.is_some() => {
                 let is_whole = lanes.len() == LANES || suspects.iter().all(|it| !it.replay.may_have_parted);
                 self.blame_access(access, &suspects, lanes, scene, is_whole && !someone_repeats)
@@ -346,7 +352,7 @@ impl Listing {
         // A function may have been called again since.
         let is_kernel = !self.instructions.iter().any(|it| it.opcode == "RET" && it.has("ABS"));
         let eliminated = || {
-            let blame = by_elimination(suspects, flaw, is_cleared).filter(|_| is_complete)?;
+            let blame = by_elimination(suspects, flaw, is_unmapped, is_cleared).filter(|_| is_complete)?;
             Some(Blame { is_proven: blame.is_proven && is_kernel, ..blame })
         };
         let is_wild =

@@ -108,10 +108,18 @@ impl Instruction {
         }
     }
 
+    /// Whether it is a copy that failed at its end in shared memory.
+    pub(crate) fn overruns_destination(&self, exception: u32) -> bool {
+        self.opcode == "LDGSTS" && exception == exception::OUT_OF_RANGE
+    }
+
     /// The fault as a phrase without an article, such as "8-byte write to an invalid address".
     pub fn fault(&self, exception: u32, flaw: Option<Flaw>) -> String {
         let is_null = flaw == Some(Flaw::Null);
         match self.effect() {
+            _ if self.overruns_destination(exception) => {
+                "asynchronous copy to a place outside the block's shared memory"
+            }
             Effect::Access(access) => return access_fault(access, exception, flaw),
             Effect::Call { through_pointer: true } if is_null => "call through a null function pointer",
             Effect::Call { through_pointer: true } => "call through a bad function pointer",
@@ -152,7 +160,7 @@ fn access_fault(access: Access, exception: u32, flaw: Option<Flaw>) -> String {
         (Space::Local, _) if access.on_stack => format!("stack overflow ({what} outside the thread's stack)"),
         (Space::Local, _) => format!("{what} outside the thread's local memory"),
         (Space::Constant, _) => format!("{what} outside constant memory"),
-        (Space::Generic, None) if exception == exception::OUT_OF_RANGE => {
+        (Space::Generic, _) if exception == exception::OUT_OF_RANGE => {
             format!("{what} outside shared or local memory")
         }
         _ => format!("{what} {preposition} an invalid address"),

@@ -16,6 +16,8 @@ pub(crate) struct Flow<'a> {
     /// What the calls write that are stepped over.
     callees_write: BTreeMap<usize, RegisterSet>,
     with_many_writers: RegisterSet,
+    /// Those that some instruction names.
+    pub in_use: Vec<Register>,
 }
 
 /// Those instructions that `starts` lead to, themselves included.
@@ -85,6 +87,7 @@ impl<'a> Flow<'a> {
             previous: empty(),
             callees_write: BTreeMap::new(),
             with_many_writers: RegisterSet::default(),
+            in_use: Vec::new(),
         };
         if flow.connect(of_interest).is_none() {
             flow.next = empty();
@@ -98,6 +101,9 @@ impl<'a> Flow<'a> {
             written.set(register, true);
         }
         flow.callees_write.values().for_each(|written| flow.with_many_writers.add(written));
+        let named = listing.instructions.iter().flat_map(|it| it.reads.iter().chain(&it.writes));
+        let named: RegisterSet = named.copied().collect();
+        flow.in_use = named.iter().collect();
         flow
     }
 

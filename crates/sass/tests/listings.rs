@@ -116,3 +116,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn faults_are_worded_from_the_instruction() {
+    let cases = [
+        ("ST.E.64 desc[UR4][R8.64], R4", 4, "8-byte write to an invalid address"),
+        ("LDS.U8 R0, [R2.X4]", 5, "1-byte read outside the block's shared memory"),
+        ("STL.128 [R1+0x10], R4", 5, "stack overflow (16-byte write outside the thread's stack)"),
+        ("REDG.E.ADD.F64.RN.STRONG.GPU desc[UR4][R2.64], R4", 6, "misaligned 8-byte atomic operation"),
+        ("CALL.ABS.NOINC R6", 4, "call through a bad function pointer"),
+        ("WARPSYNC R0", 4, "shuffle, vote or __syncwarp whose mask leaves out a lane that runs it"),
+        ("BAR.SYNC 0x1, R0", 4, "barrier with an invalid number or count of threads"),
+        ("BPT.TRAP 0x1", 0, "trap"),
+    ];
+    for (text, exception, words) in cases {
+        assert_eq!(Instruction::parse(text).unwrap().fault(exception, None), words);
+    }
+}

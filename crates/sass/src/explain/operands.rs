@@ -103,6 +103,9 @@ fn register(instruction: &Instruction, index: usize, register: Register, replay:
         (Some(_), true) => return (instruction.operands[index].sign == Sign::Plain).to_string(),
         (Some(_), false) => return "zero".into(),
         (None, true) => "predicate",
+        (None, false) if !is_result && instruction.opcode.ends_with("MMA") => {
+            return format!("the registers from {register} on");
+        }
         (None, false) if width > 1 => "registers",
         (None, false) => "register",
     };
@@ -129,6 +132,11 @@ pub(super) fn describe(instruction: &Instruction, index: usize, replay: Option<&
                 _ => "",
             };
             format!("offset {} in constant bank {bank}{contents}", sum(instruction, index, place, replay))
+        }
+        Form::Address { place, .. }
+            if instruction.opcode.starts_with("UTMA") || instruction.opcode.starts_with("UBLK") =>
+        {
+            format!("as the warp's registers give it, from {} on", sum(instruction, index, place, None))
         }
         Form::Address { descriptor, place } => {
             let mut words =

@@ -78,7 +78,7 @@ fn half_bits(number: f64) -> Option<u32> {
 impl Inputs<'_> {
     fn constant(&self, bank: u32, offset: u32) -> Option<u32> {
         self.lane.constant(bank, offset).or_else(|| {
-            let is_size = bank == 0 && offset % 4 == 0 && self.architecture <= LAST_WITH_SIZES_FIRST;
+            let is_size = bank == 0 && offset.is_multiple_of(4) && self.architecture <= LAST_WITH_SIZES_FIRST;
             let (block, grid) = self.lane.dimensions().filter(|_| is_size)?;
             block.into_iter().chain(grid).nth(offset as usize / 4)
         })
@@ -242,7 +242,8 @@ impl Inputs<'_> {
 
     fn load(&self, address: u64, word_at: impl Fn(u64) -> Option<u32>) -> Option<Outcome> {
         let bytes = self.instruction.data_bytes();
-        let low = word_at(address & !3).filter(|_| address % u64::from(bytes) == 0)? >> (address % 4 * 8);
+        let low =
+            word_at(address & !3).filter(|_| address.is_multiple_of(bytes.into()))? >> (address % 4 * 8);
         match bytes {
             1 if self.instruction.has("S8") => value(low as i8 as u32),
             1 => value(low as u8),

@@ -9,6 +9,8 @@ mod base;
 mod trail;
 mod values;
 
+use std::cell::OnceCell;
+
 pub use base::Base;
 pub(crate) use base::looks_like_pointer;
 use trail::{Step, Trail};
@@ -17,11 +19,12 @@ use values::{Contradiction, Values, Witness};
 use crate::blame::Unknown;
 use crate::effect::{Access, Effect, Space};
 use crate::flow::Flow;
+use crate::instruction::BYTES;
 use crate::listing::Listing;
 use crate::register::Register;
 
-/// For each lane, the number of steps that may be worked through in all rounds together.
-const MOST_STEPS: usize = 100_000;
+/// For each lane, the number of instructions that may be worked through in all rounds together.
+const MOST_STEPS: usize = 400_000;
 
 /// One thread of a stopped GPU.
 pub trait Lane {
@@ -80,6 +83,7 @@ pub(crate) struct Replayer<'a> {
     faulting: usize,
     trail: Option<Trail>,
     witness: Witness,
+    feeds_itself: OnceCell<bool>,
 }
 
 impl<'a> Replayer<'a> {
@@ -92,13 +96,13 @@ impl<'a> Replayer<'a> {
         if trail.is_none() {
             (trail, witness) = (Trail::from_entry(&flow, faulting), Witness::None);
         }
-        Self { flow, faulting, trail, witness }
+        Self { flow, faulting, trail, witness, feeds_itself: OnceCell::new() }
     }
 
     /// Follows the branches whose conditions are known, until no more become so.
     fn narrow(&self, trail: &mut Trail, lane: &dyn Lane, witness: Witness) -> Result<(), Contradiction> {
         let mut budget = MOST_STEPS;
-        while let Some(left) = budget.checked_sub(trail.steps.len() + 1) {
+        while let Some(left) = budget.checked_sub(trail.size() + 1) {
             let values = Values::solve(&self.flow, trail, lane, witness, self.faulting)?;
             let decided = |(position, pair): (usize, &[Step])| {
                 let [Step::Ran(index), Step::Gap { is_settled: false, .. }] = pair else { return None };
@@ -126,19 +130,19 @@ impl<'a> Replayer<'a> {
             };
         }
         if self.witness == Witness::None {
-            return hindered(Unknown::LeftFunction);
+            return self.just_called(trail, lane).unwrap_or_else(|| hindered(Unknown::LeftFunction));
         }
         let Some(position) = trail.last_with(self.faulting, trail.steps.len()) else {
             // Some faults stop a warp before the instruction. Others find a lane still waiting to run it.
             return match (trail.end == self.faulting, self.witness) {
-                (true, Witness::AllRegisters) => self.about_to_run(trail, lane),
+                (true, Witness::AllRegisters) => self.about_to_run(trail, lane, self.witness),
                 (true, _) => hindered(Unknown::MayHaveSkipped),
                 (false, _) => skipped(false),
             };
         };
         if let Step::Ran(_) = trail.steps[position] {
             return self
-                .read_off(&trail, lane, position, None)
+                .read_off(&trail, lane, self.witness, position, None)
                 .unwrap_or_else(|_| hindered(Unknown::Inconsistent));
         }
         let repeats = trail.last_with(self.faulting, position).is_some();
@@ -150,14 +154,21 @@ impl<'a> Replayer<'a> {
         let supposed = position..trail.steps.len() - after;
         let position = trail.last_with(self.faulting, trail.steps.len()).unwrap_or(position);
         let fits = self.narrow(&mut trail.clone(), lane, self.witness);
-        fits.and_then(|()| self.read_off(&trail, lane, position, Some(supposed)))
+        fits.and_then(|()| self.read_off(&trail, lane, self.witness, position, Some(supposed)))
             .unwrap_or_else(|_| skipped(repeats))
     }
 
-    fn about_to_run(&self, mut trail: Trail, lane: &dyn Lane) -> Replay {
+    /// A lane that stands at the very place which it called has written nothing since.
+    fn just_called(&self, trail: Trail, lane: &dyn Lane) -> Option<Replay> {
+        let is_call = matches!(self.flow.listing.instructions[self.faulting].effect(), Effect::Call { .. });
+        let replay = is_call.then(|| self.about_to_run(trail, lane, Witness::OwnRegisters))?;
+        (lane.pc().checked_sub(replay.address?)? <= BYTES).then_some(replay)
+    }
+
+    fn about_to_run(&self, mut trail: Trail, lane: &dyn Lane, witness: Witness) -> Replay {
         trail.steps.push(Step::Ran(self.faulting));
         trail.is_last_pending = true;
-        match self.read_off(&trail, lane, trail.steps.len() - 1, None) {
+        match self.read_off(&trail, lane, witness, trail.steps.len() - 1, None) {
             Ok(replay) => Replay { execution: replay.execution.min(Execution::Evidently), ..replay },
             Err(Contradiction) => Replay { obstacle: Some(Unknown::Inconsistent), ..Replay::default() },
         }
@@ -168,10 +179,11 @@ impl<'a> Replayer<'a> {
         &self,
         trail: &Trail,
         lane: &dyn Lane,
+        witness: Witness,
         position: usize,
         supposed: Option<std::ops::Range<usize>>,
     ) -> Result<Replay, Contradiction> {
-        let values = Values::solve(&self.flow, trail, lane, self.witness, self.faulting)?;
+        let values = Values::solve(&self.flow, trail, lane, witness, self.faulting)?;
         let instruction = &self.flow.listing.instructions[self.faulting];
         let is_evident = |supposed: std::ops::Range<usize>| {
             // Only the stretch without a branch that leads to the instruction is evidence for it.
@@ -180,7 +192,15 @@ impl<'a> Replayer<'a> {
             let mut stretch = (supposed.start..position).rev().take_while(is_straight);
             stretch.any(|it| values.confirmed.contains(&it))
         };
-        let execution = match (values.guard_holds(position), supposed.map(is_evident)) {
+        // A load may have a second predicate, which says whether the lane touches memory.
+        let switch =
+            instruction.sources().last().filter(|it| it.is_predicate() && instruction.place().is_some());
+        let is_on = switch.map_or(Some(true), |it| values.with_inputs(position, |inputs| inputs.truth(it)));
+        let runs = match [values.guard_holds(position), is_on] {
+            both if both.contains(&Some(false)) => Some(false),
+            [guard, is_on] => guard.and(is_on),
+        };
+        let execution = match (runs, supposed.map(is_evident)) {
             (Some(false), _) => Execution::No,
             (None, _) | (_, Some(false)) => Execution::Perhaps,
             (Some(true), Some(true)) => Execution::Evidently,
@@ -198,14 +218,16 @@ impl<'a> Replayer<'a> {
             return Ok(unproven);
         }
         // A failed load gives zero, so a later pass may have used an address that the program never meant.
-        if repeats && self.flow.feeds_itself(self.faulting) {
+        if repeats && *self.feeds_itself.get_or_init(|| self.flow.feeds_itself(self.faulting)) {
             return Ok(Replay { obstacle: Some(Unknown::Spoilt), ..replay });
         }
         replay.registers = instruction.reads.iter().map(|&it| (it, values.before(position, it))).collect();
         let first = instruction.sources().iter().find(|operand| !operand.is_predicate());
         match (instruction.effect(), instruction.place()) {
             (Effect::Access(Access { bytes: Some(_), space, .. }), Some((index, place))) => {
-                replay.address = values.with_inputs(position, |inputs| inputs.sum(index, place));
+                // A copy that fills with zeros keeps their number in the low bits of its address.
+                let address = values.with_inputs(position, |inputs| inputs.sum(index, place));
+                replay.address = address.filter(|_| !instruction.has("ZFILL"));
                 let pairs = place.terms.iter().filter(|term| instruction.term_width(index, term) == 2);
                 let pairs: Vec<_> = pairs.map(|term| term.register).collect();
                 if let ([low], 1, Space::Generic | Space::Global) = (&pairs[..], place.terms.len(), space) {

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::flow::Flow;
 
+/// Gaps repeat the bodies of nested loops. Only a damaged listing makes them this large.
+const MOST_IN_GAPS: usize = 4_000_000;
+
 #[derive(Clone)]
 pub(super) enum Step {
     Ran(usize),
@@ -12,6 +15,12 @@ pub(super) enum Step {
         region: BTreeSet<usize>,
         is_settled: bool,
     },
+}
+
+impl Step {
+    fn size(&self) -> usize {
+        if let Step::Gap { region, .. } = self { region.len() } else { 1 }
+    }
 }
 
 /// It ends at the instruction that the lane has yet to run.
@@ -30,13 +39,12 @@ fn gap(region: BTreeSet<usize>, is_settled: bool) -> Option<Step> {
 /// The steps from the last time that `start` ran, up to but without `end`, by way of `region`.
 fn steps_from(flow: &Flow, start: usize, end: usize, region: &BTreeSet<usize>) -> Option<Vec<Step>> {
     let reached = flow.following(start, |index| index != start && region.contains(&index));
-    let mut steps = Vec::new();
+    let (mut steps, mut room) = (Vec::new(), MOST_IN_GAPS);
     for pair in flow.milestones(start, end, &reached)?.windows(2) {
+        let between = flow.leading_to(pair[1], |index| index != pair[0] && reached.contains(&index));
+        room = room.checked_sub(between.len())?;
         steps.push(Step::Ran(pair[0]));
-        steps.extend(gap(
-            flow.leading_to(pair[1], |index| index != pair[0] && reached.contains(&index)),
-            false,
-        ));
+        steps.extend(gap(between, false));
     }
     Some(steps)
 }
@@ -59,6 +67,10 @@ impl Trail {
             end,
             is_last_pending: false,
         })
+    }
+
+    pub fn size(&self) -> usize {
+        self.steps.iter().map(Step::size).sum()
     }
 
     /// The instruction of this step, or for a gap, the one that follows it.

@@ -7,7 +7,7 @@ use super::trail::{Step, Trail};
 use crate::flow::Flow;
 use crate::instruction::Instruction;
 use crate::operand::Sign;
-use crate::register::Register;
+use crate::register::{Register, RegisterSet};
 
 /// Each write makes a value of its own; only a plain copy passes one on.
 pub(super) type Id = usize;
@@ -97,6 +97,8 @@ impl<'a> Values<'a> {
     /// Returns the value that each register has at the end, and the step that put it there.
     fn wire(&mut self) -> (Vec<Id>, Vec<Option<usize>>) {
         let mut current: Vec<Id> = (0..Register::SLOTS).collect();
+        let flow = self.flow;
+        let in_use = |set: &RegisterSet| flow.in_use.iter().copied().filter(|&it| set.contains(it)).collect();
         let mut written_at = vec![None; Register::SLOTS];
         for (position, step) in self.trail.steps.iter().enumerate() {
             let instruction = self.instruction(position);
@@ -105,9 +107,9 @@ impl<'a> Values<'a> {
             let copied = instruction.and_then(is_copy).map(|source| current[source.slot()]);
             let writes: Vec<_> = match step {
                 _ if self.trail.is_last_pending && position + 1 == self.trail.steps.len() => Vec::new(),
-                Step::Gap { region, .. } => self.flow.written_by(region).iter().collect(),
+                Step::Gap { region, .. } => in_use(&self.flow.written_by(region)),
                 Step::Ran(index) => match self.flow.callee_writes(*index) {
-                    Some(written) => written.iter().collect(),
+                    Some(written) => in_use(written),
                     None => self.flow.listing.instructions[*index].writes.clone(),
                 },
             };
@@ -142,7 +144,7 @@ impl<'a> Values<'a> {
         };
         let parted = self.trail.steps.iter().rposition(is_parting);
         let is_together = witness == Witness::AllRegisters && !self.flow.is_join(self.trail.end);
-        for register in Register::all() {
+        for &register in &self.flow.in_use {
             let (id, written_at) = (last[register.slot()], written_at[register.slot()]);
             let is_own = !register.is_uniform()
                 || written_at.is_some_and(|it| {
