@@ -326,6 +326,7 @@ fn tell_namesakes_apart(activities: &mut [Activity]) {
 fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
     let is_helper =
         |tid: i32| tid != pid.0 && memos.get(&Pid(tid)).is_some_and(|it| it.is_helper == Some(true));
+    let idle: Vec<i32> = activities.iter().filter(|it| it.needs == Needs::Helper).map(|it| it.tid).collect();
     for activity in activities.iter_mut() {
         let thread = Pid(activity.tid);
         // Any thread is so for a moment now and then.
@@ -342,8 +343,10 @@ fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
             _ if is_helper(activity.tid) => Needs::Helper,
             Needs::Nobody => continue,
             Needs::Thread(holder) if is_helper(holder) => Needs::Nobody,
-            _ if memos.get(&thread).is_some_and(goes_on) => continue,
-            _ => Needs::Nobody,
+            _ if !memos.get(&thread).is_some_and(goes_on) => Needs::Nobody,
+            // Any thread could give it work, in which it would release the lock.
+            Needs::Thread(holder) if idle.contains(&holder) => Needs::AnyThread,
+            _ => continue,
         };
     }
     // A listing may miss a thread while another one ends.

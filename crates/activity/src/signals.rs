@@ -2,10 +2,13 @@
 
 use rankscope_control::Pid;
 use rankscope_inspect::Target;
-use rankscope_inspect::ownership::is_runtime_library;
+
 use rankscope_inspect::stack::PROBE_PREFIX;
 
 use libc::*;
+use rankscope_model::units::file_name;
+
+use crate::callers::has_prefix;
 
 /// A process raises these itself, so none comes while all its threads sleep. The last two are glibc's own.
 const OWN_DOING: [c_int; 11] =
@@ -13,12 +16,18 @@ const OWN_DOING: [c_int; 11] =
 /// The probe catches these in any case, and keeps the program's handlers in a table.
 const CAUGHT_BY_PROBE: [c_int; 8] = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGXCPU, SIGUSR1, SIGUSR2, SIGALRM];
 
+/// Their handlers print a backtrace or tidy up, and call no code of the program's.
+const SELF_CONTAINED: &str =
+    "libgfortran libifcore libucs. libpsm libinfinipath libfabric libmpi. libmpich libopen-pal";
+
 /// `python` is the path of the interpreter's file, and whether the script may expect a Ctrl-C.
 pub fn has_handler(thread: Pid, target: &Target, python: Option<(&str, bool)>) -> bool {
-    let Some(caught) = thread.status("SigCgt").and_then(|it| u64::from_str_radix(&it, 16).ok()) else {
-        return true;
-    };
-    let table = target.symbol("rankscope_handlers", |path| path.contains(PROBE_PREFIX));
+    let mask = |key| u64::from_str_radix(&thread.status(key)?, 16).ok();
+    let Some((caught, ignored)) = mask("SigCgt").zip(mask("SigIgn")) else { return true };
+    // A probe that is loaded but not at work keeps no table.
+    let is_kept = CAUGHT_BY_PROBE.iter().all(|signal| (caught | ignored) >> (signal - 1) & 1 != 0);
+    let table =
+        is_kept.then(|| target.symbol("rankscope_handlers", |path| path.contains(PROBE_PREFIX))).flatten();
     let is_programs = |&signal: &c_int| {
         let is_listed = CAUGHT_BY_PROBE.contains(&signal);
         let handler =
@@ -30,7 +39,7 @@ pub fn has_handler(thread: Pid, target: &Target, python: Option<(&str, bool)>) -
             Some((runtime, expects_it)) if module.is_none_or(|it| it == runtime) => {
                 signal != SIGINT || expects_it
             }
-            _ => !module.is_some_and(is_runtime_library),
+            _ => !module.is_some_and(|it| has_prefix(SELF_CONTAINED, file_name(it))),
         }
     };
     (1..=64)

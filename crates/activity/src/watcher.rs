@@ -194,14 +194,14 @@ impl Watcher {
     /// for each other ever since the last call, or all of them for one that cannot come.
     pub fn suspects_deadlock(&mut self, observer: &Observer, pid: Pid) -> bool {
         self.refresh(pid);
-        let Some(Runtimes { has_python: is_python, may_spin, .. }) = self.runtimes() else { return false };
+        let Some(Runtimes { has_python, may_spin, .. }) = self.runtimes() else { return false };
         if may_spin && self.may_all_spin(observer, pid) {
             return is_deadlock(&look::at(observer, pid, &mut self.threads, Depth::Needs, true));
         }
         if self.threads.values().all(|memo| memo.sleep().is_none()) {
             return false;
         }
-        if is_python {
+        if has_python {
             self.follow_gil();
         }
         let circumstances = self.circumstances();
@@ -217,7 +217,7 @@ impl Watcher {
         }
         // A script's locks do not show their holders in memory.
         let waiters = circumstances.iter().filter(|(_, wait, _)| wait.is_some()).count();
-        let is_worth_it = may_all_be_asleep || (waiters > 1 && (is_python || self.hints_at_cycle()));
+        let is_worth_it = may_all_be_asleep || (waiters > 1 && (has_python || self.hints_at_cycle()));
         let outcome =
             is_worth_it && is_deadlock(&look::at(observer, pid, &mut self.threads, Depth::Needs, false));
         self.last_look = Some((circumstances, outcome));

@@ -77,6 +77,7 @@ fn gnu_openmp_shows_locks_barriers_and_idle_threads() {
     start("nested").check(true, &[AT_BARRIER, &wants("tree_lock")]);
     let threads = start("critical").check(true, &["AnyThread: *"; 2]);
     assert!(support::describe(&threads).concat().contains("to enter the OpenMP critical section update"));
+    start("left").check(true, &["AnyThread: *log_lock, which thread T1 holds", "Helper: waits for work"]);
     start("slow").check(false, &[AT_BARRIER, "Nobody: is sleeping *"]);
     start("idle").check(false, &["Nobody: is sleeping *", "Helper: waits for work"]);
 }

@@ -1,10 +1,12 @@
 // Waits in an OpenMP runtime.
 #include <omp.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
 static omp_lock_t row_lock, column_lock;
 static omp_nest_lock_t tree_lock;
+static pthread_mutex_t log_lock;
 
 int main(int argc, char **argv) {
   omp_init_lock(&row_lock);
@@ -30,6 +32,8 @@ int main(int argc, char **argv) {
       omp_set_lock(&row_lock);
     }
     if (!strcmp(argv[1], "slow") && !is_first) sleep(1000);
+    if (!strcmp(argv[1], "left") && !is_first) pthread_mutex_lock(&log_lock);
   }
+  pthread_mutex_lock(&log_lock);
   sleep(1000);
 }
