@@ -127,6 +127,7 @@ fn a_clean_program_keeps_its_arguments_streams_and_status() {
     let run = replay(&sandbox, "O_memcheck_clean", "./app crash");
     run.blames(Kind::Segfault, "0").at(sandbox.line_of("app.c", "@crash"));
     assert_eq!(run.status, 128 + libc::SIGSEGV);
+    assert!(!run.stderr.contains("wrapper"), "{run}");
     assert!(!sandbox.sh("ls").contains("rankscope-sanitizer"));
 }
 

@@ -204,7 +204,7 @@ fn by_elimination(
     };
     let is_proof = left.len() == 1 || share(1) || is_about_pages && share(PAGE_BYTES);
     let reason = match left.len() {
-        _ if !is_proof && !(is_about_pages && share(BLOCK_BYTES)) => return None,
+        _ if !(is_proof || is_about_pages && share(BLOCK_BYTES)) => return None,
         count if count < suspects.len() => "the addresses of all other lanes are valid",
         1 => "no other lane ran the instruction",
         _ if share(1) => "all lanes that ran the instruction used the same address",

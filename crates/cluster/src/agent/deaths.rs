@@ -163,6 +163,7 @@ fn pass_up(process: &mut Process, own: End) -> Option<End> {
         _ => process.is_system_tool() || child.ending.is_crash(),
     };
     match process.failed_child.clone().filter(explains) {
+        Some(child) if process.stand_in.is_some() => Some(child),
         Some(child) => Some(End { wrapper_status: Some(status), ..child }),
         None => Some(own).filter(is_failure),
     }

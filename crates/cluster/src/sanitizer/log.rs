@@ -23,6 +23,9 @@ const OF_THE_END: [&str; 5] = [
     "Tracking kernels launched by child processes",
 ];
 
+/// These appear only on request, or are failures that a program may handle.
+const NO_ERRORS: [&str; 5] = ["Program hit", "CUDA API", "Leaked", "Unused", "Malloc/Free Warning"];
+
 #[derive(Default)]
 pub struct Contents {
     pub errors: Vec<Error>,
@@ -67,11 +70,7 @@ fn flaw(head: &str, lines: &[&str]) -> Flaw {
     if head.starts_with("Invalid __") {
         let is_misaligned = lines.iter().any(|line| line.contains("is misaligned"));
         Flaw::Access { verb: verb_in(head), space, bytes, is_misaligned }
-    } else if head.starts_with("Uninitialized") {
-        Flaw::Unset { space, bytes }
-    } else if head.starts_with("Host API memory access error")
-        && lines.iter().any(|it| it.starts_with("Uninitialized"))
-    {
+    } else if [head].iter().chain(lines.first()).any(|line| line.starts_with("Uninitialized")) {
         Flaw::Unset { space, bytes }
     } else if head == "Trace/breakpoint trap" {
         Flaw::Other("it ran a trap".to_owned())
@@ -202,6 +201,9 @@ impl Contents {
         let is_race = head.contains("Race reported between") || head.contains(" hazard detected");
         let has_place = lines.iter().any(|line| line.starts_with("at ") || line.starts_with("Host Frame:"));
         let is_warning = head.to_ascii_lowercase().starts_with("warning");
+        if NO_ERRORS.iter().any(|start| head.starts_with(start)) {
+            return;
+        }
         if head.contains(" SUMMARY: ") {
             self.has_summary = true;
             let all = number_after(head, "displayed (")
@@ -212,13 +214,6 @@ impl Contents {
             }
         } else if is_race {
             races(head, lines).into_iter().for_each(|error| self.add(error));
-        } else if head.starts_with("Program hit")
-            || head.starts_with("Leaked")
-            || head.starts_with("Unused")
-            || head.starts_with("CUDA API")
-            || head.starts_with("Malloc/Free Warning")
-        {
-            // These appear only on request, or are failures that a program may handle.
         } else if has_place && !is_warning && !head.starts_with("Internal Sanitizer Error") {
             self.add(Error { flaw: flaw(head, lines), ..details(head, lines) });
         } else if head != "COMPUTE-SANITIZER" && !OF_THE_END.iter().any(|words| head.contains(words)) {
