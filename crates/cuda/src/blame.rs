@@ -64,8 +64,26 @@ impl Suspects<'_> {
         Verdict { index: active[0], guilt, flaw: None, replay: None, reach: None }
     }
 
+    /// Whether the warp still has all the threads that it started with.
+    fn is_whole(&self) -> bool {
+        let Some(size) = self.threads[0].memory.grid.map(|grid| grid.block_size) else { return false };
+        let ([x, y, z], [width, height, _]) =
+            (self.threads[0].lane.id.thread.0.map(u128::from), size.0.map(u128::from));
+        let first = ((z * height + y) * width + x) / 32 * 32;
+        self.threads.len() as u128 == u128::from(size.count()).saturating_sub(first).min(32)
+    }
+
+    /// `why` is what keeps us from telling the threads apart.
     pub fn any_active(&self, why: String) -> Verdict {
         let active = self.active();
+        match (self.threads.len(), active.len()) {
+            (1, _) if self.is_whole() => return self.all_active(),
+            (_, 1) if self.is_whole() => {
+                let why = "it alone was running, and the rest of its warp was waiting".to_owned();
+                return Verdict { guilt: Guilt::Likely { why }, ..self.all_active() };
+            }
+            _ => {}
+        }
         let (first, last) =
             (self.threads[active[0]].lane.id, self.threads[active[active.len() - 1]].lane.id.thread);
         Verdict {
@@ -99,18 +117,15 @@ impl Suspects<'_> {
     }
 
     fn reading(&self, index: usize) -> Option<Reading> {
-        let thread = &self.threads[index];
-        let view = View::new(thread, self.code, self.bare);
-        thread.labels.take();
-        let (statement, reaches) = view.is_at_users_line().then(|| view.statement())??;
+        let (statement, reaches) =
+            View::new(&self.threads[index], self.code, self.bare).settled_statement()?;
         let outside = statement.uses.iter().find_map(|found| match found {
             Use::Subscripted(it) if it.pointer.is_none() => {
                 Some(format!("its index {} is outside {}, which ends at {}", it.value, it.array, it.upper?))
             }
             _ => None,
         });
-        // A value that may have changed since proves nothing.
-        thread.labels.take().is_empty().then_some(Reading { index, reaches, outside })
+        Some(Reading { index, reaches, outside })
     }
 
     /// It is never more than likely: the line may not have run all that it says.

@@ -92,12 +92,36 @@ impl<'a> Code<'a> {
         self.find(pc)?.1.into_iter().find(|function| function.is_kernel)
     }
 
+    fn has_opcode(&self, pc: u64, opcodes: &[u16]) -> bool {
+        let instruction = self.cubin_at(pc).and_then(|cubin| cubin.instruction_at(pc));
+        instruction.is_some_and(|it| opcodes.contains(&(it.u16(0) & 0x1ff)))
+    }
+
     /// The address of the instruction before `pc`, if it has one of these opcodes.
     pub fn preceding(&self, pc: u64, opcodes: &[u16]) -> Option<u64> {
-        let previous = pc.checked_sub(INSTRUCTION_SIZE)?;
-        opcodes
-            .contains(&(self.cubin_at(previous)?.instruction_at(previous)?.u16(0) & 0x1ff))
-            .then_some(previous)
+        pc.checked_sub(INSTRUCTION_SIZE).filter(|&previous| self.has_opcode(previous, opcodes))
+    }
+
+    /// `pc` and the calls that lead to it from a kernel's `entry`, if the code has just one such chain.
+    pub fn only_chain(&self, pc: u64, entry: u64) -> Option<Vec<u64>> {
+        const MOST_STEPS: usize = 64;
+        let (mut pending, mut found) = (vec![vec![pc]], Vec::new());
+        for _ in 0..MOST_STEPS {
+            let Some(chain) = pending.pop() else { return found.pop().filter(|_| found.is_empty()) };
+            let last = chain[chain.len() - 1];
+            let function = self.function_at(last)?;
+            if function.range.start == entry {
+                found.push(chain);
+                continue;
+            }
+            let calls = self
+                .cubin_at(last)?
+                .references(&function)
+                .into_iter()
+                .filter(|&it| self.has_opcode(it, &CALL));
+            pending.extend(calls.take(MOST_STEPS).map(|call| [&chain[..], &[call]].concat()));
+        }
+        None
     }
 
     fn ages(&self) -> Ages {

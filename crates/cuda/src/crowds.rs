@@ -49,7 +49,9 @@ impl<'a> Gathering<'a> {
         }
         let index = *self.by_path.entry((path, waiting)).or_insert_with_key(|(path, _)| {
             let frames = self.code.stack(path);
-            *self.by_place.entry((frame::sites(&frames), waiting)).or_insert_with(|| {
+            // What the user's line has called in a library makes no other place.
+            let place = frame::sites(&frames[frame::user_frame(&frames).unwrap_or(0)..]);
+            *self.by_place.entry((place, waiting)).or_insert_with(|| {
                 let kernel = self.dump.grid_of(&warp.block).map(|grid| self.code.kernel_name(grid.entry));
                 let crowd = Crowd {
                     kernel: kernel.unwrap_or_default(),

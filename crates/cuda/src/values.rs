@@ -15,7 +15,7 @@ use crate::thread::Thread;
 const MOST_SHOWN: usize = 12;
 /// Of a line without variables, or without source, so many of the function's are shown instead.
 const MOST_LOCALS: usize = 8;
-pub const NO_VARIABLES: &str = "<unknown: only code compiled with -G describes its variables>";
+const NO_VARIABLES: &str = "<unknown: only code compiled with -G describes its variables>";
 
 /// A thread as the evaluator sees it.
 pub struct View<'a> {
@@ -63,16 +63,23 @@ impl<'a> View<'a> {
         !self.stack.entries[self.entry].source.scopes.is_empty()
     }
 
+    /// Whether the user's frame is the kernel's own.
+    pub fn is_in_kernel(&self) -> bool {
+        !self.stack.entries[self.entry].frame.inlined && self.code.kernel_at(self.pc(self.entry)).is_some()
+    }
+
     /// What the user's line shows and reaches, unless its text is missing or may be another.
-    pub fn statement(&self) -> Option<(Statement, Vec<Reach>)> {
+    fn statement(&self) -> Option<(Statement, Vec<Reach>)> {
         let line = self.stack.entries[self.entry].source.line.filter(|_| self.has_variables())?;
         let text = self.code.source(self.pc(self.entry), &line.file.path).filter(|it| it.doubt.is_none())?;
         Some(self.scope(self.entry, Effort::Glance).statement_with_reaches(&text.lines, line.line))
     }
 
-    /// Whether the guilty instruction is part of the user's line, and not of a function that it calls.
-    pub fn is_at_users_line(&self) -> bool {
-        self.entry == 0
+    /// The same, if the guilty instruction is of that very line and no value can have changed since.
+    pub fn settled_statement(&self) -> Option<(Statement, Vec<Reach>)> {
+        self.thread.labels.take();
+        let statement = (self.entry == 0).then(|| self.statement())??;
+        self.thread.labels.take().is_empty().then_some(statement)
     }
 
     fn variable(&self, entry: usize, expression: &str, effort: Effort) -> Variable {

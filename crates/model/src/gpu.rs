@@ -222,7 +222,8 @@ pub struct GpuFault {
     pub expression: Option<String>,
     /// The pointer from which the address was computed.
     pub base: Option<Pointer>,
-    /// The kernel's arguments that are pointers or, without debug info, look like them.
+    /// The kernel's arguments that are pointers or, without debug info, look like them. Where
+    /// `address` is unknown, the pointers of the guilty line follow.
     pub pointers: Vec<Pointer>,
     /// How many warps, and of how many blocks, failed at this instruction.
     pub warps: u64,

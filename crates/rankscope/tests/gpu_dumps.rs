@@ -365,6 +365,12 @@ fn a_fault_in_a_header_of_cuda_is_at_the_users_line() {
 }
 
 #[test]
+fn a_callers_registers_are_restored() {
+    let values = [("x", "0"), ("field.pitch", "17179869184"), ("amount", "0.5"), ("y - threadIdx.y", "0")];
+    verdicts("G_atomic", &values.map(|(name, _)| name)).iter().for_each(|verdict| _ = verdict.shows(&values));
+}
+
+#[test]
 fn a_null_argument_is_named_with_or_without_lines() {
     for (name, pointer) in [("O_null", "in"), ("N_null", "argument 1")] {
         for verdict in verdicts(name, &[]) {
@@ -401,6 +407,59 @@ fn a_null_function_and_a_wrong_mask_are_told() {
         } else {
             verdict.blames_no_thread()
         };
+    }
+}
+
+#[test]
+fn the_callers_of_a_function_that_has_returned_are_inferred() {
+    let line = |marker| line_of("nested.cu", marker);
+    for verdict in verdicts("G_calls", &["scratch[6]"]) {
+        verdict
+            .is(Kind::GpuFault, "advance", line("@store"))
+            .blames_no_thread()
+            .run
+            .says("callers are inferred");
+        assert_eq!(
+            verdict.stack()[1..],
+            [("push", line("@push"), false), ("advance", line("@advance"), false)]
+        );
+        verdict.shows(&[
+            ("at", "<lost: the thread ran on after the fault, and left the function>"),
+            ("scratch[6]", "106"),
+        ]);
+    }
+}
+
+#[test]
+fn the_only_thread_in_a_loop_is_likely_and_no_more() {
+    for verdict in verdicts("G_walk", &[]) {
+        verdict
+            .is(Kind::GpuFault, "walk", line_of("nested.cu", "@walk"))
+            .blames(0, 4)
+            .shows(&[("node", "0x500000000000")]);
+        assert!(verdict.gpu().thread_is_likely, "{}", verdict.run);
+    }
+}
+
+#[test]
+fn a_lambda_in_a_librarys_kernel_is_the_users() {
+    for (verdict, has_variables) in in_both_builds("thrust") {
+        verdict.run.at(line_of("nested.cu", "@lambda")).says("for_each::static_kernel<...>");
+        if has_variables {
+            verdict.blames(0, 9).shows(&[("i", "9"), ("far", "17179869184")]);
+        }
+    }
+}
+
+#[test]
+fn warps_that_fail_at_another_line_are_listed() {
+    for (verdict, _) in in_both_builds("assertions") {
+        verdict.is(Kind::GpuAssert, "two_assertions", line_of("nested.cu", "@first")).blames(0, 3);
+        let second = format!(
+            "2 threads of block (0,0,0) failed too, at nested.cu:{}",
+            line_of("nested.cu", "@second")
+        );
+        verdict.run.says("two_assertions: threadIdx.x != 3").says(&second);
     }
 }
 

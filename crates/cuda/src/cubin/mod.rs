@@ -20,6 +20,7 @@ use crate::elf::{self, Fields, Section, Table};
 
 pub const INSTRUCTION_SIZE: u64 = 16;
 const SYMBOL_TABLE: u32 = 2;
+const RELOCATIONS: [u32; 2] = [4, 9];
 const STT_OBJECT: u8 = 1;
 const STT_FUNC: u8 = 2;
 /// The type of variables in cubins before CUDA 12.8.
@@ -130,6 +131,20 @@ impl<'a> Cubin<'a> {
         let function = self.functions_at(pc).pop()?;
         let code = self.table.get(function.section)?.bytes(self.bytes);
         Some(Fields(elf::part(code, pc - function.range.start, INSTRUCTION_SIZE)))
+    }
+
+    /// The instructions that the linker has given `function`'s address: calls to it, and loads of pointers.
+    pub fn references(&self, function: &Symbol) -> Vec<u64> {
+        let symbols: Vec<_> = self.symbol_entries().0.collect();
+        let is_it = |it: &Fields| {
+            symbols.get(it.u32(12) as usize).is_some_and(|it| it.u64(8) == function.range.start)
+        };
+        let within = |table: Section| {
+            let start = self.table.get(table.info).map_or(0, |code| code.address);
+            let own = table.rows(self.bytes).filter(is_it).filter(move |_| start != 0);
+            own.map(move |it| start.wrapping_add(it.u64(0)))
+        };
+        self.table.all().filter(|it| RELOCATIONS.contains(&it.kind)).flat_map(within).collect()
     }
 
     pub fn has_variables(&self) -> bool {

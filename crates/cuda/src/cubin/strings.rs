@@ -3,10 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cubin, Symbol};
+use super::{Cubin, RELOCATIONS, Symbol};
 use crate::elf::Section;
-
-const RELOCATIONS: [u32; 2] = [4, 9];
 
 fn squeezed(text: &str) -> String {
     text.split_whitespace().collect()

@@ -124,10 +124,10 @@ impl<'a> Examination<'a> {
     fn name_address(&mut self, thread: &Thread, verdict: &Verdict) {
         let replay = verdict.replay.as_ref();
         let address = replay.and_then(|it| it.address).or(verdict.reach.as_ref().map(|it| it.address));
+        let view = View::new(thread, self.code, self.bare);
+        let reaches = view.settled_statement().map(|(_, reaches)| reaches).unwrap_or_default();
         let in_source = || {
-            let (address, view) = (address?, View::new(thread, self.code, self.bare));
-            let reaches = view.is_at_users_line().then(|| view.statement())??.1;
-            reaches.into_iter().find(|it| address.wrapping_sub(it.address) < it.size)
+            reaches.iter().find(|it| address.is_some_and(|at| at.wrapping_sub(it.address) < it.size)).cloned()
         };
         let in_parameters = || {
             let base = replay?.base?;
@@ -141,11 +141,23 @@ impl<'a> Examination<'a> {
         self.fault.base = pointer.or_else(in_parameters);
         self.fault.expression = reach.map(|it| it.expression);
         self.fault.address = address.filter(|_| verdict.names_a_thread());
+        // The host may know one of the line's pointers for its own, or for one that was freed.
+        for reach in reaches.into_iter().filter(|it| address.is_none() && it.base != 0) {
+            if self.fault.pointers.iter().all(|known| known.address != reach.base) {
+                self.fault.pointers.push(Pointer { name: reach.pointer, address: reach.base });
+            }
+        }
     }
 
     fn accuse(&mut self, thread: &Thread, verdict: &Verdict, pc: u64) {
-        self.place(Some(&thread.lane), pc);
         self.name_kernel(thread.memory.grid, Some(pc));
+        self.place(Some(&thread.lane), pc);
+        if self.end.frames.iter().any(|frame| frame.guessed) {
+            let now = self.code.stack(&[thread.lane.pc]).swap_remove(0).location;
+            self.fault.facts.push(format!(
+                "the warp had left the function by the dump and was at {now}, so the callers are inferred"
+            ));
+        }
         self.name_address(thread, verdict);
         self.fault.guilt = verdict.guilt.clone();
         self.fault.thread = verdict.names_a_thread().then_some(thread.lane.id);

@@ -18,7 +18,7 @@ use crate::code::Code;
 use crate::dump::{Dump, Grid, Lane, Warp, kind};
 use crate::stops::{self, Stop};
 use crate::thread::{self, Thread};
-use crate::values::{NO_VARIABLES, View};
+use crate::values::View;
 use crate::{DumpError, HostFacts, crowds};
 
 const MOST_CROWDS: usize = 32;
@@ -69,8 +69,10 @@ impl<'a> Examination<'a> {
     fn place(&mut self, lane: Option<&Lane>, pc: u64) -> Vec<u64> {
         let (path, is_exact) =
             lane.map_or((vec![pc], true), |lane| thread::path_at(self.dump, self.code, lane, pc));
+        // A thread that has returned from the function is somewhere after the calls that led there.
+        let chain = self.grid.filter(|_| !is_exact).and_then(|grid| self.code.only_chain(pc, grid.entry));
+        let path = chain.unwrap_or(path);
         self.end.frames = self.code.stack(&path);
-        // A thread that has returned from the function is somewhere after the call.
         let callers = self.end.frames.iter_mut().skip(self.code.frames_at(pc).len());
         callers.for_each(|frame| frame.guessed = !is_exact);
         let shown = frame::user_frame(&self.end.frames).map(|index| &self.end.frames[index].location);
@@ -95,17 +97,19 @@ impl<'a> Examination<'a> {
                 value: "<the thread is not in the dump>".to_owned(),
                 note: None,
             };
-            match view.as_ref().map(|view| view.print(name)) {
-                Some(variable) if variable.value != NO_VARIABLES => variable,
-                unknown => {
-                    passed.iter().find(|it| it.name == *name).cloned().or(unknown).unwrap_or_else(gone)
-                }
-            }
+            view.as_ref().map_or_else(gone, |view| view.print(name))
         };
         let prints = &self.code.observer.prints;
         variables.retain(|variable| !prints.contains(&variable.name));
         variables.extend(prints.iter().map(print));
-        self.fault.has_thread_values = variables.iter().any(|it| !passed.contains(it)) && thread.is_some();
+        let has_value = |variable: &Variable| !variable.value.starts_with('<');
+        self.fault.has_thread_values = variables.iter().any(|it| has_value(it) && !passed.contains(it));
+        // In another function, the same name is another variable.
+        if described.is_none_or(View::is_in_kernel) {
+            for variable in variables.iter_mut().filter(|it| !has_value(it)) {
+                *variable = passed.iter().find(|it| it.name == variable.name).unwrap_or(variable).clone();
+            }
+        }
         self.end.readings.variables = variables;
     }
 
