@@ -31,14 +31,20 @@ fn at(location: &Option<Location>) -> String {
 
 fn describe(block: &Block) -> String {
     let memory = match block.memory {
-        Memory::Device => "",
-        Memory::Managed => " of managed memory",
-        Memory::Pinned => " of pinned host memory",
+        Memory::Device => block.other_device.map(|it| format!(" on another GPU ({it}),")).unwrap_or_default(),
+        Memory::Managed => " of managed memory".to_owned(),
+        Memory::Pinned => " of pinned host memory".to_owned(),
     };
     let size = if block.size < 1024 { format!("{}-byte", block.size) } else { Bytes(block.size).to_string() };
     let allocated = block.allocated.as_ref().map(|_| format!(" allocated{}", at(&block.allocated)));
     let freed = block.is_freed.then(|| format!(", which had been freed{}", at(&block.freed)));
     format!("the {size} block{memory}{}{}", allocated.unwrap_or_default(), freed.unwrap_or_default())
+}
+
+fn advise(finding: &mut Finding, advice: &str) {
+    if !finding.advice.iter().any(|it| it == advice) {
+        finding.advice.insert(0, advice.to_owned());
+    }
 }
 
 fn relate_block(finding: &mut Finding, block: &Block) {
@@ -79,6 +85,12 @@ fn add_whereabouts(finding: &mut Finding, end: &End, Whereabouts { role, address
     let sentence = match region {
         Region::Inside(block) => {
             relate_block(finding, block);
+            if block.other_device.is_some() && !block.is_freed {
+                advise(
+                    finding,
+                    "a kernel can reach another GPU's memory only after cudaDeviceEnablePeerAccess",
+                );
+            }
             let verb = if is_pointer { "points" } else { "is" };
             match address.saturating_sub(block.start) {
                 0 if is_pointer => format!("{subject} points to {}", describe(block)),
@@ -101,11 +113,7 @@ fn add_whereabouts(finding: &mut Finding, end: &End, Whereabouts { role, address
         }
         Region::Host { part, allocated } => {
             relate(finding, "allocated", allocated.clone());
-            let advice =
-                "give the kernel memory from cudaMalloc, cudaMallocManaged or cudaMallocHost".to_owned();
-            if !finding.advice.contains(&advice) {
-                finding.advice.insert(0, advice);
-            }
+            advise(finding, "give the kernel memory from cudaMalloc, cudaMallocManaged or cudaMallocHost");
             let origin =
                 allocated.as_ref().map(|_| format!(", allocated{}", at(allocated))).unwrap_or_default();
             let what = if is_pointer { "a host pointer" } else { "a host address" };

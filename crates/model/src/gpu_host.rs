@@ -134,7 +134,8 @@ pub struct Block {
     pub start: u64,
     pub size: u64,
     pub memory: Memory,
-    pub device: u32,
+    /// Its GPU, where that is not the kernel's.
+    pub other_device: Option<u32>,
     pub allocated: Option<Location>,
     pub is_freed: bool,
     pub freed: Option<Location>,

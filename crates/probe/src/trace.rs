@@ -37,7 +37,7 @@ const VIA_FP: u16 = 3;
 const SIGNAL_FRAME: u16 = 4;
 
 /// Each entry is `[address ^ rule, rule]`, so that one torn by two writers matches no address.
-static CACHE: [[AtomicU64; 2]; 1024] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1024];
+static CACHE: [[AtomicU64; 2]; 4096] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 4096];
 static UNLOADS: AtomicU64 = AtomicU64::new(0);
 
 pub fn forget_all() {
@@ -184,7 +184,7 @@ unsafe extern "C" fn search_binaries(search: usize) {
 
 /// `None` where the address is in no binary.
 fn look_up(address: u64) -> Option<Rule> {
-    let entry = &CACHE[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize];
+    let entry = &CACHE[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52) as usize];
     let cached = entry[1].load(Relaxed);
     if address != 0 && entry[0].load(Relaxed) ^ cached == address {
         return Some(bytemuck::cast(cached));

@@ -98,12 +98,13 @@ fn a_fault_is_told_with_the_launch_and_the_block_however_the_driver_is_found() {
 }
 
 #[test]
-fn a_free_and_a_failed_allocation_before_the_fault_are_named() {
+fn a_free_a_failed_allocation_and_another_gpus_memory_are_named() {
     let machine = Machine::with(&[]);
     let run = machine.fault("", "./host freed,greedy");
     run.says("which had been freed at").says("allocation of 4 TB failed");
     machine.relates(&run, "freed", "host.c", "@freed");
     machine.relates(&run, "failed allocation", "host.c", "@greedy");
+    machine.fault("", "./host second").says("block on another GPU (0)");
 }
 
 #[test]
@@ -170,10 +171,14 @@ fn global_memory_is_dumped_only_where_that_is_useful_small_and_safe() {
         machine.fault(variables, &format!("./host {mode}")).at(SCATTER_LINE);
         assert_eq!(machine.0.read("driver.log").trim(), kind, "{variables} {mode}");
     }
-    machine.fault("STAND_IN_VERSION=10020", "./host").says("older than CUDA 11");
-    assert_eq!(machine.0.read("driver.log"), "");
+    for (driver, words) in
+        [("STAND_IN_VERSION=10020", "older than CUDA 11"), ("STAND_IN_MANNER=refusing", "refused")]
+    {
+        machine.fault(driver, "./host").says(words);
+        assert_eq!(machine.0.read("driver.log"), "");
+    }
     // The block has been padded, and a copy past its end must fail all the same.
-    assert!(machine.run("", "./host odd,overlong").is_clean().stdout.contains("copy: 1\n"));
+    assert!(machine.run("", "./host odd,overlong").is_clean().stdout.contains("size 8000000, copy 1\n"));
 }
 
 #[test]
@@ -314,4 +319,19 @@ fn lookups_and_other_wrappers_work_as_without_us() {
     assert!(alone.starts_with("layers 321\n0 1 1 0\n") && alone.ends_with("wrapped\nstarted 0\n"), "{alone}");
     assert_eq!(machine.run("", "./lookups").is_clean().stdout, alone);
     assert!(!machine.run("", "env").stdout.contains("COREDUMP"));
+}
+
+#[test]
+fn a_constant_that_the_dump_leaves_out_comes_from_the_recorded_copy() {
+    let machine = Machine::with(&["scale.nvcudmp.xz"]);
+    machine.0.sh("xz -d scale.nvcudmp.xz");
+    let variables =
+        "STAND_IN_DUMP=scale.nvcudmp STAND_IN_FAULT=1 STAND_IN_ADDRESSES=7f8a2c000000,7f8c45e00000";
+    let run = machine.run(variables, "--print factor ./host scale");
+    let factor = run.cause().variables.iter().find(|it| it.name == "factor").unwrap();
+    assert!(
+        factor.value == "2.5" && factor.note.as_ref().is_some_and(|it| it.contains("recorded copy")),
+        "{run}"
+    );
+    run.says("past the 8 GB block");
 }

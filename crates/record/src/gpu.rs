@@ -128,6 +128,7 @@ pub mod dumps {
     /// The driver had started before the probe.
     pub const TOO_LATE: u32 = 5;
     pub const NO_FOLDER: u32 = 6;
+    pub const REFUSED: u32 = 7;
 }
 
 #[repr(C)]
@@ -209,8 +210,8 @@ pub struct Kernel {
     /// 0 in a free slot.
     pub handle: u64,
     pub name_hash: u64,
-    /// Not 0 once the driver has been asked for the rest.
-    pub is_described: u32,
+    /// When the driver was asked for the rest, in unloadings of code; 0 for never.
+    pub described_in: u32,
     pub local_bytes: u32,
     /// The offset and size of each. The unused ones are zeros.
     pub arguments: [[u16; 2]; ARGUMENTS],

@@ -76,7 +76,8 @@ fn wait(call: &mut Call, for_all: bool) -> u32 {
 
 fn follow(call: &mut Call) -> u32 {
     match call.function.action {
-        Action::Start | Action::LookUp => call.run(),
+        Action::Start => call.then(|_| dumps::after_start()),
+        Action::LookUp => call.run(),
         Action::Launch { has_extra } => launches::plain(call, has_extra),
         Action::LaunchConfigured => launches::configured(call),
         Action::LaunchGraph => launches::graph(call),
@@ -96,6 +97,8 @@ fn follow(call: &mut Call) -> u32 {
         Action::Load { is_file } => {
             call.then(|call| dumps::note_code(if is_file { 0 } else { call.words[1] }))
         }
+        Action::Unload => call.then(|_| launches::forget_descriptions()),
+        Action::FindBlock => call.then(memory::hide_padding),
         Action::NameKernel => call.then(|call| launches::name(call.result(0), call.text(2).to_bytes())),
         Action::AliasKernel => call.then(|call| launches::alias(call.result(0), call.words[1] as u64)),
         Action::FindVariable => call.then(|call| variables::note(call.result(0), call.result(1))),

@@ -6,7 +6,7 @@ use rankscope_record::gpu::{CONTEXTS, MARKS, order};
 
 use super::calls::Call;
 use super::journal::{self, Lock};
-use super::{driver, dumps, exit};
+use super::{driver, dumps, exit, launches};
 
 pub struct Context {
     /// 0 in a free slot.
@@ -42,6 +42,7 @@ impl Context {
     fn forget(&self) {
         self.handle.store(0, Release);
         self.is_dirty.store(false, Relaxed);
+        launches::forget_descriptions();
     }
 }
 
@@ -72,6 +73,7 @@ fn add(handle: usize) -> Option<usize> {
         let marks = journal::is_ordered(order::WATCH_FOR_HANGS).then(|| driver::share_page(page)).flatten();
         context.marks.store(marks.unwrap_or(0), Relaxed);
     });
+    launches::forget_descriptions();
     context.id.store(driver::context_id(handle), Relaxed);
     context.device.store(driver::device(), Relaxed);
     context.handle.store(handle, Release);

@@ -141,10 +141,17 @@ pub fn is_capturing(stream: usize) -> bool {
     stream > LEGACY && cu!(cuStreamIsCapturing(stream, &raw mut status)).is_ok() && status != 0
 }
 
-pub fn set_dump_flags(mut flags: u32) -> bool {
-    const GENERATION_FLAGS: u32 = 7;
-    let mut size = size_of::<u32>();
-    cu!(cuCoredumpSetAttributeGlobal(GENERATION_FLAGS, &raw mut flags, &raw mut size)).is_ok()
+pub mod dump_setting {
+    pub const ON_FAULT: u32 = 1;
+    pub const ON_DEMAND: u32 = 4;
+    pub const FILE: u32 = 5;
+    pub const PIPE: u32 = 6;
+    pub const FLAGS: u32 = 7;
+}
+
+pub fn set_dump_setting(setting: u32, value: &mut [u8]) -> bool {
+    let mut size = value.len();
+    cu!(cuCoredumpSetAttributeGlobal(setting, value.as_mut_ptr(), &raw mut size)).is_ok()
 }
 
 /// A launch takes either a function or a kernel of a library, and only the driver can tell which.

@@ -1,30 +1,19 @@
 //! Turns the driver's dumps on, and keeps them small and whole.
 //!
-//! The environment asks for the small kind, without global memory. That is added only for code with
-//! debug info, and only while nothing is known that makes such a dump large or cuts it short.
+//! A dump starts as the small kind, without global memory. That is added only for code with debug
+//! info, and only while nothing is known that makes such a dump large or cuts it short.
 
-use core::ffi::c_char;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
 use rankscope_record::gpu::{Head, Orders, dumps, news, order};
 use rankscope_record::message::{Answer, Topic};
 use rankscope_record::{store_text, until_nul};
 
 use super::driver;
+use super::environment::{self, FILE, FLAGS, LIGHTWEIGHT, ON_DEMAND, ON_FAULT, PIPE, users};
 use super::journal::{self, Lock};
 use crate::process;
 
-const ON_FAULT: &[u8] = b"CUDA_ENABLE_COREDUMP_ON_EXCEPTION";
-const ON_DEMAND: &[u8] = b"CUDA_ENABLE_USER_TRIGGERED_COREDUMP";
-const FILE: &[u8] = b"CUDA_COREDUMP_FILE";
-const PIPE: &[u8] = b"CUDA_COREDUMP_PIPE";
-const FLAGS: &[u8] = b"CUDA_COREDUMP_GENERATION_FLAGS";
-const LIGHTWEIGHT: &[u8] = b"CUDA_ENABLE_LIGHTWEIGHT_COREDUMP";
-const VARIABLES: [&[u8]; 6] = [ON_FAULT, ON_DEMAND, FILE, PIPE, FLAGS, LIGHTWEIGHT];
-/// Has a digit for each of those that we have set, so that a child does not take them for the user's.
-const OUR_VARIABLES: &[u8] = b"RANKSCOPE_GPU_VARIABLES";
-
-const SMALL: &[u8] = b"skip_nonrelocated_elf_images,skip_global_memory,skip_constbank_memory";
 const SKIP_IMAGES: u32 = 1;
 const SKIP_GLOBAL_AND_CONSTANT: u32 = 2 | 32;
 const SKIP_LOCAL: u32 = 8;
@@ -40,6 +29,7 @@ const MOST_LOCAL_BYTES: u64 = 512 << 20;
 const MOST_RESIDENT_THREADS: u64 = 300_000;
 
 static ARE_ON: AtomicBool = AtomicBool::new(false);
+static AWAITS_START: AtomicBool = AtomicBool::new(false);
 static ARE_OURS: AtomicBool = AtomicBool::new(false);
 /// What the driver has been told, or 0 if the flags are not ours to change.
 static CURRENT: AtomicU32 = AtomicU32::new(0);
@@ -54,45 +44,6 @@ pub fn are_on() -> bool {
 
 pub fn are_ours() -> bool {
     ARE_OURS.load(Relaxed)
-}
-
-fn is_inherited(name: &[u8]) -> bool {
-    let digits = process::own_variable(OUR_VARIABLES).unwrap_or_default();
-    name == OUR_VARIABLES
-        || VARIABLES.iter().zip(b'0'..).any(|(it, digit)| *it == name && digits.contains(&digit))
-}
-
-fn users(name: &[u8]) -> Option<&'static [u8]> {
-    process::own_variable(name).filter(|_| !is_inherited(name))
-}
-
-/// Replaces the environment by a copy. `setenv` would free the old one under another thread's `getenv`.
-fn set_variables(values: [Option<&[u8]>; 6]) -> Option<()> {
-    const TEXT_BYTES: usize = 4096;
-    let (mut digits, mut count) = ([0; 6], 0);
-    for (_, digit) in values.iter().zip(b'0'..).filter(|(value, _)| value.is_some()) {
-        digits[count] = digit;
-        count += 1;
-    }
-    let added = VARIABLES.into_iter().zip(values).chain([(OUR_VARIABLES, Some(&digits[..count]))]);
-    // SAFETY: the mapping is new, zeroed and never unmapped, and is split into pointers and text. Like
-    // `getenv`, we rely on no concurrent `setenv`.
-    unsafe {
-        let entries = || process::entries(process::environ);
-        let room = entries().count() + VARIABLES.len() + 2;
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let memory = libc::mmap(core::ptr::null_mut(), 8 * room + TEXT_BYTES, access, kind, -1, 0);
-        let memory = (memory != libc::MAP_FAILED).then_some(memory.cast::<*const c_char>())?;
-        let mut text = core::slice::from_raw_parts_mut(memory.add(room).cast::<u8>(), TEXT_BYTES);
-        let kept = entries()
-            .filter(|it| !it.to_bytes().split(|&byte| byte == b'=').next().is_some_and(is_inherited));
-        let added = added.filter_map(|(name, value)| crate::exec::join(&mut text, &[name, b"=", value?]));
-        for (index, entry) in kept.map(|it| it.as_ptr()).chain(added).take(room - 1).enumerate() {
-            memory.add(index).write(entry);
-        }
-        AtomicPtr::from_ptr((&raw const process::environ).cast_mut().cast()).store(memory, Release);
-    }
-    Some(())
 }
 
 fn can_write_beside(file: &[u8; 256]) -> bool {
@@ -115,39 +66,76 @@ fn choose(orders: &Orders, version: u32, is_start: bool) -> u32 {
     }
 }
 
-/// The driver reads its variables as it starts. Those that the user has set stay as they are.
+/// What we would set: the file and the FIFO unless the user has named them, and whether the size is
+/// ours to choose and a dump on demand ours to allow.
+struct Plan<'a> {
+    file: Option<&'a [u8]>,
+    pipe: Option<&'a [u8]>,
+    may_shrink: bool,
+    on_demand: bool,
+}
+
+fn plan(orders: &Orders) -> Plan<'_> {
+    let on_demand = orders.wanted & order::WATCH_FOR_HANGS != 0 && users(ON_DEMAND).is_none();
+    Plan {
+        file: users(FILE).is_none().then(|| until_nul(&orders.dump_file)),
+        pipe: (on_demand && users(PIPE).is_none()).then(|| until_nul(&orders.dump_pipe)),
+        may_shrink: users(FLAGS).or(users(LIGHTWEIGHT)).is_none(),
+        on_demand,
+    }
+}
+
+/// Comes before the driver starts. What the user has set stays as it is.
 pub fn arrange(orders: &Orders, head: &mut Head, is_start: bool) {
     head.driver_version = driver::version();
     head.dumps = choose(orders, head.driver_version, is_start);
-    let is_ours = head.dumps == dumps::OURS;
-    let on_demand = is_ours && orders.wanted & order::WATCH_FOR_HANGS != 0 && users(ON_DEMAND).is_none();
-    let may_shrink = is_ours && users(FLAGS).or(users(LIGHTWEIGHT)).is_none();
-    let has_flags = head.driver_version >= FIRST_WITH_FLAGS;
-    let file = (is_ours && users(FILE).is_none()).then(|| until_nul(&orders.dump_file));
-    let pipe = (on_demand && users(PIPE).is_none()).then(|| until_nul(&orders.dump_pipe));
+    let (plan, is_ours) = (plan(orders), head.dumps == dumps::OURS);
+    let by_variables = is_ours && head.driver_version < FIRST_WITH_FLAGS;
     let one = |is_wanted: bool| is_wanted.then_some(&b"1"[..]);
-    let values = [
-        one(is_ours),
-        one(on_demand),
-        file,
-        pipe,
-        (may_shrink && has_flags).then_some(SMALL),
-        one(may_shrink && !has_flags),
-    ];
-    if (is_ours || process::own_variable(OUR_VARIABLES).is_some()) && set_variables(values).is_none() {
-        head.dumps = dumps::TOO_LATE;
+    let values = [one(true), one(plan.on_demand), plan.file, plan.pipe, None, one(plan.may_shrink)];
+    if environment::set(values.map(|value| value.filter(|_| by_variables))).is_none() {
+        head.dumps = dumps::REFUSED;
         return;
     }
-    store_text(&mut head.dump_file, process::own_variable(FILE).unwrap_or(b"core_%t_%h_%p.nvcudmp"));
-    if process::own_variable(ON_DEMAND).is_some_and(|it| it != b"0") {
-        store_text(&mut head.dump_pipe, process::own_variable(PIPE).unwrap_or(b"corepipe.cuda.%h.%p"));
+    let file = users(FILE).or(plan.file.filter(|_| is_ours));
+    store_text(&mut head.dump_file, file.unwrap_or(b"core_%t_%h_%p.nvcudmp"));
+    if (is_ours && plan.on_demand) || users(ON_DEMAND).is_some_and(|it| it != b"0") {
+        let pipe = users(PIPE).or(plan.pipe.filter(|_| is_ours));
+        store_text(&mut head.dump_pipe, pipe.unwrap_or(b"corepipe.cuda.%h.%p"));
     }
-    ARE_ON.store(is_ours || head.dumps == dumps::USERS, Relaxed);
+    ARE_ON.store(by_variables || head.dumps == dumps::USERS, Relaxed);
     ARE_OURS.store(is_ours, Relaxed);
-    if may_shrink && has_flags {
-        CURRENT.store(SKIP_IMAGES | SKIP_GLOBAL_AND_CONSTANT, Relaxed);
-        MAY_HAVE_GLOBAL.store(true, Relaxed);
+    AWAITS_START.store(is_ours && !by_variables, Relaxed);
+}
+
+/// A newer driver is told by calls, since what the environment sets can never be changed. The switch
+/// comes last, so that it stays off if the driver refuses to keep the dump small.
+pub fn after_start() {
+    use driver::dump_setting::{FILE, FLAGS, ON_DEMAND, ON_FAULT, PIPE};
+    let Some(plan) = journal::orders().filter(|_| AWAITS_START.swap(false, Relaxed)).map(plan) else {
+        return;
+    };
+    let small = SKIP_IMAGES | SKIP_GLOBAL_AND_CONSTANT;
+    let set_path = |setting, path: Option<&[u8]>| {
+        path.is_none_or(|path| {
+            let mut text = [0; 256];
+            store_text(&mut text, path);
+            driver::set_dump_setting(setting, &mut text[..=path.len().min(255)])
+        })
+    };
+    let is_on = (!plan.may_shrink || driver::set_dump_setting(FLAGS, &mut small.to_ne_bytes()))
+        && set_path(FILE, plan.file)
+        && driver::set_dump_setting(ON_FAULT, &mut [1]);
+    if !is_on {
+        journal::with(|journal| journal.head.dumps = dumps::REFUSED);
+        return;
     }
+    if plan.on_demand && set_path(PIPE, plan.pipe) {
+        driver::set_dump_setting(ON_DEMAND, &mut [1]);
+    }
+    CURRENT.store(if plan.may_shrink { small } else { 0 }, Relaxed);
+    MAY_HAVE_GLOBAL.store(plan.may_shrink, Relaxed);
+    ARE_ON.store(true, Relaxed);
 }
 
 /// Of the dump in our folder, if the driver has begun one.
@@ -162,7 +150,10 @@ pub fn size_so_far() -> Option<i64> {
 
 fn change(to: impl FnOnce(u32) -> u32) {
     let (before, flags) = (CURRENT.load(Relaxed), to(CURRENT.load(Relaxed)));
-    if before != 0 && flags != before && driver::set_dump_flags(flags) {
+    if before != 0
+        && flags != before
+        && driver::set_dump_setting(driver::dump_setting::FLAGS, &mut flags.to_ne_bytes())
+    {
         CURRENT.store(flags, Relaxed);
     }
 }

@@ -28,6 +28,7 @@ pub enum Action {
     },
     Free,
     Unmap,
+    FindBlock,
     Copy {
         kind: u32,
         source: usize,
@@ -47,6 +48,7 @@ pub enum Action {
     Load {
         is_file: bool,
     },
+    Unload,
     NameKernel,
     AliasKernel,
     FindVariable,
@@ -130,6 +132,7 @@ functions! {
     cuMemFreeHost: 2000, Free;
     cuMemHostUnregister: 4000, Free;
     cuMemFreeAsync cuMemFreeAsync_ptsz: 11020, Free;
+    cuMemGetAddressRange_v2: 3020, FindBlock;
     cuMemUnmap: 10020, Unmap;
     cuMemcpy cuMemcpy_ptds cuMemcpyAsync cuMemcpyAsync_ptsz: 4000, copy(step::COPY);
     cuMemcpyHtoD_v2 cuMemcpyHtoD_v2_ptds cuMemcpyHtoDAsync_v2 cuMemcpyHtoDAsync_v2_ptsz: 3020, copy(step::TO_DEVICE);
@@ -152,6 +155,8 @@ functions! {
     cuLibraryLoadFromFile: 12000, Load { is_file: true };
     cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary: 2000, Load { is_file: false };
     cuLibraryLoadData: 12000, Load { is_file: false };
+    cuModuleUnload: 2000, Unload;
+    cuLibraryUnload: 12000, Unload;
     cuModuleGetFunction: 2000, NameKernel;
     cuLibraryGetKernel: 12000, NameKernel;
     cuKernelGetFunction: 12000, AliasKernel;

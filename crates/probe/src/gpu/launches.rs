@@ -1,5 +1,7 @@
 //! Records launches, with their kernels' names and arguments.
 
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use bytemuck::Zeroable;
 use rankscope_record::gpu::{
     ARGUMENT_BYTES, ARGUMENTS, CAPTURED_STEPS, Journal, KERNELS, Kernel, Step, name_hash, step,
@@ -10,6 +12,13 @@ use super::calls::Call;
 use super::{contexts, driver, dumps, exit, journal, site};
 
 const WAYS: usize = 8;
+
+/// Grows when code is unloaded, after which a handle may mean a kernel with other arguments.
+static GENERATION: AtomicU32 = AtomicU32::new(1);
+
+pub fn forget_descriptions() {
+    GENERATION.fetch_add(1, Relaxed);
+}
 
 struct Launch {
     kernel: usize,
@@ -36,7 +45,7 @@ fn slot_of(journal: &Journal, handle: u64) -> usize {
     let slots = (0..WAYS).map(|way| ((hash >> 40) as usize + way) % KERNELS);
     let found = slots.clone().find(|&slot| [handle, 0].contains(&journal.kernels[slot].handle));
     // A runtime may name thousands of kernels that it never launches.
-    let unused = || slots.clone().find(|&slot| journal.kernels[slot].is_described == 0);
+    let unused = || slots.clone().find(|&slot| journal.kernels[slot].described_in == 0);
     found.or_else(unused).unwrap_or((hash >> 40) as usize % KERNELS)
 }
 
@@ -76,7 +85,8 @@ fn describe(handle: usize) {
         if kernel.handle != handle as u64 {
             *kernel = Kernel { handle: handle as u64, ..Kernel::zeroed() };
         }
-        (kernel.is_described, kernel.arguments, kernel.local_bytes) = (1, arguments, local_bytes);
+        (kernel.described_in, kernel.arguments, kernel.local_bytes) =
+            (GENERATION.load(Relaxed), arguments, local_bytes);
     });
 }
 
@@ -132,18 +142,15 @@ impl Launch {
         let mut step = begin(kind);
         (step.grid, step.block, step.bytes, step.stream) =
             (grid, block, shared_bytes.into(), self.stream as u64);
-        let known = || {
-            journal::with(|journal| {
-                let slot = slot_of(journal, self.kernel as u64);
-                let it = &journal.kernels[slot];
-                (it.handle == self.kernel as u64 && it.is_described != 0).then_some((
-                    slot,
-                    it.name_hash,
-                    it.arguments,
-                    it.local_bytes,
-                ))
-            })?
-        };
+        let known =
+            || {
+                journal::with(|journal| {
+                    let slot = slot_of(journal, self.kernel as u64);
+                    let it = &journal.kernels[slot];
+                    (it.handle == self.kernel as u64 && it.described_in == GENERATION.load(Relaxed))
+                        .then_some((slot, it.name_hash, it.arguments, it.local_bytes))
+                })?
+            };
         let described = || {
             describe(self.kernel);
             known()

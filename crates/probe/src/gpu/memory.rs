@@ -157,6 +157,16 @@ fn runs_into_padding(address: u64, bytes: u64) -> bool {
         .any(|end| bytes != 0 && end < last && last <= end.next_multiple_of(4096))
 }
 
+/// The program has asked for the start and the size of the block around an address.
+pub fn hide_padding(call: &Call) {
+    let (start, padded) = (call.result(0), call.result(1));
+    let is_its_end = |end: &u64| start != 0 && padded != 0 && end.next_multiple_of(4096) == start + padded;
+    if let Some(end) = PADDED_ENDS.iter().map(|end| end.load(Relaxed)).find(is_its_end) {
+        // SAFETY: the driver has just written the size there, or `padded` would be 0.
+        unsafe { (call.words[1] as *mut u64).write_unaligned(end - start) };
+    }
+}
+
 pub fn transfer(call: &mut Call, kind: u32, source: usize, bytes: usize) -> u32 {
     let (address, source, bytes) = (call.words[0] as u64, source as u64, bytes as u64);
     let mut step = Step { address, source, bytes, ..journal::step_here(kind) };

@@ -8,6 +8,7 @@ mod calls;
 mod contexts;
 mod driver;
 mod dumps;
+mod environment;
 mod exit;
 mod functions;
 mod journal;

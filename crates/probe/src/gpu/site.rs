@@ -44,11 +44,12 @@ unsafe fn read_script(recipe: &ScriptRecipe, places: &mut [ScriptPlace]) {
 #[inline(always)]
 pub fn here() -> Site {
     let mut site = Site::zeroed();
-    if let Some(recipe) = journal::orders().map(|orders| &orders.script).filter(|it| it.this_thread != 0) {
+    let recipe = journal::orders().map(|orders| &orders.script).filter(|it| it.this_thread != 0);
+    if let Some(recipe) = recipe {
         // SAFETY: the recipe is the agent's, for this process.
         unsafe { read_script(recipe, &mut site.script) };
     }
-    let depth = if site.script[0].code == 0 { TRACE_DEPTH } else { DEPTH_UNDER_SCRIPT };
+    let depth = if recipe.is_some() { DEPTH_UNDER_SCRIPT } else { TRACE_DEPTH };
     site.trace = trace::innermost(&arch::registers_here(), depth);
     site
 }

@@ -2,6 +2,7 @@
 
 use rankscope_cuda::{DumpError, HostFacts};
 use rankscope_inspect::Target;
+use rankscope_inspect::stack::is_scripted;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::gpu::{Device, Dim, Event, GpuFault, Kernel, Space};
 use rankscope_model::gpu_host::{self, History, Memory, Whereabouts, Work};
@@ -39,6 +40,7 @@ fn why_no_dump(head: &Head, error: Option<&DumpError>) -> String {
             "this driver is older than CUDA 11, and cannot keep a dump small".to_owned()
         }
         (dumps::TOO_LATE, _) => "the driver had started before a dump could be asked for".to_owned(),
+        (dumps::REFUSED, _) => "the driver refused the settings for a small dump".to_owned(),
         (dumps::NO_FOLDER, _) => "there was no folder for a dump (set TMPDIR to one)".to_owned(),
         _ => "the driver left no dump, as happens under a profiler or on a full disk".to_owned(),
     };
@@ -94,6 +96,19 @@ impl Account<'_> {
         Some((unusable, whereabouts))
     }
 
+    /// A library's kernel has no line of the user's, nor has one that a script compiles, so the line
+    /// that launched it is the place.
+    fn place_at_launch(&self, end: &mut End, launch: &Step) {
+        let stack = steps::stack(self.target, &launch.site);
+        let frames = stack.frames();
+        let Some(first) = frame::user_frame(&frames) else { return };
+        let own = frame::user_frame(&end.frames).map(|index| &end.frames[index].location);
+        if own.is_none_or(|it| it.line.is_none() && is_scripted(&frames[first])) {
+            end.frames.extend_from_slice(&frames[first..]);
+            end.source = self.observer.excerpt(self.target, &stack);
+        }
+    }
+
     fn add_host_side(&self, end: &mut End, launches: &Launches, found: &[Step]) {
         let Some(fault) = &end.gpu else { return };
         let may_be_pointers = match fault.event {
@@ -112,18 +127,10 @@ impl Account<'_> {
             self.history(found.iter().map(|it| launches.moment_of(Some(it))).max().unwrap_or(moment));
         launches.tell(self.target, found, &mut history);
         history.is_guess = is_guess;
-        history.whereabouts =
-            odd_ones.as_ref().map_or_else(|| self.addresses(moment).of_kernel(fault), |(_, it)| it.clone());
-        // A library's kernel has no line of the user's, so the line that launched it is the place.
-        if let Some(launch) =
-            found.first().filter(|_| history.launches.len() == 1 && frame::user_frame(&end.frames).is_none())
-        {
-            let stack = steps::stack(self.target, &launch.site);
-            let frames = stack.frames();
-            if let Some(first) = frame::user_frame(&frames) {
-                end.frames.extend_from_slice(&frames[first..]);
-                end.source = self.observer.excerpt(self.target, &stack);
-            }
+        let by_dump = || self.addresses(moment).on_device(found.first().map(|it| it.device)).of_kernel(fault);
+        history.whereabouts = odd_ones.as_ref().map_or_else(by_dump, |(_, it)| it.clone());
+        if let Some(launch) = found.first().filter(|_| history.launches.len() == 1) {
+            self.place_at_launch(end, launch);
         }
         end.gpu_history = Some(Box::new(history));
     }
@@ -132,7 +139,10 @@ impl Account<'_> {
     pub fn read_dump(&self) -> Option<Result<End, DumpError>> {
         let (path, journal) = (self.watched.dump()?, &self.watched.journal);
         let launches = Launches::new(journal);
-        let in_use = journal.blocks().into_iter().filter(|(_, it)| it.died == 0);
+        let blocks = journal.blocks();
+        // With several GPUs, an address inside a block may be the very fault.
+        let is_one_gpu = blocks.windows(2).all(|pair| pair[0].1.device == pair[1].1.device);
+        let in_use = blocks.iter().filter(|(_, it)| it.died == 0 && is_one_gpu);
         let allocations: Vec<_> =
             in_use.map(|(_, it)| it.address..it.address.saturating_add(it.size)).collect();
         let examine = |copies| {

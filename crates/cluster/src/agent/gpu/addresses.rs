@@ -20,6 +20,8 @@ pub struct Addresses<'a> {
     blocks: Vec<(usize, Block)>,
     /// The number of the step at which the blocks are looked at.
     moment: u64,
+    /// The one on which the kernel ran.
+    device: Option<u32>,
     /// No block in use is missing.
     is_complete: bool,
 }
@@ -32,8 +34,18 @@ impl<'a> Addresses<'a> {
             heap,
             blocks: journal.blocks(),
             moment,
+            device: None,
             is_complete: journal.head().lost_blocks == 0,
         }
+    }
+
+    pub fn on_device(self, device: Option<u32>) -> Self {
+        Self { device, ..self }
+    }
+
+    fn is_on_other_device(&self, block: &Block) -> bool {
+        [memory::DEVICE, memory::POOL].contains(&block.memory)
+            && self.device.is_some_and(|it| it != block.device)
     }
 
     pub fn set_moment(&mut self, moment: u64) {
@@ -62,7 +74,7 @@ impl<'a> Addresses<'a> {
             start: block.address,
             size: block.size,
             memory: steps::memory_kind(block.memory),
-            device: block.device,
+            other_device: self.is_on_other_device(&block).then_some(block.device),
             allocated: steps::location(self.target, &allocated),
             is_freed: block.died != 0,
             freed: (block.died != 0).then(|| steps::location(self.target, &freed)).flatten(),
@@ -176,9 +188,10 @@ impl<'a> Addresses<'a> {
             .map_or_else(|| self.host_mapping(address).is_some(), |(_, block)| block.died != 0)
     }
 
-    /// Of those that are unusable.
+    /// Of those that are unusable, or are so without peer access.
     pub fn of_arguments(&self, pointers: &[Pointer]) -> Vec<Whereabouts> {
-        let unusable = pointers.iter().filter(|pointer| self.is_unusable(pointer.address));
+        let is_remote = |address| self.block_at(address).is_some_and(|(_, it)| self.is_on_other_device(&it));
+        let unusable = pointers.iter().filter(|it| self.is_unusable(it.address) || is_remote(it.address));
         unusable
             .filter_map(|pointer| self.of_pointer(pointer, Role::Argument))
             .take(MOST_ARGUMENTS_TOLD)

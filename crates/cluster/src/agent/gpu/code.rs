@@ -12,11 +12,14 @@ const WRAPPER: u64 = 0x4662_43b1;
 const FATBIN: u64 = 0xba55_ed50;
 const ELF: u64 = 0x464c_457f;
 const ENTRY_IS_CUBIN: u64 = 2;
+const DEBUG: u64 = 2;
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
 
 /// The process waits while we read.
 const LARGEST_IMAGE: u64 = 32 << 20;
+/// A process that loads more code without debug info than this is not worth delaying for each module.
+pub const MOST_PLAIN_CODE: u64 = 1 << 20;
 const MOST_ENTRIES: usize = 64;
 const MOST_VARIABLE_BYTES: u64 = 1 << 20;
 const HARMLESS_IMPORTS: [&str; 2] = ["vprintf", "__assertfail"];
@@ -42,10 +45,12 @@ fn unpack(memory: &CachedMemory, fatbin: u64) -> Option<Vec<u8>> {
         std::iter::successors(Some(first), next).take_while(|&entry| entry < end).take(MOST_ENTRIES);
     let entry = entries.find(|&entry| field(entry, 0, 2) == Some(ENTRY_IS_CUBIN)).unwrap_or(first);
     let (payload, flags) = (entry.checked_add(field(entry, 4, 4)?)?, field(entry, 40, 8)?);
-    if flags & (LZ4 | ZSTD) == 0 {
-        return bytes(memory, payload, field(entry, 8, 8)?);
+    let is_packed = flags & (LZ4 | ZSTD) != 0;
+    let most = if flags & DEBUG != 0 { LARGEST_IMAGE } else { MOST_PLAIN_CODE };
+    let length = field(entry, if is_packed { 56 } else { 8 }, 8).filter(|&it| it <= most)?;
+    if !is_packed {
+        return bytes(memory, payload, length);
     }
-    let length = field(entry, 56, 8).filter(|&it| it <= LARGEST_IMAGE)?;
     let packed = bytes(memory, payload, field(entry, 16, 4)?)?;
     if flags & LZ4 != 0 {
         return lz4_flex::block::decompress(&packed, length as usize).ok();

@@ -119,7 +119,9 @@ impl<'a> Launches<'a> {
 
     /// The step up to which the host's doings matter to `launch`.
     pub fn moment_of(&self, launch: Option<&Step>) -> u64 {
-        launch.filter(|it| it.kind != step::CAPTURE).map_or(self.head.steps, |it| it.number)
+        let graph = || self.steps.iter().rfind(|it| it.kind == step::GRAPH);
+        let launch = launch.and_then(|it| if it.kind == step::CAPTURE { graph() } else { Some(it) });
+        launch.map_or(self.head.steps, |it| it.number)
     }
 
     fn before(&self, target: &Target, number: u64) -> Vec<gpu_host::Step> {

@@ -17,12 +17,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use account::Account;
 use bytemuck::Zeroable;
+use code::MOST_PLAIN_CODE;
 use files::Folder;
 pub use hangs::progress;
 use journal::JournalFile;
 pub use offload::add_absent_data;
 use rankscope_inspect::Target;
 use rankscope_model::end::{End, Ending};
+use rankscope_model::gpu::Event;
 use rankscope_model::gpu_host::Observed;
 use rankscope_model::units::Bytes;
 use rankscope_observe::Observer;
@@ -37,8 +39,6 @@ use super::processes::{Id, Process};
 use super::record::text;
 use crate::socket::{Caller, Message};
 
-/// A process that loads more code without debug info than this is not worth delaying for each module.
-const MOST_PLAIN_CODE: u64 = 1 << 20;
 /// How long a failed rank is held for the dumps of others that have failed too.
 const DUMP_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -249,6 +249,7 @@ impl Agent<'_> {
         let examination = Examination::new(&self.observer, process, false);
         let ending = process.end.as_ref().map_or(Ending::default(), |end| end.ending.clone());
         let fault = account(&self.observer, process, &examination.target).and_then(|it| it.fault(&ending));
+        let fault = fault.filter(|end| end.gpu.as_ref().is_some_and(|it| it.event != Event::Running));
         let (launch, note) = (process.launch, self.keep_dump(process, watched));
         self.gpu.faults.extend(fault.map(|end| (launch, End { at: self.now(), ..end })));
         self.launches.entry(launch).or_default().seen.notes.extend(note);

@@ -48,12 +48,17 @@ static int scatter(void) {
   int cells = 256, fewer = 100, table[256] = {0};
   word flux, neighbour, more, stream = 0x5000;
   CU(cuMemAlloc, _v2, &flux, 2048); // @flux
+  if (is("second")) CU(cuCtxCreate, _v2, &(void *){0}, 0, 1);
   CU(cuMemAlloc, _v2, &neighbour, sizeof table);
   if (is("odd")) CU(cuMemAlloc, _v2, &more, 8000000);
   if (is("large")) CU(cuMemAlloc, _v2, &more, 8L << 30);
   if (is("pool")) CU(cuMemAllocAsync, , &more, 1024, 0);
   if (is("greedy")) CU(cuMemAlloc, _v2, &more, 1L << 42); // @greedy
-  if (is("overlong")) printf("copy: %d\n", CU(cuMemcpyHtoD, _v2, more, malloc(8000001), 8000001));
+  if (is("overlong")) {
+    word size;
+    CU(cuMemGetAddressRange, _v2, &(word){0}, &size, more + 5);
+    printf("size %lu, copy %d\n", size, CU(cuMemcpyHtoD, _v2, more, malloc(size + 1), size + 1));
+  }
   CU(cuMemcpyHtoD, _v2, neighbour, table, sizeof table); // @copy
   void *kernel = kernel_named("_Z7scatterPdPKii");
   if (is("freed")) CU(cuMemFree, _v2, flux); // @freed
@@ -86,6 +91,16 @@ static int consume(void) {
   return CU(cuCtxSynchronize, , 0);
 }
 
+static int scale(void) {
+  word field, factor, at = 1L << 36;
+  CU(cuMemAlloc, _v2, &field, 8L << 30);
+  CU(cuModuleGetGlobal, _v2, &factor, &(word){0}, 0, "factor");
+  CU(cuMemcpyHtoD, _v2, factor, &(double){1}, sizeof(double));
+  CU(cuMemcpyHtoD, _v2, factor, &(double){2.5}, sizeof(double));
+  LAUNCH(kernel_named("_Z5scalePdl"), 1, 1, 0, &field, &at);
+  return CU(cuCtxSynchronize, , 0);
+}
+
 int work(const char *wanted) {
   mode = wanted;
   CU(cuInit, , 0);
@@ -93,7 +108,7 @@ int work(const char *wanted) {
   if (getenv("IMAGE")) load(getenv("IMAGE"));
   if (getenv("OTHER_IMAGE")) load(getenv("OTHER_IMAGE"));
   printf("started\n");
-  return is("consume") ? consume() : scatter();
+  return is("consume") ? consume() : is("scale") ? scale() : scatter();
 }
 
 int main(int count, char **words) {

@@ -3,7 +3,8 @@
 //   STAND_IN_ADDRESSES  those of the first allocations, in hex with commas
 //   STAND_IN_DUMP       the file to replay
 //   STAND_IN_FAULT      the number of the launch that fails
-//   STAND_IN_MANNER     how: `late` (noticed at the next launch), `stuck`, `cut` (short) or `lost`
+//   STAND_IN_MANNER     how: `late` (noticed at the next launch), `stuck`, `cut` (short), `lost`,
+//                       or `refusing` the flags of a dump
 //   STAND_IN_KERNEL_MS  how long each kernel takes
 // It appends the kind of each dump that it writes to driver.log.
 #define _GNU_SOURCE
@@ -20,13 +21,14 @@
 
 typedef unsigned long word;
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY, NOT_INITIALIZED, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
-enum { SKIP_GLOBAL = 2, QUEUE = 1024 };
+enum { NOT_PERMITTED = 800, SKIP_GLOBAL = 2, QUEUE = 1024 };
 
 static struct { unsigned *mark, value; } queue[QUEUE];
 static atomic_uint queued, done, error, flags;
 static struct { word start, size; } blocks[4096];
 static int is_started, has_dumps, is_capturing, block_count, pipe_end = -1;
-static char dump_path[4096];
+static char dump_path[4096], pipe_path[4096];
+static char contexts[2];
 static __thread void *current;
 
 static const char *setting(const char *name) { return getenv(name) ? getenv(name) : ""; }
@@ -86,20 +88,32 @@ static int enqueue(unsigned *mark, unsigned value) {
   return error ? error : (queued++, 0);
 }
 
+static void open_pipe(void) {
+  mkfifo(pipe_path, 0600);
+  pipe_end = open(pipe_path, O_RDWR | O_NONBLOCK);
+}
+
 int cuInit(unsigned unused) {
   if (is_started++) return 0;
   has_dumps = atoi(setting("CUDA_ENABLE_COREDUMP_ON_EXCEPTION"));
   expand(dump_path, getenv("CUDA_COREDUMP_FILE") ?: "core_%t_%h_%p.nvcudmp");
+  expand(pipe_path, setting("CUDA_COREDUMP_PIPE"));
   int knows_flags = version() >= 12060 && strstr(setting("CUDA_COREDUMP_GENERATION_FLAGS"), "skip_global_memory");
   flags = knows_flags || getenv("CUDA_ENABLE_LIGHTWEIGHT_COREDUMP") ? SKIP_GLOBAL : 0;
-  if (getenv("CUDA_ENABLE_USER_TRIGGERED_COREDUMP")) {
-    char path[4096];
-    expand(path, setting("CUDA_COREDUMP_PIPE"));
-    mkfifo(path, 0600);
-    pipe_end = open(path, O_RDWR | O_NONBLOCK);
-  }
+  if (getenv("CUDA_ENABLE_USER_TRIGGERED_COREDUMP")) open_pipe();
   pthread_t thread;
   return pthread_create(&thread, 0, gpu, 0);
+}
+
+int cuCoredumpSetAttributeGlobal(int which, char *value, word *size) {
+  if (!is_started) return NOT_INITIALIZED;
+  if (which == 1) has_dumps = *value;
+  if (which == 4) open_pipe();
+  if (which == 5) expand(dump_path, value);
+  if (which == 6) expand(pipe_path, value);
+  if (which == 7 && (in_manner("refusing") || getenv("CUDA_COREDUMP_GENERATION_FLAGS"))) return NOT_PERMITTED;
+  if (which == 7) flags = *(unsigned *)value;
+  return 0;
 }
 
 int cuGetProcAddress_v2(const char *name, void **function, int wanted, word mode, void *status) {
@@ -113,11 +127,10 @@ int cuGetProcAddress_v2(const char *name, void **function, int wanted, word mode
 }
 
 int cuDriverGetVersion(int *out) { return *out = version(), 0; }
-int cuCoredumpSetAttributeGlobal(int which, unsigned *value, word *size) { return flags = *value, 0; }
-int cuCtxCreate_v2(void **out, unsigned mode, int device) { return *out = current = &is_started, 0; }
+int cuCtxCreate_v2(void **out, unsigned mode, int device) { return *out = current = &contexts[device], 0; }
 int cuCtxGetCurrent(void **out) { return *out = current, is_started ? 0 : NOT_INITIALIZED; }
 int cuCtxPushCurrent_v2(void *context) { return current = context, 0; }
-int cuCtxGetDevice(int *out) { return *out = 0, current ? 0 : 201; }
+int cuCtxGetDevice(int *out) { return *out = current == &contexts[1], current ? 0 : 201; }
 int cuStreamQuery(void *stream) { return error ? error : done == queued ? 0 : NOT_READY; }
 int cuStreamCreate(void **out, unsigned mode) { return *out = &queued, 0; }
 int cuStreamBeginCapture_v2(void *stream, int mode) { return is_capturing = 1, 0; }
