@@ -10,6 +10,7 @@ mod socket;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use agent::gpu::GpuOptions;
 pub use launch::{LaunchError, is_inside_launcher, run};
@@ -21,6 +22,10 @@ pub struct Options {
     pub command: Vec<OsString>,
     pub trap_fp: bool,
     pub check_mpi: bool,
+    /// After so long without progress, the job is ended.
+    pub hang_after: Option<Duration>,
+    /// Otherwise, after so long, that is said once.
+    pub notice_after: Duration,
     pub gpu: GpuOptions,
     pub prints: Vec<String>,
     pub my_code: Vec<PathBuf>,
@@ -55,6 +60,9 @@ pub struct JobState {
 pub trait Reporter {
     /// Returns whether the job has failed.
     fn report(&mut self, state: JobState) -> bool;
+
+    /// The job has long stood still, and is left to run.
+    fn notice(&mut self, seen: &Observation);
 }
 
 pub fn host_name() -> String {

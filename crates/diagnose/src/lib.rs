@@ -9,6 +9,7 @@ mod fault;
 mod finding;
 mod gpu;
 mod gpu_host;
+mod hang;
 mod launch;
 mod memory;
 mod misuse;
@@ -16,11 +17,13 @@ mod mpi;
 mod sanitizer;
 mod stop;
 mod values;
+mod waits;
 
 pub use activity::{explain as explain_activity, predicate};
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::{Finding, Observation, Signal};
+pub use waits::sentence;
 
 /// The ends that no other end can have caused, in the order in which to tell them.
 fn causes(seen: &Observation) -> Vec<&End> {
@@ -62,6 +65,10 @@ fn explain(end: &End, seen: &Observation) -> Finding {
     };
     finding::add_circumstances(&mut finding, end);
     values::explain(&mut finding, end, &seen.comparisons);
+    mpi::add_mishap(&mut finding, end, seen);
+    if let Some(standstill) = &seen.standstill {
+        hang::add_aftermath(&mut finding, end, standstill, seen);
+    }
     gpu_host::add_to(&mut finding, end);
     finding
 }
@@ -79,6 +86,7 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     let ends = causes.iter().map(|end| explain(end, seen));
     let mut findings: Vec<Finding> =
         mismatches.chain(stop.map(|stop| stop::explain(stop, seen))).chain(ends).collect();
+    findings.extend(seen.standstill.iter().filter(|_| causes.is_empty()).map(|it| hang::explain(it, seen)));
     misuse::add_to(&mut findings, seen);
     findings.extend(gpu_host::explain(seen));
     sanitizer::add_to(&mut findings, seen);

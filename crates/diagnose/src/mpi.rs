@@ -1,12 +1,19 @@
 //! `MPI_Abort`, and the errors that MPI treats as fatal.
 
 use rankscope_model::end::{End, Ending, MpiLibrary, MpiPhase};
+use rankscope_model::units::Bytes;
+use rankscope_model::waits::Call;
 use rankscope_model::{Finding, Kind, Observation, frame};
 
-use crate::finding::{after, at_end};
+use crate::finding::{after, at_end, relate};
 
 /// The standard's error classes: their numbers in Open MPI and in MPICH, their name and their meaning.
-const CLASSES: [(i32, i32, &str, &str); 26] = [
+const CLASSES: [(i32, i32, &str, &str); 31] = [
+    (20, 20, "ACCESS", "the file may not be accessed in this way"),
+    (21, 21, "AMODE", "invalid access mode"),
+    (41, 36, "NO_SPACE", "no space left"),
+    (44, 39, "QUOTA", "quota exceeded"),
+    (45, 40, "READ_ONLY", "the file is read-only"),
     (1, 1, "BUFFER", "invalid buffer"),
     (2, 2, "COUNT", "invalid count"),
     (3, 3, "TYPE", "invalid or uncommitted datatype"),
@@ -35,6 +42,21 @@ const CLASSES: [(i32, i32, &str, &str); 26] = [
     (68, 55, "RMA_RANGE", "access outside the window"),
 ];
 
+fn class_of(code: i32, library: MpiLibrary) -> Option<&'static (i32, i32, &'static str, &'static str)> {
+    // MPICH keeps the class in the low seven bits of a code.
+    CLASSES.iter().find(|(open_mpi, mpich, ..)| match library {
+        MpiLibrary::OpenMpi => *open_mpi == code,
+        MpiLibrary::Mpich => *mpich == code & 0x7f,
+        MpiLibrary::Unknown => false,
+    })
+}
+
+/// "invalid rank (MPI_ERR_RANK)"
+pub fn error_name(code: i32, library: MpiLibrary) -> String {
+    class_of(code, library)
+        .map_or(format!("code {code}"), |(.., name, meaning)| format!("{meaning} (MPI_ERR_{name})"))
+}
+
 fn is_in(end: &End, function: &str) -> bool {
     end.frames.iter().any(|frame| frame.function() == function)
 }
@@ -58,17 +80,11 @@ pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) ->
     // The probe cannot see `MPI_Init` in an MPI that is linked in statically.
     let is_shared =
         end.frames.iter().any(|it| it.is_mpi_call() && it.location.module.as_ref() != Some(&end.program));
-    // MPICH keeps the class in the low seven bits of a code.
-    let class = CLASSES.iter().find(|(open_mpi, mpich, ..)| match library {
-        MpiLibrary::OpenMpi => {
-            *open_mpi == code && end.frames.iter().any(|it| it.function().contains("errors_are_fatal"))
-        }
-        MpiLibrary::Mpich => *mpich == code & 0x7f,
-        MpiLibrary::Unknown => false,
-    });
+    let is_from_handler = end.frames.iter().any(|it| it.function().contains("errors_are_fatal"));
+    let class = class_of(code, library).filter(|_| library != MpiLibrary::OpenMpi || is_from_handler);
     let what = match (class, end.mpi) {
         (_, MpiPhase::Finalized) => ": it was called after MPI_Finalize".to_owned(),
-        (Some((.., name, meaning)), _) => format!(": {meaning} (MPI_ERR_{name})"),
+        (Some(_), _) => format!(": {}", error_name(code, library)),
         (None, MpiPhase::Unused) if is_shared && !call.starts_with("MPI_Init") => {
             ": it seems to be called before MPI_Init".to_owned()
         }
@@ -91,4 +107,95 @@ pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) ->
         );
     }
     finding
+}
+
+/// What a negative 32-bit number was before it wrapped, unless it is so near 0 that it is rather a slip.
+fn unwrapped(number: i64) -> Option<i64> {
+    (i64::from(i32::MIN)..-1 << 16).contains(&number).then_some(number + (1 << 32))
+}
+
+fn add_wrapping(finding: &mut Finding, what: &str, number: i64, advice: &str) {
+    if let Some(meant) = unwrapped(number) {
+        finding
+            .evidence
+            .push(format!("{what} is {number}, which is what {meant} becomes when it overflows 32 bits"));
+        finding.advice.push(advice.to_owned());
+    }
+}
+
+fn size(call: &Call) -> String {
+    let bytes = call.bytes.map(|bytes| format!(" ({})", Bytes(bytes))).unwrap_or_default();
+    format!("{}{bytes}", call.amount().unwrap_or_default())
+}
+
+/// What the record says of the call in which a rank has failed, and of an error before.
+pub fn add_mishap(finding: &mut Finding, end: &End, seen: &Observation) {
+    const LARGE: &str = "an `int` holds less than 2^31: move the data in pieces, as a larger datatype, or with MPI 4's `_c` functions";
+    let Some((rank, mishap)) = seen.mishaps.iter().find(|(rank, _)| end.ranks.contains(**rank)) else {
+        return;
+    };
+    let whose = if end.ranks.len() > 1 { format!("on rank {rank}, ") } else { String::new() };
+    if let Some(call) = mishap.call.as_ref().filter(|_| !is_in(end, "MPI_Abort") && !end.ending.is_sudden()) {
+        finding
+            .evidence
+            .extend((call.to_string() != call.function).then(|| format!("{whose}the call was {call}")));
+        add_wrapping(finding, "its count", call.count.unwrap_or(0), LARGE);
+        add_wrapping(
+            finding,
+            "one of its counts or displacements",
+            mishap.negative_entry.unwrap_or(0),
+            LARGE,
+        );
+        add_wrapping(
+            finding,
+            "its offset",
+            call.offset.unwrap_or(0),
+            "compute the offset in MPI_Offset or MPI_Aint from the first factor on",
+        );
+        if let Some(bytes) = call.bytes.filter(|&bytes| bytes >= 1 << 31) {
+            finding
+                .evidence
+                .push(format!("that is {}, past 2^31 bytes, where some libraries overflow", Bytes(bytes)));
+        }
+    }
+    for overflow in &mishap.overflows {
+        let (send, receive) = (&overflow.send, &overflow.receive);
+        finding.evidence.push(format!(
+            "rank {} sent {} with {}{}, but {}{} has room for only {}",
+            overflow.sender,
+            size(send),
+            send.function,
+            send.at(),
+            receive.function,
+            receive.at(),
+            size(receive)
+        ));
+        relate(finding, "sent", send.location.clone());
+        if receive.location.as_ref().map(|it| it.line) != finding.location.as_ref().map(|it| it.line) {
+            relate(finding, "receive", receive.location.clone());
+        }
+    }
+    if let Some((held, count, maker)) = &mishap.hoard {
+        finding.evidence.push(format!(
+            "{whose}{held} communicators, windows and files have not been freed; {} of them were made by {}{}",
+            if count * 2 >= *held { count.to_string() } else { format!("at least {count}") }, maker.function, maker.at()
+        ));
+        finding.advice.push(
+            "a library has only so many: free each when it has served, or make it once and keep it"
+                .to_owned(),
+        );
+        relate(finding, "leaked", maker.location.clone());
+    }
+    if let Some(call) = &mishap.earlier_error {
+        let error = error_name(call.error.unwrap_or(0), mishap.library);
+        finding.evidence.push(format!("{whose}before this, {call}{} returned an error: {error}", call.at()));
+        add_wrapping(finding, "its count", call.count.unwrap_or(0), LARGE);
+        add_wrapping(
+            finding,
+            "its offset",
+            call.offset.unwrap_or(0),
+            "compute the offset in MPI_Offset or MPI_Aint from the first factor on",
+        );
+        relate(finding, "returned an error", call.location.clone());
+    }
 }

@@ -86,6 +86,7 @@ pub fn explain(stop: &StopRequest, seen: &Observation) -> Finding {
             format!("{} {} at this place", subject(&stack.ranks, seen), stack.ranks.agree("was", "were")),
         );
     }
+    crate::waits::add_waiters(&mut finding, &seen.waits);
     finding
 }
 

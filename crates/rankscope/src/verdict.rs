@@ -14,6 +14,7 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         findings: launches.iter().flat_map(rankscope_diagnose::diagnose).collect(),
         stacks: first.stacks.to_vec(),
         missing: missing.collect(),
+        mpi: first.waits.clone(),
         notes: launches.iter().flat_map(|launch| launch.notes.iter().cloned()).collect(),
         job: Job { size: first.size, ..job },
         glimpse: None,

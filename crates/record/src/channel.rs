@@ -147,7 +147,7 @@ impl Connection {
                 return None;
             }
             if byte != Answer::Wait as u8 {
-                return [Answer::Die, Answer::Resume, Answer::ResumeAlways]
+                return [Answer::Die, Answer::Resume, Answer::ResumeAlways, Answer::Hung]
                     .into_iter()
                     .find(|a| *a as u8 == byte);
             }

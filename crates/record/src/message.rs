@@ -99,4 +99,6 @@ pub enum Answer {
     Resume,
     /// Traps of this instruction are harmless, so do not ask again.
     ResumeAlways,
+    /// To the waiter: the agent has ended the job, which was deadlocked or hung.
+    Hung,
 }

@@ -93,6 +93,11 @@ impl Agent<'_> {
         {
             launch.first_to_leave.get_or_insert(own.clone());
         }
+        if let Some(record) = process.record.take().filter(|_| is_principal && own.mpi == MpiPhase::Finalized)
+        {
+            let (program, folder) = (process.program.clone(), process.folder.clone());
+            launch.departed.insert(process.rank(), super::launch::Departed { record, program, folder });
+        }
         let counts = is_principal && !self.depends_on_wrapper(&process, &own);
         let blamed = pass_up(&mut process, own);
         match blamed.clone() {

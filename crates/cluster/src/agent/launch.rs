@@ -45,6 +45,16 @@ pub struct Launch {
     pub stop_took_effect: bool,
     /// Some rank was killed, or ended with another status than 0.
     pub had_casualty: bool,
+    pub vigil: super::vigil::Vigil,
+    /// The ranks that have finalized and ended, for which others may still wait.
+    pub departed: std::collections::BTreeMap<rankscope_model::Rank, Departed>,
+    pub termination: Option<super::termination::Termination>,
+}
+
+pub struct Departed {
+    pub record: super::record::RecordFile,
+    pub program: String,
+    pub folder: String,
 }
 
 pub fn is_failure(end: &End) -> bool {
@@ -61,13 +71,21 @@ impl Launch {
         self.local_size > 0 && self.seen.watched.len() >= self.local_size.into()
     }
 
+    /// Whether a rank has failed, or something has begun to end them all.
+    pub fn is_over(&self) -> bool {
+        !self.ends.is_empty() || self.seen.stop.is_some() || self.seen.standstill.is_some()
+    }
+
     pub fn is_troubled(&self) -> bool {
-        !self.ends.is_empty() || self.seen.stop.is_some() || !self.seen.alone.is_empty()
+        self.is_over() || !self.seen.alone.is_empty()
     }
 
     /// Whether it has failed, or a check has found something in it.
     pub fn has_news(&self) -> bool {
-        self.is_troubled() || self.seen.misuse.is_troubled() || self.seen.gpu.is_troubled() || self.seen.sanitized.is_troubled()
+        self.is_troubled()
+            || self.seen.misuse.is_troubled()
+            || self.seen.gpu.is_troubled()
+            || self.seen.sanitized.is_troubled()
     }
 
     pub fn observation(&self) -> Observation {

@@ -16,9 +16,12 @@ mod news;
 mod processes;
 mod record;
 mod sanitizer;
+mod standstill;
 mod start_failure;
 mod stops;
 mod survey;
+mod termination;
+mod vigil;
 mod watchdog;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -47,6 +50,7 @@ use crate::{JobState, Occasion, Options, Reporter};
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_LIMIT_SAMPLE: u64 = 10;
+const TICKS_PER_VIGIL: u64 = 3;
 /// The report of a healthy job is renewed after this time, and then at doubling intervals.
 const FIRST_GLANCE: Duration = Duration::from_secs(2);
 const LONGEST_BETWEEN_GLANCES: Duration = Duration::from_secs(60);
@@ -86,6 +90,9 @@ struct Agent<'a> {
     held_libraries: Vec<Wanted>,
     last_passed_on_ns: u64,
     started_ns: u64,
+    has_noticed_stall: bool,
+    /// We have ended a launch that was deadlocked or hung.
+    has_ended_job: bool,
     checks: checks::State,
     gpu: gpu::State,
     sanitizer: sanitizer::State,
@@ -149,6 +156,8 @@ pub fn serve(
         held_libraries: Vec::new(),
         last_passed_on_ns: 0,
         started_ns: now_ns(),
+        has_noticed_stall: false,
+        has_ended_job: false,
         checks: checks::State::default(),
         gpu: gpu::State::default(),
         sanitizer: sanitizer::State::default(),
@@ -274,6 +283,9 @@ impl Agent<'_> {
         if ticks.is_multiple_of(TICKS_PER_LIMIT_SAMPLE) {
             self.limits.sample(self.processes.iter().map(|(_, process)| process.memory.bytes()).sum());
         }
+        if ticks.is_multiple_of(TICKS_PER_VIGIL) {
+            self.keep_vigil();
+        }
         self.tick_checks();
         self.tick_gpu();
         // Programs without MPI have loaded their libraries by now. The early report replaces a stale one.
@@ -292,7 +304,7 @@ impl Agent<'_> {
     }
 
     fn keep_report_current(&mut self) {
-        if !self.launches.values().any(|launch| !launch.ends.is_empty() || launch.seen.stop.is_some()) {
+        if !self.launches.values().any(Launch::is_over) {
             self.hold_libraries_of_ranks();
             self.active_launches().into_iter().for_each(|index| self.glance(index));
             self.publish(Occasion::Routine);
@@ -358,7 +370,11 @@ impl Agent<'_> {
         self.finish_sanitizer();
         let has_failed = self.publish(Occasion::Finished);
         if let Some((waiter, _)) = self.job_ended.take() {
-            waiter.answer(if has_failed { Answer::Die } else { Answer::Resume });
+            waiter.answer(match (self.has_ended_job, has_failed) {
+                (true, _) => Answer::Hung,
+                (_, true) => Answer::Die,
+                _ => Answer::Resume,
+            });
         }
     }
 

@@ -111,7 +111,7 @@ impl Agent<'_> {
         let Some(process) = self.processes.get_mut(id) else { return };
         if message.topic == Topic::Hello {
             (process.exec, process.record) = (None, descriptors.next().map(|it| RecordFile(it.into())));
-            process.program = program;
+            (process.program, process.gpu) = (program, None);
             if let Some(file) = descriptors.next().filter(|_| !process.is_system_tool()) {
                 self.observer.context.binaries.hold(&process.program, File::from(file));
             }

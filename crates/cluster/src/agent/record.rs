@@ -27,7 +27,17 @@ pub fn last_words(head: &Head) -> String {
     String::from_utf8_lossy(&[older, newer].concat()).into_owned()
 }
 
+impl rankscope_inspect::Memory for RecordFile {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        self.0.read_exact_at(buffer, offset).map_or(0, |()| buffer.len())
+    }
+}
+
 impl RecordFile {
+    pub fn mpi(&self) -> rankscope_mpi::Source<'_> {
+        rankscope_mpi::Source { memory: self, address: 0 }
+    }
+
     /// What cannot be read stays zero, which is also what an untouched record holds.
     fn read<T: Pod>(&self, offset: usize, count: usize) -> Vec<T> {
         let mut items = vec![T::zeroed(); count];

@@ -16,13 +16,18 @@ use rankscope_observe::{Subject, Thread};
 use super::happening::{Examination, What};
 use super::{Agent, cores};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 const SAMPLING_PATIENCE: Duration = Duration::from_millis(300);
 const MOST_CORES: usize = 16;
 
 impl Agent<'_> {
     /// Stops all threads of all ranks. Only for a job that is failing or has been told to end.
     pub(super) fn survey(&mut self, index: usize) {
+        self.take_stacks(index);
+        self.add_waits(index);
+    }
+
+    fn take_stacks(&mut self, index: usize) {
         let ranks = self.processes.ranks(index);
         let Some(launch) = self.launches.get_mut(&index) else { return };
         let mut seen = Observation::default();

@@ -13,6 +13,9 @@ use super::{LaunchError, ask, become_agent, become_job, fork, run_unwatched};
 use crate::agent::Form;
 use crate::{Options, Reporter, socket};
 
+/// The status of a job that we have ended, as `timeout` has it.
+const HUNG: i32 = 124;
+
 /// Those that people and schedulers send.
 fn passed_on() -> impl Iterator<Item = c_int> {
     use libc::*;
@@ -134,15 +137,18 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i
         become_job(options, probe, &name)
     };
     let status = wait_for(launcher, &signals, &name);
-    let has_failed = ask(&name, Topic::JobEnded, status, 0) == Some(Answer::Die);
+    let answer = ask(&name, Topic::JobEnded, status, 0);
     signal_child(agent, libc::SIGKILL);
     // An agent that is stuck in the kernel, or held by a debugger, is not worth waiting for.
     for _ in (0..200).take_while(|_| reap(agent, libc::WNOHANG).is_none()) {
         std::thread::sleep(std::time::Duration::from_micros(500));
     }
+    if answer == Some(Answer::Hung) {
+        return Ok(HUNG);
+    }
     if libc::WIFSIGNALED(status) {
         suffer(libc::WTERMSIG(status));
         return Ok(128 + libc::WTERMSIG(status));
     }
-    Ok(libc::WEXITSTATUS(status).max(has_failed.into()))
+    Ok(libc::WEXITSTATUS(status).max((answer == Some(Answer::Die)).into()))
 }

@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::{AtomicBool, Ordering::*};
 
 use rankscope_record::layout::abi;
-use rankscope_record::mpi::predefined::{Constants, Predefined, constants};
+use rankscope_record::mpi::predefined::{Constants, Predefined, constants, is_shared_request};
 
 use super::exports::Frame;
 use crate::{next, trace};
@@ -24,7 +24,7 @@ pub struct Library {
     pub null_group: u64,
     pub null_request: u64,
     /// The request that Open MPI gives for whatever is complete at once.
-    empty_request: u64,
+    pub empty_request: u64,
     /// The starts and lengths of the libraries that serve Fortran and C++.
     bindings: [(u64, u64); MOST_BINDINGS],
     binding_count: usize,
@@ -165,15 +165,9 @@ impl Library {
         next::for_caller(address, c"PMPI_Comm_size") == Some(self.functions.comm_size)
     }
 
-    /// Whether it is the one request that stands for all that were complete at once.
     #[inline(always)]
     pub fn is_shared_request(&self, request: u64) -> bool {
-        const MPICH_BUILT_IN: u64 = 1;
-        if self.abi == abi::OPEN_MPI {
-            request == self.empty_request
-        } else {
-            request >> 30 == MPICH_BUILT_IN
-        }
+        is_shared_request(self.abi, self.empty_request, request)
     }
 
     #[inline(always)]

@@ -85,7 +85,8 @@ unsafe fn start_recording(record: *mut Record, library: Library) -> Option<()> {
     let (head, section) = unsafe { (&mut (*record).head.mpi, &mut (*record).mpi) };
     (head.rank, head.size) = (rank, size);
     section.summary.thread_level = thread_level as u32;
-    section.summary.null_request = library.null_request;
+    (section.summary.null_request, section.summary.empty_request) =
+        (library.null_request, library.empty_request);
     for (slot, predefined) in section.summary.predefined.iter_mut().zip(&TYPES) {
         // Asking for the size of a type that the library was built without would be a fatal error.
         *slot =

@@ -87,6 +87,9 @@ extern "C" fn intercept(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> 
     let Some((library, mut recorder)) = library::active().filter(|_| !target.is_foreign).zip(Recorder::new())
     else {
         let error = exports::forward(target.address, &frame.words);
+        if error == 0 {
+            count_progress(index, &frame.words);
+        }
         if index == Id::MPI_Finalize as usize && !target.is_foreign {
             lifecycle::finalized();
         }
@@ -96,7 +99,6 @@ extern "C" fn intercept(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> 
     if !outer.encloses(frame) {
         (outer.return_slot, recorder.pulse.current) = (0, 0);
     } else if outer.function == index || !outer.runs_callbacks() {
-        recorder.pulse.nested += 1;
         return exports::forward(target.address, &frame.words);
     }
     local().mpi.outer.set(Outer {
@@ -117,6 +119,18 @@ extern "C" fn intercept(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> 
         lifecycle::finalized();
     }
     error
+}
+
+/// All that we know of a call to a library whose interface we do not know.
+#[cold]
+fn count_progress(index: usize, words: &exports::Words) {
+    let function = &FUNCTIONS[index];
+    let flag = function.signature.position(b'y').or(function.signature.position(b'j')).map(|at| words[at]);
+    // SAFETY: in every MPI it is the address of an `int`, which the call has just written.
+    let has_succeeded = flag.is_none_or(|flag| flag != 0 && unsafe { *(flag as *const c_int) } > 0);
+    if let Some(recorder) = Recorder::new().filter(|_| has_succeeded) {
+        recorder.pulse.completed += 1;
+    }
 }
 
 /// Makes the call, and records it.

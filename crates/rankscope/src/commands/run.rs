@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rankscope_cluster::{JobState, Occasion, Options, Reporter, host_name};
 use rankscope_model::Report;
@@ -31,6 +31,14 @@ pub struct Arguments {
     #[arg(long, value_name = "FOLDER", num_args = 0..=1, require_equals = true, default_missing_value = ".", value_parser = super::absolute)]
     save_cores: Option<PathBuf>,
 
+    /// End the job with a verdict when it has made no progress for so many seconds
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    hang_after: Option<Duration>,
+
+    /// Without --hang-after: say once whom the job waits for, after so many seconds without progress
+    #[arg(long, value_name = "SECS", value_parser = seconds, default_value = "600")]
+    notice_after: Duration,
+
     /// Run deeper checks, which cost time; may be repeated
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     check: Vec<Check>,
@@ -49,6 +57,11 @@ enum Check {
     Mpi,
     /// Overruns, races and unset memory in GPU kernels, through compute-sanitizer
     Gpu,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let number = text.parse().ok().filter(|&seconds: &f64| seconds > 0.0 && seconds < 1e9);
+    number.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0, such as 300".to_owned())
 }
 
 struct Publisher {
@@ -117,6 +130,10 @@ impl Publisher {
 }
 
 impl Reporter for Publisher {
+    fn notice(&mut self, seen: &rankscope_model::Observation) {
+        text::tell(&text::notice(&rankscope_diagnose::diagnose(seen), Style::of(&std::io::stderr())));
+    }
+
     fn report(&mut self, state: JobState) -> bool {
         let is_last = state.occasion == Occasion::Finished;
         let memory = rankscope_diagnose::growth(&state.memory);
@@ -128,7 +145,8 @@ impl Reporter for Publisher {
             ..self.job.clone()
         };
         let report = verdict::report(&state.launches, job);
-        let has_failed = !report.findings.is_empty() && state.launches.iter().any(rankscope_diagnose::has_failed);
+        let has_failed =
+            !report.findings.is_empty() && state.launches.iter().any(rankscope_diagnose::has_failed);
         let saved = self.save(&report, &state);
         if is_last || state.occasion == Occasion::Failure {
             self.show(report, is_last, saved);
@@ -138,8 +156,9 @@ impl Reporter for Publisher {
 }
 
 pub fn execute(arguments: Arguments) -> crate::Outcome {
-    let Arguments { verdict, trap_fp, save_cores, check, gpu, command } = arguments;
-    let (check_mpi, gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
+    let Arguments { verdict, trap_fp, save_cores, hang_after, notice_after, check, gpu, command } = arguments;
+    let (check_mpi, mut gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
+    gpu.watches_for_hangs = hang_after.is_some();
     let outputs = Output::checked(&verdict.output)?;
     if let Some(folder) = &save_cores {
         crate::output::check_folder(folder)?;
@@ -154,7 +173,18 @@ pub fn execute(arguments: Arguments) -> crate::Outcome {
     let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false };
     let (prints, my_code, debug_folders) = (verdict.print, verdict.my_code, verdict.debug_dir);
     Ok(rankscope_cluster::run(
-        &Options { command, trap_fp, check_mpi, gpu, prints, my_code, debug_folders, save_cores },
+        &Options {
+            command,
+            trap_fp,
+            check_mpi,
+            hang_after,
+            notice_after,
+            gpu,
+            prints,
+            my_code,
+            debug_folders,
+            save_cores,
+        },
         publisher,
     )?)
 }

@@ -5,6 +5,7 @@ mod glimpse;
 mod gpu;
 mod stacks;
 mod style;
+mod waits;
 
 use std::io::Write;
 
@@ -14,6 +15,7 @@ use rankscope_model::units::Millis;
 use rankscope_model::{Finding, Kind, RankSet, Report, frame};
 pub use style::Style;
 use style::printable;
+pub use waits::notice;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -95,8 +97,12 @@ fn variables(finding: &Finding, style: Style) -> Vec<String> {
 }
 
 fn reasons(finding: &Finding, style: Style) -> Vec<String> {
-    let is_told = |place: &str| finding.evidence.iter().any(|evidence| evidence.contains(place));
-    let related = finding.related.iter().filter(|related| !is_told(&related.location.to_string()));
+    let is_told = |place: &rankscope_model::Location| {
+        let place = place.file_and_line().unwrap_or_else(|| place.to_string());
+        let ends_there = |rest: &str| !rest.starts_with(|letter: char| letter.is_ascii_digit());
+        finding.evidence.iter().any(|evidence| evidence.split(&place).skip(1).any(ends_there))
+    };
+    let related = finding.related.iter().filter(|related| !is_told(&related.location));
     let related = related.map(|related| format!("{}: {}", related.role, related.location));
     let facts = finding.evidence.iter().cloned().chain(related).map(|text| format!("- {}", printable(&text)));
     facts
@@ -111,6 +117,7 @@ fn bystanders(report: &Report, detail: Detail, style: Style) -> Vec<String> {
     };
     let blamed: RankSet =
         report.findings.iter().filter(|it| !is_about_all(it)).map(|finding| &finding.ranks).collect();
+    let blamed = [&blamed, &waits::told(report, detail)].into_iter().collect();
     let apart = |stack: &Stack| Stack { ranks: stack.ranks.without(&blamed), ..stack.clone() };
     let stacks =
         report.stacks.iter().map(apart).filter(|stack| !stack.ranks.is_empty() && !stack.frames.is_empty());
@@ -193,6 +200,7 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
     }
     add(&mut text, bystanders(report, detail, style));
     if detail == Detail::Full {
+        add(&mut text, waits::render(&report.mpi, detail, style));
         add(&mut text, chart::render(&report.job.memory));
         add(&mut text, job(report));
     }

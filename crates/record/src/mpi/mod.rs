@@ -48,6 +48,7 @@ pub struct Summary {
     pub thread_level: u32,
     pub thread_count: u32,
     pub null_request: u64,
+    pub empty_request: u64,
     /// Communicators, files and windows that have been made and not freed, also those that did not fit.
     pub live_objects: u64,
     pub predefined: [Datatype; predefined::TYPE_COUNT],
@@ -66,11 +67,10 @@ pub struct Pulse {
     pub completed: u64,
     /// How many polls have found nothing.
     pub polls: u64,
-    /// How many calls have been made from inside others, by the library, a tool or a callback.
-    pub nested: u64,
     /// How many requests the last wait or test was given.
     pub awaited: u64,
-    pub spare: [u64; 2],
+    /// Keeps threads on cache lines of their own.
+    pub spare: [u64; 3],
 }
 
 #[repr(C)]

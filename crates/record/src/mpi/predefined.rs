@@ -55,6 +55,13 @@ pub const fn constants(library: u32) -> Constants {
     }
 }
 
+/// Whether it is the one request that stands for all that were complete at once. `empty` is Open MPI's.
+#[inline(always)]
+pub fn is_shared_request(library: u32, empty: u64, request: u64) -> bool {
+    const MPICH_BUILT_IN: u64 = 1;
+    if library == abi::OPEN_MPI { request == empty } else { request >> 30 == MPICH_BUILT_IN }
+}
+
 /// A handle that is the address of a symbol in Open MPI, and a number in MPICH.
 pub struct Predefined {
     pub name: &'static str,

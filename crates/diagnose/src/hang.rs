@@ -1,0 +1,339 @@
+//! Deadlocks, and jobs that make no progress.
+
+use rankscope_model::activity::Activity;
+use rankscope_model::end::{End, Ending};
+use rankscope_model::units::Millis;
+use rankscope_model::waits::{Clue, Difference, Shape, Standstill, Waiters, at};
+use rankscope_model::{Confidence, Finding, Kind, Observation, Rank, RankSet, frame};
+
+use crate::finding::{at_end, relate, subject, user_location};
+use crate::{activity, values, waits};
+
+const LONGEST_CYCLE_SHOWN: usize = 12;
+
+/// "rank 3", "thread 812 of rank 3", "the main thread".
+fn who(ranks: &RankSet, activity: &Activity, seen: &Observation) -> String {
+    match (activity.is_main, seen.size <= 1) {
+        (true, true) => "the main thread".to_owned(),
+        (false, true) => format!("thread {}", activity.tid),
+        (true, false) => ranks.first().map(|rank| format!("rank {rank}")).unwrap_or_default(),
+        (false, false) => {
+            format!("thread {} of {}", activity.tid, RankSet::from_iter(ranks.first()).phrase())
+        }
+    }
+}
+
+fn add_thread(finding: &mut Finding, (ranks, activity): &(RankSet, Activity), seen: &Observation) {
+    let location = user_location(&activity.frames);
+    let likewise = ranks.first().map(|first| ranks.without(&first.into())).filter(|rest| !rest.is_empty());
+    let likewise = likewise.map(|rest| format!("; likewise {}", rest.phrase())).unwrap_or_default();
+    let place =
+        Some(at(&location)).filter(|it| !it.is_empty()).map(|it| format!(",{it}")).unwrap_or_default();
+    finding.evidence.push(format!(
+        "{} {}{place}{likewise}",
+        who(ranks, activity, seen),
+        activity::predicate(activity)
+    ));
+    if location != finding.location {
+        relate(finding, "waiting", location);
+    }
+}
+
+fn blamed_waiters<'a>(standstill: &Standstill, seen: &'a Observation) -> Option<&'a Waiters> {
+    let first = standstill.blamed.first()?;
+    let is_it = |it: &&Waiters| it.ranks.contains(first);
+    seen.waits.waiters.iter().filter(is_it).max_by_key(|it| (!it.waits_for.is_empty(), !it.worker))
+}
+
+/// A finding at the line where the first blamed rank waits in MPI.
+fn at_scene(kind: Kind, standstill: &Standstill, seen: &Observation) -> Finding {
+    let end = End { ranks: standstill.blamed.clone(), ..standstill.scene.clone().unwrap_or_default() };
+    let mut finding = at_end(kind, &end, seen, "");
+    values::explain(&mut finding, &end, &seen.comparisons);
+    let waiters = blamed_waiters(standstill, seen);
+    // A thread that polls is somewhere else in its loop each time.
+    let call =
+        waiters.and_then(|it| it.call.location.clone().filter(|_| it.polling || finding.location.is_none()));
+    if let Some(call) = call.filter(|call| {
+        finding.location.as_ref().is_none_or(|it| (&it.file, it.line) != (&call.file, call.line))
+    }) {
+        finding = Finding { kind, ranks: finding.ranks, location: Some(call), ..Finding::default() };
+    }
+    finding
+}
+
+fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) -> String {
+    let (ranks, who) = (&standstill.blamed, subject(&standstill.blamed, seen));
+    let from_clue = seen.waits.clues.iter().find_map(|clue| match clue {
+        Clue::Disagreement { sides } => {
+            let ((odd, own), (_, theirs)) = (sides.first()?, sides.last()?);
+            let (who, calls) = (subject(odd, seen), odd.agree("calls", "call"));
+            let others = if sides.len() == 2 && sides[1].0.len() > 1 {
+                "the others call".to_owned()
+            } else {
+                format!("{} {}", sides.last()?.0.phrase(), sides.last()?.0.agree("calls", "call"))
+            };
+            Some(match own.function == theirs.function {
+                true if own.peer != theirs.peer => format!(
+                    "{who} {calls} {} {} where {others} it {}",
+                    own.function,
+                    own.peer.as_ref()?,
+                    theirs.peer.as_ref()?
+                ),
+                true => format!(
+                    "{who} {calls} {} for {} where {others} it for {}",
+                    own.function,
+                    own.amount()?,
+                    theirs.amount()?
+                ),
+                false => format!("{who} {calls} {} where {others} {}", own.function, theirs.function),
+            })
+        }
+        Clue::NearMiss { receiver, receive, send, differs, .. } if ranks.contains(*receiver) => {
+            let (who, wanted) = (subject(&(*receiver).into(), seen), waits::wanted(receive));
+            match differs {
+                Difference::Tag => Some(format!("{who} waits for {wanted}, but tag {} was sent", send.tag?)),
+                Difference::Communicator => {
+                    Some(format!("{who} waits for {wanted}, but that was sent on another communicator"))
+                }
+                _ => None,
+            }
+        }
+        _ => None,
+    });
+    let Some(waiters) = blamed_waiters(standstill, seen).filter(|_| from_clue.is_none()) else {
+        return from_clue.unwrap_or(format!("{who} cannot go on"));
+    };
+    let (function, wait) = (&waiters.call.function, ranks.agree("waits", "wait"));
+    let other = seen
+        .waits
+        .waiters
+        .iter()
+        .filter(|it| it.ranks.intersects(&waiters.waits_for) && !it.ranks.intersects(ranks))
+        .max_by_key(|it| it.ranks.len());
+    match other {
+        _ if ranks == core && ranks.len() > 1 => {
+            let is_alike = seen
+                .waits
+                .waiters
+                .iter()
+                .filter(|it| it.ranks.intersects(ranks))
+                .all(|it| it.call.function == *function);
+            format!(
+                "{who} wait for each other{}",
+                if is_alike { format!(", in {function}") } else { String::new() }
+            )
+        }
+        Some(other) if function == "MPI_Finalize" => format!(
+            "{who} {} gone on to MPI_Finalize, while {} {} for {} in {}",
+            ranks.agree("has", "have"),
+            other.ranks.phrase(),
+            other.ranks.agree("waits", "wait"),
+            ranks.agree("it", "them"),
+            other.call.function
+        ),
+        Some(other) => {
+            let theirs = waiters.waits_for.without(&waiters.waits_for.without(&other.ranks));
+            let whom = if theirs == waiters.waits_for {
+                "which".to_owned()
+            } else {
+                format!("and {}", theirs.phrase())
+            };
+            format!(
+                "{who} {wait} in {function} for {}, {whom} {} in {}",
+                waits::awaited(waiters),
+                theirs.agree("is", "are"),
+                other.call.function
+            )
+        }
+        None => format!("{who} {wait} in {function} for {}", waits::awaited(waiters)),
+    }
+}
+
+fn cycle_in_words(cycle: &[Rank]) -> String {
+    let mut ranks: Vec<String> = cycle.iter().take(LONGEST_CYCLE_SHOWN).map(Rank::to_string).collect();
+    ranks.extend((cycle.len() > LONGEST_CYCLE_SHOWN).then(|| format!("... ({} ranks)", cycle.len())));
+    format!("the cycle, in which each rank waits for the next: {} -> {}", ranks.join(" -> "), cycle[0])
+}
+
+fn advise_on_deadlock(
+    finding: &mut Finding,
+    standstill: &Standstill,
+    is_up_to_library: bool,
+    seen: &Observation,
+) {
+    let function = blamed_waiters(standstill, seen)
+        .map_or("", |it| it.requests.first().unwrap_or(&it.call).function.as_str());
+    let has = |wanted: fn(&Clue) -> bool| seen.waits.clues.iter().any(wanted);
+    let has_collective = seen
+        .waits
+        .waiters
+        .iter()
+        .any(|it| it.call.number.is_some() && it.waits_for.intersects(&standstill.blamed));
+    finding.advice.extend(
+        match function {
+            _ if has(|it| matches!(it, Clue::NearMiss { differs: Difference::Tag | Difference::Communicator, .. })) => None,
+            _ if has(|it| matches!(it, Clue::Error { .. })) => Some("after an error on some ranks, all must take the same path: agree on it with a reduction, or call MPI_Abort"),
+            _ if has(|it| matches!(it, Clue::Disagreement { .. })) || (has_collective && function == "MPI_Finalize") => {
+                Some("all members of a communicator must call the same collectives in the same order")
+            }
+            "MPI_Send" | "MPI_Isend" if is_up_to_library => {
+                Some("a send this large returns only once it is being received, though a smaller one is buffered: use MPI_Sendrecv, or post the receives first with MPI_Irecv")
+            }
+            "MPI_Recv" | "MPI_Ssend" if standstill.blamed.len() > 1 => Some("use MPI_Sendrecv, or post the receives with MPI_Irecv and wait for them after the sends"),
+            _ => None,
+        }
+        .map(str::to_owned),
+    );
+}
+
+fn deadlock(standstill: &Standstill, seen: &Observation) -> Option<Finding> {
+    let Shape::Deadlock { core, cycle, is_proven, is_up_to_library } = &standstill.shape else { return None };
+    let mut finding = at_scene(Kind::Deadlock, standstill, seen);
+    let what = match standstill.activities.first().filter(|_| standstill.scene.is_none()) {
+        Some((_, first)) => {
+            activity::explain(&mut finding, first);
+            let who = subject(&standstill.blamed, seen);
+            match standstill.activities.len() {
+                1 if first.is_main && standstill.blamed.len() == 1 => {
+                    format!("{who} {}", activity::predicate(first))
+                }
+                1 => format!("a thread of {who} {}", activity::predicate(first)),
+                _ => format!("threads of {who} wait for each other"),
+            }
+        }
+        None => deadlock_in_mpi(standstill, core, seen),
+    };
+    finding.summary = format!("{}deadlock: {what}", if *is_proven { "" } else { "probable " });
+    if !is_proven {
+        finding.confidence = Confidence::Likely;
+    }
+    waits::add_clues(&mut finding, &seen.waits);
+    if standstill.activities.len() > 1 || standstill.scene.is_some() {
+        standstill.activities.iter().for_each(|it| add_thread(&mut finding, it, seen));
+    }
+    finding.evidence.extend((cycle.len() > 2).then(|| cycle_in_words(cycle)));
+    waits::add_waiters(&mut finding, &seen.waits);
+    advise_on_deadlock(&mut finding, standstill, *is_up_to_library, seen);
+    Some(finding)
+}
+
+fn straggler(standstill: &Standstill, seen: &Observation) -> Finding {
+    let ranks = &standstill.blamed;
+    let mut finding = Finding { kind: Kind::Hang, ranks: ranks.clone(), ..Finding::default() };
+    let (who, waiting): (_, RankSet) =
+        (subject(ranks, seen), seen.waits.waiters.iter().map(|it| &it.ranks).collect());
+    let what = match standstill.activities.first() {
+        Some((_, first)) => {
+            activity::explain(&mut finding, first);
+            let who = match (first.is_main, ranks.len()) {
+                (true, 1) => who,
+                (true, _) => format!("each of {}", who.trim_start_matches("all ").replace("both", "the 2")),
+                (false, _) => format!("a thread of {who}"),
+            };
+            format!("{who} {}", activity::predicate(first))
+        }
+        None => format!("{who} {} not in MPI", ranks.agree("is", "are")),
+    };
+    let waiting = waiting.without(ranks);
+    let is_awaited = seen.waits.awaited.intersects(ranks) && !waiting.is_empty();
+    let others = if waiting.len() > 1 && waiting.len() + ranks.len() == seen.size.into() {
+        "all others".to_owned()
+    } else {
+        waiting.phrase()
+    };
+    let tail = if is_awaited {
+        format!(", and {others} {} for {}", waiting.agree("waits", "wait"), ranks.agree("it", "them"))
+    } else {
+        String::new()
+    };
+    finding.summary = format!("hang: {what}{tail}");
+    standstill.activities.iter().skip(1).for_each(|it| add_thread(&mut finding, it, seen));
+    waits::add_clues(&mut finding, &seen.waits);
+    waits::add_waiters(&mut finding, &seen.waits);
+    finding
+}
+
+fn inside_library(standstill: &Standstill, seen: &Observation) -> Finding {
+    let mut finding = at_scene(Kind::Hang, standstill, seen);
+    let function = blamed_waiters(standstill, seen).map(|it| it.call.function.as_str());
+    let in_stack = frame::mpi_call(&finding.frames).map(|index| finding.frames[index].function());
+    let (who, are) = (subject(&standstill.blamed, seen), standstill.blamed.agree("is", "are"));
+    finding.summary = format!("hang: {who} {are} inside {}", function.or(in_stack).unwrap_or("MPI"));
+    finding.confidence = Confidence::Likely;
+    waits::add_clues(&mut finding, &seen.waits);
+    waits::add_waiters(&mut finding, &seen.waits);
+    let elsewhere = RankSet::below(seen.size).without(&seen.watched);
+    if !elsewhere.is_empty() && !seen.watched.is_empty() {
+        finding.evidence.push(format!(
+            "the cause may be with {}, which {} not watched",
+            elsewhere.phrase(),
+            elsewhere.agree("is", "are")
+        ));
+    } else if seen.waits.waiters.is_empty() && !standstill.is_starting {
+        finding
+            .evidence
+            .push("this MPI's calls are not recorded, so it is unknown who waits for whom".to_owned());
+    } else if seen
+        .waits
+        .waiters
+        .iter()
+        .all(|it| !it.ranks.intersects(&standstill.blamed) || it.waits_for.is_empty())
+        && seen.waits.clues.is_empty()
+    {
+        finding.summary += ": suspect the MPI library or the network";
+        finding.evidence.push(
+            "every rank that this call needs has done its part, so the line is probably not at fault"
+                .to_owned(),
+        );
+        finding.advice.push("try another transport or another MPI, and tell the site's staff; if the call moves very much data, it may just need a longer --hang-after".to_owned());
+    }
+    finding
+}
+
+fn quiet(standstill: &Standstill) -> Option<String> {
+    let during = if standstill.is_starting { ", while the job was still starting" } else { "" };
+    Some(format!(
+        "for {}, no MPI operation or kernel completed and no byte was read or written{during}",
+        Millis(standstill.quiet_ms?)
+    ))
+}
+
+pub fn explain(standstill: &Standstill, seen: &Observation) -> Finding {
+    let mut finding = deadlock(standstill, seen).unwrap_or_else(|| match standstill.shape {
+        Shape::InsideLibrary => inside_library(standstill, seen),
+        _ => straggler(standstill, seen),
+    });
+    finding.evidence.extend(quiet(standstill));
+    finding
+}
+
+/// The job stood still because of an earlier end, which stays the cause.
+pub fn add_aftermath(finding: &mut Finding, end: &End, standstill: &Standstill, seen: &Observation) {
+    let handler = standstill.activities.iter().find(|(ranks, _)| ranks.intersects(&end.ranks));
+    if let Some((_, activity)) =
+        handler.filter(|_| matches!(end.ending, Ending::Fault(_)) && end.after_handler.is_none())
+    {
+        let location = user_location(&activity.frames);
+        finding.evidence.push(format!(
+            "the program's signal handler took the fault and never returned, so the crash looked like a hang: it {}{}",
+            activity::predicate(activity), Some(at(&location)).filter(|it| !it.is_empty()).map(|it| format!(",{it}")).unwrap_or_default()
+        ));
+        relate(finding, "stuck in the handler", location);
+        finding.advice.push("a handler may call only async-signal-safe functions: no locks, no allocation, no stdio and no MPI".to_owned());
+    }
+    let is_finalizing = |it: &Waiters| it.ranks.intersects(&end.ranks) && it.call.function == "MPI_Finalize";
+    if seen.waits.waiters.iter().any(is_finalizing) {
+        finding.evidence.push(
+            "it then went into MPI_Finalize while the others still waited for it, so the job would have hung"
+                .to_owned(),
+        );
+        if end.ending == Ending::Uncaught {
+            finding.advice.push(
+                "start the script with `python -m mpi4py`, which aborts the job on an uncaught exception"
+                    .to_owned(),
+            );
+        }
+    }
+    finding.evidence.extend(quiet(standstill));
+}
