@@ -11,7 +11,10 @@ use rankscope_inspect::{Context, source};
 use rankscope_model::{Observation, Rank};
 use rankscope_observe::Observer;
 
-const DUMPS: [&str; 6] = [
+const DUMPS: [&str; 9] = [
+    "G_calls",
+    "G_assert",
+    "omp_f",
     "device_malloc_returns_null",
     "constant_and_locals",
     "optimised_inlined_load",
@@ -66,8 +69,10 @@ fn no_damage_to_a_dump_brings_a_panic() {
     // SAFETY: this is the only test of its process, so no other thread reads the environment.
     unsafe { std::env::set_var("RANKSCOPE_NVDISASM", "") };
     let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("../rankscope/tests");
-    source::set_moved_folders(vec![("/tmp/case".into(), tests.join("programs/gpu_dumps"))]);
-    let rounds = std::env::var("MUTATIONS").map_or(250, |rounds| rounds.parse().unwrap());
+    source::set_moved_folders(
+        ["/tmp/case", "/tmp/src"].map(|old| (old.into(), tests.join("programs/gpu_dumps"))).to_vec(),
+    );
+    let rounds = std::env::var("MUTATIONS").map_or(200, |rounds| rounds.parse().unwrap());
     for name in DUMPS {
         let (mut bytes, packed) =
             (Vec::new(), File::open(tests.join(format!("gpu_dumps/{name}.nvcudmp.xz"))));
