@@ -11,6 +11,7 @@ mod session;
 mod snapshot;
 mod summary;
 mod tree;
+mod waits;
 
 pub use error::Error;
 pub use session::Session;

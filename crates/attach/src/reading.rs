@@ -124,6 +124,15 @@ impl Member {
         self.readings().filter(|it| it.thread.is_main || it.thread.stack.has_user_code())
     }
 
+    /// Whether its stacks are spoilt because it has loaded code since we read its mappings.
+    pub fn is_outdated(&self) -> bool {
+        let maps = &self.target.maps;
+        let mut frames = self.readings().flat_map(|reading| &reading.thread.stack.backtrace.frames);
+        let is_new = |mapping: &Mapping| mapping.executable && !maps.is_code(mapping.start);
+        frames.any(|frame| frame.guessed || !maps.is_code(frame.address()))
+            && self.pid.maps().all().iter().any(is_new)
+    }
+
     fn knows_before(&self, strand: usize, question: usize) -> bool {
         let earlier = self.strands[..strand].iter().filter_map(|strand| strand.reading.as_ref().ok());
         earlier.filter_map(|reading| reading.answers.get(question)?.as_ref()).any(|answer| answer.is_known)

@@ -14,6 +14,7 @@ use crate::launch::{self, Launch};
 use crate::reading::{self, Member};
 use crate::summary::{self, Status};
 use crate::tree::{Tree, living_thread};
+use crate::waits::Records;
 
 /// A process, told apart from a later one with its pid.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -104,11 +105,20 @@ impl Session {
 
     fn look_at(&mut self, tree: &Tree, launch: &Launch) -> Report {
         let job = self.job(tree, launch);
-        let statuses = launch.ranks.iter().map(|(&rank, &pid)| Status::read(rank, pid)).collect();
-        let member = |(&rank, &pid)| Member::new(&self.observer, rank, pid);
-        let mut members: Vec<Member> = launch.ranks.iter().filter_map(member).collect();
-        reading::read(&self.observer, &mut members);
-        summary::report(&self.observer, launch, &members, statuses, job)
+        let read = || {
+            let statuses: Vec<_> = launch.ranks.iter().map(|(&rank, &pid)| Status::read(rank, pid)).collect();
+            let member = |(&rank, &pid)| Member::new(&self.observer, rank, pid);
+            let mut members: Vec<Member> = launch.ranks.iter().filter_map(member).collect();
+            let records = Records::watch(&members);
+            reading::read(&self.observer, &mut members);
+            (statuses, members, records)
+        };
+        let is_current = |(_, members, _): &(_, Vec<Member>, _)| !members.iter().any(Member::is_outdated);
+        let (statuses, members, records) =
+            std::iter::repeat_with(read).take(2).find(is_current).unwrap_or_else(read);
+        let mut report = summary::report(&self.observer, launch, &members, statuses, job);
+        records.add_to(&mut report, &members);
+        report
     }
 
     /// Finds the ranks anew. The report is about the oldest launch, and has the others inside it.

@@ -287,7 +287,7 @@ pub fn report(
             .map(|member| member.rank)
             .collect(),
         longest_hold_us: longest_hold.as_micros() as u64,
-        further: Vec::new(),
+        ..Glimpse::default()
     };
     let is_any_late = members.iter().flat_map(Member::readings).any(|reading| reading.is_late);
     if is_any_late && glimpse.values.iter().any(|printed| printed.values.len() > 1) {

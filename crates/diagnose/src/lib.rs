@@ -23,7 +23,7 @@ pub use activity::{explain as explain_activity, predicate};
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::{Finding, Observation, Signal};
-pub use waits::sentence;
+pub use waits::{add_clues, sentence};
 
 /// The ends that no other end can have caused, in the order in which to tell them.
 fn causes(seen: &Observation) -> Vec<&End> {

@@ -17,6 +17,9 @@ pub struct Glimpse {
     /// The answers to `--print`.
     pub values: Vec<Printed>,
     pub sources: Vec<Source>,
+    /// What the records of MPI calls show that may be why ranks wait.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clues: Vec<String>,
     /// The ranks of which a thread was stopped for the look. The others were read as they ran.
     pub held: RankSet,
     /// By our own clock.

@@ -148,6 +148,25 @@ fn the_odd_rank_comes_first_from_any_process_of_the_job() {
 }
 
 #[test]
+fn a_job_under_run_also_shows_its_waits_and_queues() {
+    for mpi in MPIS {
+        let scene = Scene::with("queued.c", &format!("mpicc.{mpi} -g queued.c -o queued"));
+        let job = scene.start(&format!("exec rankscope run -- mpirun.{mpi} -n 3 ./queued"));
+        scene.settle(job.pid(), "queued.c", &[("1", "@idles"), ("0", "@receives"), ("2", "@waits")]);
+        let run = scene.look(&job.pid().to_string());
+        let waits = &run.report().mpi;
+        assert_eq!(waits.awaited.to_string(), "1", "{run}");
+        assert_eq!(
+            Vec::from_iter(waits.sends.iter().map(|it| (it.rank.0, it.call.tag))),
+            [(1, Some(17))],
+            "{run}"
+        );
+        assert_says(&run, "the waits end at rank 1");
+        assert_says(&run, "rank 0 waits for rank 1 in MPI_Recv (from rank 1, tag 71");
+    }
+}
+
+#[test]
 fn launches_of_one_script_are_kept_apart() {
     let scene = Scene::with("odd.c", "mpicc.mpich -g odd.c -o odd -pthread");
     let job = scene.start("mpirun.mpich -n 2 ./odd 0 & mpirun.mpich -n 2 ./odd 1; wait");

@@ -8,7 +8,7 @@ use rankscope_model::units::{Bytes, Millis, file_name};
 use rankscope_model::{Frame, Owner, Rank, RankSet, Report, frame};
 
 use super::style::printable;
-use super::{Detail, Style, add, excerpt, stacks};
+use super::{Detail, Style, add, excerpt, stacks, waits};
 
 const GROUPS_IN_FULL: usize = 4;
 const GROUPS_LISTED: usize = 16;
@@ -98,7 +98,9 @@ impl View<'_> {
     }
 
     fn groups(&self, worker: bool) -> Vec<&Stack> {
-        self.report.stacks.iter().filter(|stack| stack.worker == worker).collect()
+        let mut groups = Vec::from_iter(self.report.stacks.iter().filter(|stack| stack.worker == worker));
+        groups.sort_by_key(|stack| !stack.ranks.intersects(&self.report.mpi.awaited));
+        groups
     }
 
     fn members(&self, stack: &Stack) -> impl Iterator<Item = &Process> {
@@ -132,6 +134,9 @@ impl View<'_> {
             let ranks = ranks_of(processes.iter().filter(|process| process.state == state));
             let who = if self.is_plain() { "it".to_owned() } else { ranks.phrase() };
             return Some(format!(": {who} {} {}", ranks.agree("is", "are"), state_name(state)));
+        }
+        if !self.report.mpi.awaited.is_empty() {
+            return Some(format!(": the waits end at {}", self.report.mpi.awaited.phrase()));
         }
         let groups = self.groups(false);
         let (largest, others) = groups.split_last().filter(|_| processes.len() > 1)?;
@@ -340,6 +345,8 @@ pub fn render(report: &Report, glimpse: &Glimpse, detail: Detail, style: Style) 
         let title = (index == 0).then(|| "other threads:".to_owned());
         add(&mut text, title.into_iter().chain(indented(paragraph)).collect());
     }
+    add(&mut text, waits::render(&report.mpi, detail, style));
+    add(&mut text, glimpse.clues.iter().map(|clue| format!("- {}", printable(clue))).collect());
     add(&mut text, view.processes());
     add(&mut text, view.closing());
     for further in &glimpse.further {
