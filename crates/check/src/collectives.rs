@@ -207,6 +207,7 @@ impl Meeting {
     /// Returns false if the members are out of step, so that their later calls cannot be compared.
     fn judge(&self, signatures: &Signatures, number: u64, found: &mut Found) -> bool {
         let parts = &self.parts;
+        let function = |it: &Part| Some(it.call.function_mark).filter(|it| *it != 0);
         let root = |it: &Part| Some(it.call.root).filter(|root| *root >= 0);
         let reduction = |it: &Part| Some(it.call.reduction).filter(|it| *it != 0).map(reduction_name);
         if let Some(it) = split(parts, |it| Some(it.origin.function), |_| "is called".to_owned()) {
@@ -219,6 +220,11 @@ impl Meeting {
         }
         if let Some(it) = split(parts, reduction, |name| format!("reduces with {name}")) {
             found.add(Flaw::Reductions { own: it.own, other: it.usual }, it.odd, it.calls);
+        } else if let Some(it) = split(parts, function, |_| "reduces with a function of its own".to_owned())
+            // Calls in different places may well have two copies of one function.
+            && parts.iter().all(|it| it.call.call_mark == parts[0].call.call_mark)
+        {
+            found.add(Flaw::ReductionFunctions, it.odd, it.calls);
         }
         self.judge_data(signatures, found);
         true

@@ -56,8 +56,9 @@ fn flaw(library: u32, fault: &Fault) -> Option<(Flaw, &'static str)> {
     let ([a, b, c], is_written) = (fault.numbers.map(|it| it as u64), fault.numbers[0] != 0);
     Some(match fault.what {
         fault::CHANGED => (Flaw::Changed { from: a, to: b, size: c }, "completed"),
+        fault::WRITTEN => (Flaw::Written { byte: a }, "noticed"),
         fault::FREED => (Flaw::Freed { is_written }, "freed"),
-        fault::RETURNED => (Flaw::Returned { is_written }, "noticed"),
+        fault::RETURNED => (Flaw::Returned { is_written, is_frame_gone: b != 0 }, "noticed"),
         fault::OVERLAP => (Flaw::Overlap { is_written, other_is_written: b != 0 }, "in flight"),
         fault::ALIASED => (Flaw::Aliased { are_both_received: a != 0 }, ""),
         fault::OVERRUN => (Flaw::Overrun { is_written, needed: b, available: c, variable: None }, ""),

@@ -71,6 +71,10 @@ impl Found {
         self.add(flaw, origin.rank().into(), calls.collect());
     }
 
+    pub fn count(&self) -> usize {
+        self.misuses.len() + self.notes.len()
+    }
+
     pub fn note(&mut self, note: String) {
         if self.notes.len() < MOST_NOTES {
             self.notes.insert(note);

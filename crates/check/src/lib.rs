@@ -29,7 +29,7 @@ use signature::Signatures;
 
 /// What only the process or its binaries can tell.
 pub enum Errand {
-    /// If the buffer overruns its variable, tell [`Checker::overrun`].
+    /// The answer, if any, is [`Checker::overrun`] or [`Checker::temporary`].
     Measure(Origin, Extent),
     /// The thread waits at a new site, for its script's frames to be read.
     ReadScript(Site, Box<Held>),
@@ -159,12 +159,22 @@ impl Checker {
         self.shared.found.add_own(flaw, origin, &[]);
     }
 
+    /// The buffer lies in the calling frame, but in none of its variables.
+    pub fn temporary(&mut self, origin: Origin, extent: &Extent) {
+        self.shared.found.add_own(Flaw::Temporary { is_written: extent.is_written != 0 }, origin, &[]);
+    }
+
     /// The rank has exited with status 0.
     pub fn exited(&mut self, rank: Rank) {
         if !self.finalized.contains_key(&rank) {
             let nowhere = Origin { site: Site { rank, number: 0 }, function: u16::MAX };
             self.shared.found.add_own(Flaw::NotFinalized, nowhere, &[]);
         }
+    }
+
+    /// It grows whenever the verdict of a running job gains something.
+    pub fn found_count(&self) -> usize {
+        self.shared.found.count()
     }
 
     pub fn finalized_at(&self, rank: Rank) -> Option<Site> {

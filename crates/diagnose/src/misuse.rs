@@ -21,7 +21,12 @@ fn caller(place: &Place) -> Option<Location> {
 
 /// " at solver.c:13 in exchange", or nothing.
 fn at(call: &Call) -> String {
-    location(&call.place).map(|location| format!(" at {location}")).unwrap_or_default()
+    let own = location(&call.place);
+    match call.place.library_frame().map(|it| &it.location) {
+        Some(library) if own.as_ref().is_none_or(|it| it.line.is_none()) => format!(" at {library}"),
+        Some(library) => own.map(|own| format!(" at {own} (through {library})")).unwrap_or_default(),
+        None => own.map(|own| format!(" at {own}")).unwrap_or_default(),
+    }
 }
 
 fn is_same_line(a: &Location, b: &Location) -> bool {
@@ -107,6 +112,16 @@ fn mismatch(misuse: &Misuse, own: &Call) -> Option<Words> {
             [],
             "all members must give the same operation, or the result depends on the library's algorithm",
         ),
+        Flaw::ReductionFunctions => words(
+            match is_tie {
+                true => format!("gave {name} user-defined operations with different functions"),
+                false => {
+                    format!("gave {name} a user-defined operation with another function than {peer} gave")
+                }
+            },
+            [],
+            "all members must give the same operation: compare what each has passed to MPI_Op_create",
+        ),
         Flaw::Collectives { number, communicator } => words(
             match is_tie {
                 true => format!("called different collectives, {name} and {}", other.function),
@@ -157,7 +172,25 @@ fn buffer(misuse: &Misuse, own: &Call) -> Option<Words> {
             [with("freed").map(|it| format!("it was freed{}", at(it))), allocated],
             "keep the buffer until MPI_Wait, or a test that succeeds, has completed the request",
         ),
-        Flaw::Returned { is_written } => words(
+        Flaw::Temporary { is_written } | Flaw::Returned { is_written, is_frame_gone: false } if is_fortran => words(
+            format!("seemingly gave {name} an array temporary, which was gone while the {} was in flight", side(*is_written)),
+            [Some("the buffer is on the stack but in no variable: the compiler copies a section that is not contiguous, or an expression, for the time of the call".to_owned())],
+            "pass a contiguous array, or the section's first element with a derived datatype",
+        ),
+        Flaw::Returned { is_written, is_frame_gone: false } => words(
+            format!("gave {name} a {} buffer on the stack, whose block ended while it was in flight", side(*is_written)),
+            [with("noticed").map(|it| format!("the array was gone by {}{}", it.function, at(it)))],
+            "complete the request inside the block that declares the array",
+        ),
+        Flaw::Written { byte } => words(
+            format!("changed the receive buffer of {name} while it was in flight"),
+            [
+                with("noticed").map(|it| format!("by {}{}, its byte {byte} had changed twice, and MPI writes it once", it.function, at(it))),
+                allocated,
+            ],
+            "the message may arrive at any moment, so which value stays is chance: fill the buffer before the call, or after the wait",
+        ),
+        Flaw::Returned { is_written, .. } => words(
             format!("gave {name} a {} buffer on the stack, whose function returned while it was in flight", side(*is_written)),
             [with("noticed").map(|it| format!("the frame was gone by {}{}", it.function, at(it)))],
             "complete the request before the function returns, or use a buffer that outlives it",
@@ -270,7 +303,7 @@ fn explain(misuse: &Misuse, seen: &Observation) -> Option<Finding> {
         }
         _ => (Kind::MpiMisuse, buffer(misuse, own).or_else(|| protocol(misuse, own))?),
     };
-    let is_certain = misuse.flaw != Flaw::LostRequest { is_certain: false };
+    let is_certain = !matches!(misuse.flaw, Flaw::LostRequest { is_certain: false } | Flaw::Temporary { .. });
     let mut finding = Finding {
         kind,
         ranks: misuse.ranks.clone(),
@@ -282,10 +315,15 @@ fn explain(misuse: &Misuse, seen: &Observation) -> Option<Finding> {
         advice: Some(words.advice.to_owned()).filter(|it| !it.is_empty()).into_iter().collect(),
         ..Finding::default()
     };
+    relate(&mut finding, "in library", own.place.library_frame().map(|it| it.location.clone()));
+    let own_caller = caller(&own.place);
+    let other_caller = |call: &Call| {
+        caller(&call.place).filter(|it| own_caller.as_ref().is_none_or(|own| !is_same_line(it, own)))
+    };
     let told: Vec<&Call> = misuse.calls.iter().filter(|it| !it.deed.is_empty()).collect();
     for (index, call) in told.iter().enumerate() {
         if index + 2 < MOST_CALLS_TOLD || index + 2 >= told.len() {
-            let from = caller(&call.place).and_then(|it| it.file_and_line()).filter(|_| index > 0);
+            let from = other_caller(call).and_then(|it| it.file_and_line());
             let from = from.map(|it| format!(" (called from {it})")).unwrap_or_default();
             finding.evidence.push(format!(
                 "on {}, {}{}{from} {}",
@@ -303,7 +341,7 @@ fn explain(misuse: &Misuse, seen: &Observation) -> Option<Finding> {
         finding.evidence.push(format!("it happened {} times", misuse.times));
     }
     for call in &misuse.calls[1..] {
-        let places = [(call.role, location(&call.place)), ("called from", caller(&call.place))];
+        let places = [(call.role, location(&call.place)), ("called from", other_caller(call))];
         for (role, place) in places.into_iter().take(if call.deed.is_empty() { 1 } else { 2 }) {
             let is_new =
                 |place: &Location| !finding.related.iter().any(|it| is_same_line(&it.location, place));
@@ -321,13 +359,22 @@ fn follows_from(effect: &Misuse, cause: &Misuse) -> bool {
     let is_at_origin = effect.calls.first().is_some_and(is_there);
     effect.ranks.intersects(&cause.ranks)
         && match (&cause.flaw, &effect.flaw) {
-            (Flaw::Overrun { .. }, Flaw::Overlap { .. } | Flaw::Aliased { .. } | Flaw::Changed { .. }) => {
+            (Flaw::Overrun { .. }, Flaw::Overlap { .. } | Flaw::Aliased { .. }) => {
                 effect.calls.iter().any(is_there)
             }
-            (Flaw::LostRequest { .. }, Flaw::Overlap { .. }) => effect.calls.get(1).is_some_and(is_there),
-            (Flaw::LostRequest { .. }, Flaw::Freed { .. } | Flaw::Returned { .. } | Flaw::Changed { .. }) => {
-                is_at_origin
-            }
+            (
+                Flaw::LostRequest { .. } | Flaw::Temporary { .. } | Flaw::Returned { .. },
+                Flaw::Overlap { .. },
+            ) => effect.calls.get(1).is_some_and(is_there),
+            (Flaw::LostRequest { .. }, Flaw::Freed { .. } | Flaw::Returned { .. })
+            | (Flaw::Temporary { .. }, Flaw::Returned { .. }) => is_at_origin,
+            (
+                Flaw::Overrun { .. }
+                | Flaw::LostRequest { .. }
+                | Flaw::Temporary { .. }
+                | Flaw::Returned { .. },
+                Flaw::Changed { .. } | Flaw::Written { .. },
+            ) => is_at_origin,
             (Flaw::Error { .. }, _) => false,
             (_, Flaw::Error { .. }) => is_at_origin,
             _ => false,
@@ -335,7 +382,7 @@ fn follows_from(effect: &Misuse, cause: &Misuse) -> bool {
 }
 
 /// How a misuse bears on a failure of the job.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Bearing {
     None,
     MayCause,
@@ -359,10 +406,19 @@ fn bearing(misuse: &Misuse, failure: &Finding, seen: &Observation) -> Bearing {
             is_stuck || (is_own && (is_error || is_crash))
         }
         Flaw::Aliased { .. } => is_own && is_error,
-        Flaw::Overrun { .. } | Flaw::Freed { .. } | Flaw::Returned { .. } => is_own && (is_crash || is_error),
+        Flaw::Overrun { .. } | Flaw::Freed { .. } | Flaw::Returned { .. } | Flaw::Temporary { .. } => {
+            is_own && (is_crash || is_error)
+        }
         _ => false,
     };
     let calls = misuse.calls.iter().filter(|it| !it.function.is_empty()).filter_map(|it| location(&it.place));
+    // Reading where one should not harms no later call.
+    let only_reads = matches!(
+        misuse.flaw,
+        Flaw::Overrun { is_written: false, .. }
+            | Flaw::Returned { is_written: false, .. }
+            | Flaw::Temporary { is_written: false }
+    );
     let mut places: Vec<Location> = failure.location.iter().cloned().collect();
     if is_stuck {
         places.extend(seen.stacks.to_vec().iter().filter_map(|stack| user_location(&stack.frames)));
@@ -370,6 +426,7 @@ fn bearing(misuse: &Misuse, failure: &Finding, seen: &Observation) -> Bearing {
     match calls.into_iter().any(|call| places.iter().any(|it| is_same_line(it, &call))) {
         _ if !is_possible => Bearing::None,
         true => Bearing::Explains,
+        false if only_reads => Bearing::None,
         false => Bearing::MayCause,
     }
 }
@@ -377,7 +434,12 @@ fn bearing(misuse: &Misuse, failure: &Finding, seen: &Observation) -> Bearing {
 fn absorb(cause: &mut Finding, failure: Finding) {
     let place = failure.location.as_ref().map(|it| format!(", at {it}")).unwrap_or_default();
     cause.evidence.push(format!("the job then failed: {}{place}", failure.summary));
-    cause.evidence.extend(failure.evidence.into_iter().filter(|it| it.starts_with("the library says")));
+    // Of ranks that disagree, the failure's own account would only tell the same calls again.
+    if cause.kind == Kind::MpiMisuse && !matches!(failure.kind, Kind::Deadlock | Kind::Hang) {
+        cause.evidence.extend(failure.evidence);
+        cause.advice.extend(failure.advice);
+        cause.related.extend(failure.related);
+    }
     if failure.location.as_ref().zip(cause.location.as_ref()).is_some_and(|(a, b)| is_same_line(a, b)) {
         cause.variables = failure.variables;
     } else {
@@ -404,7 +466,7 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
     }
     findings.iter_mut().for_each(|failure| reclassify(failure, seen));
     let (all, has_failed) = (&seen.misuse.misuses, !findings.is_empty());
-    let (mut before, mut after) = (Vec::new(), Vec::new());
+    let mut explained = Vec::new();
     for misuse in all.iter().filter(|it| !all.iter().any(|cause| follows_from(it, cause))) {
         let Some(mut finding) =
             explain(misuse, seen).filter(|_| !has_failed || misuse.flaw != Flaw::NotFinalized)
@@ -418,18 +480,20 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
             let related: Vec<_> = effect.related.into_iter().filter(is_new).collect();
             finding.related.extend(related);
         }
-        let closest = findings.iter().map(|failure| bearing(misuse, failure, seen)).max();
+        let count = findings.len();
         for failure in findings.extract_if(.., |it| bearing(misuse, it, seen) == Bearing::Explains) {
             absorb(&mut finding, failure);
         }
-        match closest {
-            Some(Bearing::Explains) => before.push(finding),
-            Some(Bearing::MayCause) => {
-                finding.evidence.push("this may well be the cause of the failure that follows".to_owned());
-                before.push(finding);
-            }
-            _ => after.push(finding),
-        }
+        explained.push((misuse, finding, findings.len() < count));
+    }
+    explained.sort_by_key(|(.., has_absorbed)| !has_absorbed);
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    for (misuse, mut finding, has_absorbed) in explained {
+        let may_cause = findings.iter().any(|failure| bearing(misuse, failure, seen) == Bearing::MayCause);
+        finding
+            .evidence
+            .extend(may_cause.then(|| "this may be the cause of the failure that follows".to_owned()));
+        if has_absorbed || may_cause { &mut before } else { &mut after }.push(finding);
     }
     // A deadlock that has not happened matters less than data that is wrong already.
     after.sort_by_key(|finding| finding.kind == Kind::Deadlock);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
-use crate::frame::{self, Frame};
+use crate::frame::{self, Frame, Owner};
 use crate::rank::{Rank, RankSet};
 use crate::report::Excerpt;
 
@@ -76,6 +76,8 @@ pub enum Flaw {
         own: &'static str,
         other: &'static str,
     },
+    /// Of user-defined operations.
+    ReductionFunctions,
     /// Which collective it is on its communicator, from 1.
     Collectives {
         number: u64,
@@ -101,8 +103,18 @@ pub enum Flaw {
     Freed {
         is_written: bool,
     },
+    /// Else the frame is still there, and has shrunk.
     Returned {
         is_written: bool,
+        is_frame_gone: bool,
+    },
+    /// Fortran's copy of an array section, on the stack.
+    Temporary {
+        is_written: bool,
+    },
+    /// The program has written this byte of a receive buffer.
+    Written {
+        byte: u64,
     },
     Overlap {
         is_written: bool,
@@ -141,9 +153,19 @@ impl Place {
         frame::user_frame(&self.frames).map(|index| &self.frames[index])
     }
 
-    /// Equal for the calls of one line, or of one instruction where there is no line.
+    /// The frame that calls MPI, where that is a library's. A script's calls all come from one such.
+    pub fn library_frame(&self) -> Option<&Frame> {
+        let is_script = |it: &Frame| it.location.module.is_none();
+        let first = self.frames.iter().find(|it| it.owner != Owner::Runtime)?;
+        Some(first)
+            .filter(|it| it.owner == Owner::Library && (is_script(it) || !self.frames.iter().any(is_script)))
+    }
+
+    /// Equal for the calls of one line, or of one instruction where there is no line. A fault in a
+    /// library is the same from wherever the program comes there.
     pub fn key(&self) -> String {
-        self.user_frame().or(self.frames.first()).map(|it| it.location.to_string()).unwrap_or_default()
+        let frame = self.library_frame().or(self.user_frame()).or(self.frames.first());
+        frame.map(|it| it.location.to_string()).unwrap_or_default()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rankscope_inspect::Target;
 use rankscope_python::{FrameChain, Interpreter, find_runtime};
-pub use rankscope_values::extent::{FrameRegisters, global_around, local_around};
+pub use rankscope_values::extent::{FrameRegisters, global_around, is_array_temporary, local_around};
 
 /// How a thread can tell for itself where it is in a script.
 pub fn frame_chain(target: &Target) -> Option<FrameChain> {

@@ -134,6 +134,10 @@ pub struct Collective {
     pub root: i32,
     /// An index of [`REDUCTIONS`] plus one, [`USER_DEFINED`], or 0 where it has none.
     pub reduction: u32,
+    /// Of a user-defined reduction, or 0: where its function and the call lie in their pages, which is
+    /// the same in every process of one program. Each is added to a page's size.
+    pub function_mark: u32,
+    pub call_mark: u32,
     /// The lengths of the two lists. A list of one holds for every peer.
     pub sent: u32,
     pub received: u32,
@@ -202,7 +206,7 @@ pub mod fault {
     pub const CHANGED: u16 = 1;
     /// Other: the `free`. Number: whether MPI writes the buffer.
     pub const FREED: u16 = 2;
-    /// Other: the call that noticed. Number: as above.
+    /// Other: the call that noticed. Numbers: as above, and whether the buffer's whole frame is gone.
     pub const RETURNED: u16 = 3;
     /// Other: the earlier call. Numbers: whether this call writes, and whether that one does.
     pub const OVERLAP: u16 = 4;
@@ -220,6 +224,8 @@ pub mod fault {
     pub const THREAD_LEVEL: u16 = 10;
     /// Other: the call that made the request.
     pub const RESTARTED: u16 = 11;
+    /// Of a receive. Other: the call that noticed. Number: a byte that the program has written.
+    pub const WRITTEN: u16 = 12;
 }
 
 pub mod argument {
@@ -244,7 +250,9 @@ pub struct Extent {
     /// Where its first element ends, if that may span several variables. Else `start`.
     pub first_end: u64,
     pub end: u64,
-    pub is_written: u64,
+    pub is_written: u32,
+    /// MPI keeps it when the call has returned.
+    pub is_kept: u32,
     /// Zeros unless it is on the stack.
     pub frame: StackFrame,
 }

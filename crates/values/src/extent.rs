@@ -96,7 +96,8 @@ fn may_hide_array(die: Die) -> bool {
     let is_variable = die.tag == dw::DW_TAG_variable && die.attribute(dw::DW_AT_location).is_some();
     let code = die.attribute(dw::DW_AT_location).and_then(|it| it.exprloc_value());
     let is_static = code.is_some_and(|it| it.0.first() == Some(&dw::DW_OP_addr.0));
-    let is_descriptor = type_entry(die).is_some_and(|it| it.attribute(dw::DW_AT_allocated).or(it.attribute(dw::DW_AT_associated)).is_some());
+    let is_descriptor = type_entry(die)
+        .is_some_and(|it| it.attribute(dw::DW_AT_allocated).or(it.attribute(dw::DW_AT_associated)).is_some());
     is_variable && !is_static && !is_descriptor && fixed_size(die, 0).is_none_or(|size| size > LARGEST_SCALAR)
 }
 
@@ -108,7 +109,8 @@ fn read_layout(binary: &'static Binary, address: ElfAddr) -> Option<Layout> {
         [code] if *code == dw::DW_OP_reg7.0 => Some(Base::Sp),
         _ => None,
     };
-    let mut layout = Layout { slots: Vec::new(), shows_temporaries: function.unit.language() == Language::Fortran };
+    let mut layout =
+        Layout { slots: Vec::new(), shows_temporaries: function.unit.language() == Language::Fortran };
     let mut left = Vec::from_iter(function.children().into_iter().map(|it| (it, true)));
     for _ in 0..MOST_ENTRIES {
         let Some((die, is_in_scope)) = left.pop() else { return Some(layout) };
@@ -121,7 +123,13 @@ fn read_layout(binary: &'static Binary, address: ElfAddr) -> Option<Layout> {
             place(die, frame_base).and_then(|it| Some((it, fixed_size(die, 0)?)))
         {
             let name = die.name().filter(|_| !die.flag(dw::DW_AT_artificial)).unwrap_or("");
-            layout.slots.push(Slot { name, base, offset, size, is_in_scope: is_in_scope && !name.is_empty() });
+            layout.slots.push(Slot {
+                name,
+                base,
+                offset,
+                size,
+                is_in_scope: is_in_scope && !name.is_empty(),
+            });
         } else if may_hide_array(die) {
             layout.shows_temporaries = false;
         }
@@ -138,7 +146,10 @@ fn layout(target: &Target, frame: FrameRegisters) -> Option<Rc<Layout>> {
         if known.len() >= MOST_CACHED {
             known.clear();
         }
-        known.entry((binary, at.0)).or_insert_with(|| read_layout(binary, at).unwrap_or_default().into()).clone()
+        known
+            .entry((binary, at.0))
+            .or_insert_with(|| read_layout(binary, at).unwrap_or_default().into())
+            .clone()
     }))
 }
 
@@ -167,7 +178,8 @@ pub fn local_around(target: &Target, frame: FrameRegisters, address: u64) -> Opt
     let layout = layout(target, frame)?;
     // Variables of different blocks share a slot, and an optimiser blurs which block the call is in.
     let sharing = || layout.slots.iter().filter(|slot| slot.span(frame).contains(&address));
-    let (own, room_end) = (sharing().find(|slot| slot.is_in_scope)?, sharing().map(|slot| slot.span(frame).end).max()?);
+    let (own, room_end) =
+        (sharing().find(|slot| slot.is_in_scope)?, sharing().map(|slot| slot.span(frame).end).max()?);
     Some(Variable { name: own.name.to_owned(), end: own.span(frame).end, room_end })
 }
 

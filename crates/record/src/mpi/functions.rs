@@ -224,6 +224,7 @@ macro_rules! mpi_functions {
                 MPI_Comm_disconnect "C" Blocking Collective(Loose);
                 MPI_Comm_set_name "ca" Blocking SetName;
                 MPI_Type_commit "Y" Blocking CommitType;
+                MPI_Op_create "zAO" Blocking Unrecorded;
                 MPI_Type_dup "tY" Blocking Unrecorded;
                 MPI_Type_free "Y" Blocking FreeType;
                 MPI_Group_free "-" Blocking FreeGroup;

@@ -38,6 +38,8 @@ pub struct State {
     past: BTreeMap<usize, Observed>,
     words: Vec<u64>,
     ticks: u64,
+    /// How much had been found when the report last learnt of it.
+    found_count: usize,
 }
 
 impl World {
@@ -52,6 +54,8 @@ impl World {
                     Errand::Measure(origin, extent) => {
                         if let Some((variable, available)) = stream.measure(observer, &extent) {
                             self.checker.overrun(origin, &extent, variable, available);
+                        } else if stream.is_temporary(observer, origin.site.number, &extent) {
+                            self.checker.temporary(origin, &extent);
                         }
                     }
                 }
@@ -162,7 +166,10 @@ impl Agent<'_> {
         if self.options.check_mpi {
             self.drain_checks();
             self.checks.ticks += 1;
-            if self.checks.ticks.is_multiple_of(TICKS_PER_VERDICT) {
+            let count = self.checks.worlds.iter().map(|it| it.checker.found_count()).sum();
+            if self.checks.ticks.is_multiple_of(TICKS_PER_VERDICT)
+                && std::mem::replace(&mut self.checks.found_count, count) != count
+            {
                 self.update_misuses(false);
             }
         }

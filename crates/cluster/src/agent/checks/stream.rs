@@ -8,7 +8,9 @@ use bytemuck::Pod;
 use rankscope_control::Pid;
 use rankscope_inspect::{Registers, Stack, Target, ThreadState};
 use rankscope_model::misuse::Place;
-use rankscope_observe::checks::{FrameRegisters, frame_chain, global_around, local_around};
+use rankscope_observe::checks::{
+    FrameRegisters, frame_chain, global_around, is_array_temporary, local_around,
+};
 use rankscope_observe::{Observer, Thread};
 use rankscope_record::check::{Extent, Held, RING_WORDS, SITES, ScriptLayout, StackFrame};
 use rankscope_record::layout::{Record, Trace};
@@ -29,6 +31,10 @@ pub struct Stream {
     /// For naming addresses, with the number of modules that the record had then.
     remains: Option<(u32, Target)>,
     places: HashMap<u16, Place>,
+}
+
+fn registers(StackFrame { address, sp, fp, top }: StackFrame) -> FrameRegisters {
+    FrameRegisters { address, sp, fp, top }
 }
 
 impl Stream {
@@ -94,10 +100,15 @@ impl Stream {
         &self.remains.get_or_insert_with(new).1
     }
 
+    fn trace(&self, site: u16) -> Option<Trace> {
+        let index = usize::from(site).checked_sub(1).filter(|&index| index < SITES)?;
+        Some(self.read(offset_of!(Record, check.sites) + size_of::<Trace>() * index))
+    }
+
     pub fn place(&mut self, observer: &Observer, site: u16) -> Place {
-        if !self.places.contains_key(&site) && (1..=SITES).contains(&site.into()) {
-            let trace: Trace =
-                self.read(offset_of!(Record, check.sites) + size_of::<Trace>() * usize::from(site - 1));
+        if !self.places.contains_key(&site)
+            && let Some(trace) = self.trace(site)
+        {
             let target = self.remains(observer);
             let stack = Stack::of_addresses(target, trace.addresses());
             let place = Place { frames: stack.frames(), source: observer.excerpt(target, &stack) };
@@ -108,12 +119,21 @@ impl Stream {
 
     /// The variable that the buffer overruns, and its bytes from the buffer's start on.
     pub fn measure(&mut self, observer: &Observer, extent: &Extent) -> Option<(String, u64)> {
-        let (target, StackFrame { address, sp, fp, top }) = (self.remains(observer), extent.frame);
-        let (name, span) = match address {
+        let (target, frame) = (self.remains(observer), registers(extent.frame));
+        let variable = match frame.address {
             0 => global_around(target, extent.start)?,
-            _ => local_around(target, FrameRegisters { address, sp, fp, top }, extent.start)?,
+            _ => local_around(target, frame, extent.start)?,
         };
-        (extent.first_end <= span.end && extent.end > span.end).then(|| (name, span.end - extent.start))
+        let overruns = extent.first_end <= variable.end && extent.end > variable.room_end;
+        overruns.then(|| (variable.name, variable.end - extent.start))
+    }
+
+    /// A caller's temporary lasts until the function returns, so only the call's own frame counts.
+    pub fn is_temporary(&mut self, observer: &Observer, site: u16, extent: &Extent) -> bool {
+        extent.is_kept != 0
+            && extent.frame.address != 0
+            && self.trace(site).is_some_and(|trace| trace.addresses[0] == extent.frame.address)
+            && is_array_temporary(self.remains(observer), registers(extent.frame), extent.start..extent.end)
     }
 
     pub fn tell_script_layout(&self, observer: &Observer) -> Option<()> {

@@ -4,6 +4,7 @@ use core::ffi::c_int;
 
 use rankscope_record::check::{Collective, Data, Family, MOST_PEERS, argument, kind, outcome};
 use rankscope_record::mpi::functions::Mode;
+use rankscope_record::mpi::table::mix;
 
 use super::super::invocation::Invocation;
 use super::arguments::{self, Invalid};
@@ -11,7 +12,7 @@ use super::events::{self, Company};
 use super::loans::{self, Term};
 use super::region::Region;
 use super::requests::{self, Request};
-use super::sites::Site;
+use super::sites::{self, Site};
 use super::{Run, State, state, this_thread, types};
 
 /// The letters of a side: buffer, count, datatype, and the arrays of counts, displacements and datatypes.
@@ -164,8 +165,30 @@ fn examine(call: &Invocation, company: Option<Company>, plan: &mut Plan) -> Resu
     Ok(reduction)
 }
 
+fn mark(address: u64) -> u32 {
+    4096 + (address % 4096) as u32
+}
+
+impl State {
+    fn reduction_slot(&mut self, handle: u64) -> &mut (u64, u32) {
+        &mut self.reductions[mix(handle) as usize % self.reductions.len()]
+    }
+}
+
+/// A script's functions are behind stand-ins, which tell nothing.
+pub fn create_reduction(call: &mut Invocation, run: Run) -> c_int {
+    let error = run(call);
+    if error == 0
+        && !sites::has_interpreter()
+        && let Some((handle, function)) = call.handle_at(b'O', 0).zip(call.word(b'z'))
+    {
+        *state().reduction_slot(handle) = (handle, mark(function as u64));
+    }
+    error
+}
+
 pub fn collective(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
-    loans::check_frames(site);
+    loans::inspect(site);
     requests::end_epoch(call, site);
     let (origin, company) = (site.origin(), events::company(call));
     let Some(plan) = this_thread().work.get(size_of::<Plan>()) else {
@@ -189,11 +212,24 @@ pub fn collective(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
         let (mut state, [sent, received]) = (state(), plan.lengths);
         let (operation, number) = (state.next_operation(), collectives + 1);
         request.halves[0].transfer.operation = operation;
+        let known = call.handle(b'O').map(|handle| (handle, *state.reduction_slot(handle)));
+        let function_mark = known.filter(|(handle, slot)| *handle == slot.0).map_or(0, |(_, slot)| slot.1);
         let bytes = size_of::<Collective>() + (sent + received) * size_of::<Data>();
         if let Some(mut event) = state.begin(kind::COLLECTIVE, origin, bytes) {
             let lists = plan.lists[0][..sent].iter().chain(&plan.lists[1][..received]);
             let (sent, received) = (sent as u32, received as u32);
-            event.add(&Collective { operation, object, number, root, reduction, sent, received });
+            let call_mark = mark(call.site);
+            event.add(&Collective {
+                operation,
+                object,
+                number,
+                root,
+                reduction,
+                function_mark,
+                call_mark,
+                sent,
+                received,
+            });
             lists.fold(&mut event, |event, data| event.add(data));
         }
     }

@@ -131,6 +131,18 @@ impl State {
     }
 }
 
+/// An agent that does not come is not waited for again.
+pub fn wait_until_read() -> Option<()> {
+    let section = section()?;
+    // SAFETY: the record is mapped, and both counters are only ever changed atomically.
+    let [written, consumed] = unsafe {
+        [&raw mut (*section).written, &raw mut (*section).consumed].map(|it| AtomicU64::from_ptr(it))
+    };
+    let wanted = written.load(Acquire);
+    process::ask(Topic::Check, 0, 0);
+    (consumed.load(Acquire) < wanted).then(give_up)
+}
+
 fn object_of(call: &Invocation) -> Option<(usize, Object)> {
     let mut tables = Recorder::new()?.tables();
     let index = tables.objects.find(call.object()?)?;

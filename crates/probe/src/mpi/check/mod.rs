@@ -17,6 +17,7 @@ mod sites;
 mod threads;
 mod transfers;
 mod types;
+mod watches;
 
 use core::cell::Cell;
 use core::ffi::c_int;
@@ -26,7 +27,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
 use rankscope_record::CHECK_MPI_VARIABLE;
 use rankscope_record::check::{Section, fault};
 use rankscope_record::mpi::OBJECTS;
-use rankscope_record::mpi::functions::{Action, Id};
+use rankscope_record::mpi::functions::{Action, Id, Mode};
 
 use super::invocation::Invocation;
 use super::library;
@@ -49,6 +50,8 @@ struct State {
     is_opportunist: bool,
     /// The id under which each of the record's objects has been described to the agent.
     announced: [u64; OBJECTS],
+    /// The handles of the latest user-defined reductions, with the marks of their functions.
+    reductions: [(u64, u32); 64],
     types: types::Types,
     loans: loans::Loans,
     requests: requests::Requests,
@@ -147,6 +150,10 @@ pub fn around(call: &mut Invocation, run: Run) -> c_int {
         give_up();
         return run(call);
     }
+    // A handler of the program's has interrupted us.
+    if this_thread().is_busy.get() {
+        return run(call);
+    }
     let mut errno = KeepErrno::new();
     let run: Run = &mut |call| make(call, run, &mut errno);
     let mut site = sites::Site::new(call);
@@ -173,8 +180,12 @@ pub fn around(call: &mut Invocation, run: Run) -> c_int {
         Action::SetName => events::rename(call, run),
         Action::Finalize => requests::finalize(call, &mut site, run),
         _ if call.index == Id::MPI_Type_dup as usize => types::duplicate(call, run),
+        _ if call.index == Id::MPI_Op_create as usize => collectives::create_reduction(call, run),
         _ => run(call),
     };
+    if call.function.mode != Mode::Poll && call.function.action != Action::Finalize {
+        loans::look_again(&mut site);
+    }
     if error != 0 && !site.is_faulted {
         let (origin, class) = (site.origin(), error & call.library.constants.error_class);
         state().fault(fault::ERROR, origin, Origin::NONE, 0, [class.into(), 0, 0]);

@@ -124,14 +124,18 @@ pub fn read_safely(address: u64, into: &mut [u8]) -> bool {
 }
 
 /// Sums over equal parts of a buffer's bytes. A change within one word always changes its part's.
-struct Digest {
-    sums: [u64; PARTS],
+pub struct Digest {
+    pub sums: [u64; PARTS],
     part_size: usize,
     position: usize,
 }
 
 impl Digest {
-    fn add(&mut self, mut bytes: &[u8]) {
+    pub fn of(region: &Region) -> Self {
+        Self { sums: [0; PARTS], part_size: region.part_size() as usize, position: 0 }
+    }
+
+    pub fn add(&mut self, mut bytes: &[u8]) {
         let step = |sum: u64, word: u64| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
         while !bytes.is_empty() {
             let (now, rest) =
@@ -212,39 +216,43 @@ impl Region {
         false
     }
 
-    /// `is_mapped` promises that all within its bounds can be read.
-    pub unsafe fn digest(&self, store: &Stripes, is_mapped: bool, window: &mut [u8]) -> Option<[u64; PARTS]> {
-        let mut digest = Digest { sums: [0; PARTS], part_size: self.part_size() as usize, position: 0 };
+    /// Gives `take` its bytes piece by piece, while that asks for more. `is_mapped` promises that all
+    /// within its bounds can be read.
+    pub unsafe fn read(
+        &self,
+        store: &Stripes,
+        is_mapped: bool,
+        window: &mut [u8],
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> Option<()> {
         let ((low, high), mut seen) = (self.bounds(), 0..0);
-        if !store.has(&self.shape) {
-            return None;
-        }
+        store.has(&self.shape).then_some(())?;
         for stripe in self.stripes(store) {
             for start in stripe.starts() {
                 let (mut at, end) = (start as u64, (start as u64).checked_add(stripe.length as u64)?);
-                if at < low || end > high {
-                    return None;
-                }
+                (low <= at && end <= high).then_some(())?;
                 // Both ways of reading must cut the bytes alike, or their sums would differ.
-                if is_mapped {
-                    // SAFETY: promised by the caller.
-                    let bytes =
-                        unsafe { core::slice::from_raw_parts(at as *const u8, stripe.length as usize) };
-                    bytes.chunks(window.len()).for_each(|chunk| digest.add(chunk));
-                    continue;
-                }
                 while at < end {
-                    if at < seen.start || end > seen.end {
-                        let page_end = (end | 4095).saturating_add(1).min(high);
+                    let until = end.min(at + window.len() as u64);
+                    if !is_mapped && (at < seen.start || until > seen.end) {
+                        let page_end = ((until - 1) | 4095).saturating_add(1).min(high);
                         seen = at..page_end.min(at + window.len() as u64);
                         read_safely(at, &mut window[..(seen.end - at) as usize]).then_some(())?;
                     }
-                    let until = end.min(seen.end);
-                    digest.add(&window[(at - seen.start) as usize..(until - seen.start) as usize]);
+                    let bytes = match is_mapped {
+                        // SAFETY: promised by the caller.
+                        true => unsafe {
+                            core::slice::from_raw_parts(at as *const u8, (until - at) as usize)
+                        },
+                        false => &window[(at - seen.start) as usize..(until - seen.start) as usize],
+                    };
+                    if !take(bytes) {
+                        return Some(());
+                    }
                     at = until;
                 }
             }
         }
-        Some(digest.sums)
+        Some(())
     }
 }

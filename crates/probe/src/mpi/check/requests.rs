@@ -258,7 +258,7 @@ fn end(call: &Invocation, origin: Origin, ending: Ending) -> Option<()> {
 pub fn complete(call: &mut Invocation, site: &mut Site, quorum: Quorum, run: Run) -> c_int {
     let (library, is_poll) = (call.library, call.function.mode == Mode::Poll);
     if !is_poll {
-        loans::check_frames(site);
+        loans::inspect(site);
     }
     let Some(handles) = copy_handles(call) else {
         give_up();
@@ -287,7 +287,7 @@ pub fn complete(call: &mut Invocation, site: &mut Site, quorum: Quorum, run: Run
         return error;
     }
     if is_poll {
-        loans::check_frames(site);
+        loans::inspect(site);
     }
     let had_choice = is_poll || (quorum != Quorum::All && handles.iter().filter(is_real).count() > 1);
     let outcome = match (has_failed, had_choice) {
@@ -326,7 +326,7 @@ pub fn peek(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
 }
 
 pub fn start(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
-    loans::check_frames(site);
+    loans::inspect(site);
     let (origin, Some(handles)) = (site.origin(), copy_handles(call)) else {
         give_up();
         return run(call);
@@ -390,14 +390,14 @@ pub fn epoch_ticket(call: &Invocation) -> u64 {
 /// Any synchronisation of a window may complete what has been put or got.
 pub fn end_epoch(call: &Invocation, site: &mut Site) {
     if call.function.name.starts_with("MPI_Win") && call.function.mode != Mode::Poll {
-        loans::check_frames(site);
+        loans::inspect(site);
         let origin = site.origin();
         state().take_back(epoch_ticket(call), Some(origin));
     }
 }
 
 pub fn finalize(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
-    loans::check_frames(site);
+    loans::inspect(site);
     let origin = site.origin();
     // Attributes' callbacks may yet complete requests.
     let error = run(call);

@@ -15,7 +15,7 @@ use rankscope_record::mpi::table::mix;
 
 use super::super::invocation::Invocation;
 use super::super::library::Library;
-use super::events::Origin;
+use super::events::{self, Origin};
 use super::lock::Lock;
 use super::region::read_safely;
 use super::{is_on, section, state};
@@ -38,9 +38,13 @@ pub fn start(library: &Library) {
     for (slot, name) in PYTHON.iter().zip([c"Py_IsInitialized", c"PyGILState_GetThisThreadState"]) {
         slot.store(library.definition(name).unwrap_or(0) as usize, Relaxed);
     }
-    if PYTHON[1].load(Relaxed) != 0 {
+    if has_interpreter() {
         process::ask(Topic::Check, 1, 0);
     }
+}
+
+pub fn has_interpreter() -> bool {
+    PYTHON[1].load(Relaxed) != 0
 }
 
 fn word_at(address: u64) -> Option<u64> {
@@ -128,7 +132,7 @@ fn number(first: Option<u64>) -> (u16, u64) {
         let (tid, thread_pointer) = (process::tid() as u64, arch::thread_pointer());
         let held = Held { tid, thread_pointer, registers: arch::registers_here() };
         state().emit(kind::SCRIPT_SITE, Origin { site, ..Origin::NONE }, &held);
-        process::ask(Topic::Check, 0, 0);
+        events::wait_until_read();
         core::hint::black_box(&held);
     }
     (site, sp)

@@ -99,7 +99,7 @@ impl Request {
         loans::lend(
             &regions[present],
             self.origin,
-            if is_blocking { Term::Call } else { Term::Request(self.ticket) },
+            if is_blocking { Term::Call } else { Term::Message(self.ticket) },
         );
         let mut state = state();
         for (half, kind) in self.halves.iter_mut().zip([kind::SEND, kind::RECEIVE]) {
@@ -135,9 +135,12 @@ pub fn is_truncation(call: &Invocation, error: c_int) -> bool {
 #[cold]
 fn run_invalid(call: &mut Invocation, site: &mut Site, invalid: Invalid, object: u64, run: Run) -> c_int {
     arguments::report(site, invalid);
-    // The library may let it pass, and the peer may tell of the message before the call returns.
-    state().emit(kind::LOST_TRACK, Origin::NONE, &object);
-    run(call)
+    let error = run(call);
+    // The library has let it pass, and we do not know what it has made of it.
+    if error == 0 {
+        state().emit(kind::LOST_TRACK, Origin::NONE, &object);
+    }
+    error
 }
 
 fn finish(call: &mut Invocation, site: &mut Site, request: Request, run: Run) -> c_int {
@@ -157,7 +160,7 @@ fn finish(call: &mut Invocation, site: &mut Site, request: Request, run: Run) ->
 }
 
 pub fn transfer(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
-    loans::check_frames(site);
+    loans::inspect(site);
     let (origin, company) = (site.origin(), events::company(call));
     let halves = state().halves(call, company);
     let mut request = match halves {
@@ -206,7 +209,7 @@ pub fn probe(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
 }
 
 pub fn receive_taken(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
-    loans::check_frames(site);
+    loans::inspect(site);
     let (origin, mut guard) = (site.origin(), state());
     let taken = call.handle_at(b'M', 0).and_then(|message| guard.requests.take_message(message));
     let buffer = guard.buffer(call, *b"BNT", true);
@@ -225,7 +228,7 @@ pub fn receive_taken(call: &mut Invocation, site: &mut Site, run: Run) -> c_int 
         loans::lend(
             &[half.region],
             origin,
-            if is_blocking { Term::Call } else { Term::Request(request.ticket) },
+            if is_blocking { Term::Call } else { Term::Message(request.ticket) },
         );
     }
     finish(call, site, request, run)
@@ -233,7 +236,7 @@ pub fn receive_taken(call: &mut Invocation, site: &mut Site, run: Run) -> c_int 
 
 /// Of a file or a window.
 pub fn access(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
-    loans::check_frames(site);
+    loans::inspect(site);
     let (origin, is_remote) = (site.origin(), call.function.action == Action::RemoteAccess);
     let is_written = call.word(b'N').is_some();
     // The operand of an atomic operation may be absent, and one for no process means nothing.
