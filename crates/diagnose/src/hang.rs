@@ -4,7 +4,7 @@ use rankscope_model::activity::Activity;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::units::Millis;
 use rankscope_model::waits::{Clue, Difference, Shape, Standstill, Waiters, at};
-use rankscope_model::{Confidence, Finding, Kind, Observation, Rank, RankSet, frame};
+use rankscope_model::{Confidence, Finding, Kind, Location, Observation, Rank, RankSet, frame};
 
 use crate::finding::{at_end, relate, subject, user_location};
 use crate::{activity, values, waits};
@@ -47,18 +47,18 @@ fn blamed_waiters<'a>(standstill: &Standstill, seen: &'a Observation) -> Option<
 
 /// A finding at the line where the first blamed rank waits in MPI.
 fn at_scene(kind: Kind, standstill: &Standstill, seen: &Observation) -> Finding {
-    let end = End { ranks: standstill.blamed.clone(), ..standstill.scene.clone().unwrap_or_default() };
+    let mut end = End { ranks: standstill.blamed.clone(), ..standstill.scene.clone().unwrap_or_default() };
+    let call = blamed_waiters(standstill, seen).and_then(|it| it.call.location.clone());
+    let line = |it: &Location| (it.file.clone(), it.line);
+    // The record is exact, whereas a stack may be guessed, and a thread that polls moves about its loop.
+    if let Some(call) = call {
+        if user_location(&end.frames).is_none_or(|it| line(&it) != line(&call)) {
+            return Finding { kind, ranks: end.ranks, location: Some(call), ..Finding::default() };
+        }
+        end.frames.iter_mut().for_each(|frame| frame.guessed = false);
+    }
     let mut finding = at_end(kind, &end, seen, "");
     values::explain(&mut finding, &end, &seen.comparisons);
-    let waiters = blamed_waiters(standstill, seen);
-    // A thread that polls is somewhere else in its loop each time.
-    let call =
-        waiters.and_then(|it| it.call.location.clone().filter(|_| it.polling || finding.location.is_none()));
-    if let Some(call) = call.filter(|call| {
-        finding.location.as_ref().is_none_or(|it| (&it.file, it.line) != (&call.file, call.line))
-    }) {
-        finding = Finding { kind, ranks: finding.ranks, location: Some(call), ..Finding::default() };
-    }
     finding
 }
 

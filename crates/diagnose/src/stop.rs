@@ -79,7 +79,11 @@ pub fn explain(stop: &StopRequest, seen: &Observation) -> Finding {
     // No rank is to blame. The place is that of the ranks outside MPI, for which the others wait.
     let main_threads = stacks.iter().filter(|stack| !stack.worker && user_location(&stack.frames).is_some());
     let is_waiting = |stack: &Stack| stack.frames.first().is_some_and(|frame| frame.is_mpi_call());
-    if let Some(stack) = main_threads.max_by_key(|stack| (!is_waiting(stack), stack.ranks.len())) {
+    let is_done =
+        |stack: &Stack| stack.frames.first().is_some_and(|frame| frame.function() == "MPI_Finalize");
+    if let Some(stack) =
+        main_threads.max_by_key(|stack| (!is_waiting(stack), !is_done(stack), stack.ranks.len()))
+    {
         (finding.location, finding.frames) = (user_location(&stack.frames), stack.frames.clone());
         finding.evidence.insert(
             0,

@@ -20,6 +20,9 @@ pub struct Call {
     /// "from rank 3", "to rank 1", "from any rank" or "with root 0".
     #[serde(skip_serializing_if = "is_default")]
     pub peer: Option<String>,
+    /// The peer's number in the communicator, where that is another.
+    #[serde(skip_serializing_if = "is_default")]
+    pub peer_there: Option<i32>,
     /// -1 for any.
     #[serde(skip_serializing_if = "is_default")]
     pub tag: Option<i32>,
@@ -64,8 +67,9 @@ impl fmt::Display for Call {
         let tag = self.tag.map(|tag| if tag == -1 { "any tag".to_owned() } else { format!("tag {tag}") });
         let (offset, on) =
             (self.offset.map(|it| format!("offset {it}")), self.on.as_ref().map(|it| format!("on {it}")));
-        let details: Vec<String> =
-            [self.peer.clone(), tag, self.amount(), offset, on].into_iter().flatten().collect();
+        let there = self.peer_there.map(|number| format!(" [{number} there]")).unwrap_or_default();
+        let peer = self.peer.as_ref().map(|peer| format!("{peer}{there}"));
+        let details: Vec<String> = [peer, tag, self.amount(), offset, on].into_iter().flatten().collect();
         match details.is_empty() {
             true => write!(f, "{}", self.function),
             false => write!(f, "{} ({})", self.function, details.join(", ")),

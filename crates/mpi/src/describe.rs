@@ -62,9 +62,7 @@ impl RankRecord {
             _ if call.peer == self.constants.proc_null => format!("{word} MPI_PROC_NULL"),
             _ if call.peer == self.constants.any_source && word == "from" => "from any rank".to_owned(),
             _ if call.peer == self.constants.root && word == "with root" => "as the root".to_owned(),
-            Some(world) if world.0 != call.peer as u32 => {
-                format!("{word} rank {world}, which is {} there", call.peer)
-            }
+            Some(world) => format!("{word} {rank}{world}"),
             _ => format!("{word} {rank}{}", call.peer),
         })
     }
@@ -81,6 +79,10 @@ impl RankRecord {
         waits::Call {
             function: format!("{}{}", function.name, if call.flags & flag::LARGE != 0 { "_c" } else { "" }),
             on: object.filter(|object| object.id != WORLD).map(|object| self.name(object, locate)),
+            peer_there: object
+                .and_then(|it| self.member(peers_of(it), call.peer))
+                .filter(|it| it.0 != call.peer as u32)
+                .map(|_| call.peer),
             peer: self.peer(call, object),
             tag: Some(call.tag).filter(|&tag| tag != ABSENT),
             count: (has_count && !is_varying).then_some(call.count),

@@ -27,7 +27,8 @@ impl Thread<'_> {
         let frames = self.activity.map_or(&[][..], |it| &it.frames);
         let in_stack = || frame::user_frame(frames).map(|index| frames[index].location.clone());
         let in_record = || locate(self.rank, &[self.mpi.as_ref()?.call.site]);
-        if is_polling { in_record().or_else(in_stack) } else { in_stack().or_else(in_record) }
+        let is_guessed = frame::user_frame(frames).is_some_and(|index| frames[index].guessed);
+        if is_polling || is_guessed { in_record().or_else(in_stack) } else { in_stack().or_else(in_record) }
     }
 
     pub(crate) fn place(&self, locate: Locate) -> Place {

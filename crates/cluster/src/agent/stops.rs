@@ -38,6 +38,9 @@ impl Agent<'_> {
         sender: Sender,
         is_fatal: bool,
     ) {
+        if matches!(sender, Sender::Process { pid, .. } if pid as u32 == std::process::id()) {
+            return;
+        }
         let process = receiver.and_then(|id| self.processes.get(id)).filter(|it| !it.is_launcher);
         let (own_launch, rank) = process.map(|it| (it.launch, it.rank())).unzip();
         for index in own_launch.map_or_else(|| self.active_launches(), |index| vec![index]) {

@@ -11,8 +11,8 @@ use super::processes::{Id, Process};
 const STEPS: [(Duration, Signal, bool); 4] = [
     (Duration::ZERO, Signal::TERM, false),
     (Duration::from_secs(2), Signal::KILL, false),
-    (Duration::from_secs(10), Signal::TERM, true),
-    (Duration::from_secs(15), Signal::KILL, true),
+    (Duration::from_secs(4), Signal::TERM, true),
+    (Duration::from_secs(7), Signal::KILL, true),
 ];
 
 pub struct Termination {

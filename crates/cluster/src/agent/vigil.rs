@@ -87,8 +87,18 @@ fn is_idle(thread: Pid) -> bool {
         SYS_clock_nanosleep,
         SYS_restart_syscall,
     ];
-    let call = thread.read("syscall").and_then(|text| text.split(' ').next()?.parse().ok());
-    call.is_some_and(|call| idle.contains(&call))
+    let text = thread.read("syscall").unwrap_or_default();
+    let mut words = text.split(' ');
+    let is_from_process = |descriptor: &str| {
+        let number = u32::from_str_radix(descriptor.trim_start_matches("0x"), 16).unwrap_or(u32::MAX);
+        let name = std::fs::read_link(thread.path(&format!("fd/{number}"))).unwrap_or_default();
+        ["socket:", "pipe:"].iter().any(|kind| name.to_string_lossy().starts_with(kind))
+    };
+    words.next().and_then(|call| call.parse().ok()).is_some_and(|call| {
+        idle.contains(&call)
+            || ([SYS_read, SYS_recvfrom, SYS_recvmsg].contains(&call)
+                && words.next().is_some_and(is_from_process))
+    })
 }
 
 impl Pace {
