@@ -116,6 +116,9 @@ fn headline(error: &Error) -> (Kind, &'static str, String) {
             );
             (Kind::DataRace, "had a data race", words)
         }
+        Flaw::Assertion => {
+            (Kind::GpuAssert, "failed an assertion", "its text is on standard error".to_owned())
+        }
         Flaw::Barrier(words) => (Kind::GpuFault, "misused a barrier", words.clone()),
         Flaw::Other(words) => (Kind::GpuFault, "had an error", words.clone()),
     }
@@ -146,6 +149,7 @@ fn advice(error: &Error) -> Option<&'static str> {
             "a warp's lanes do not run in step: put __syncwarp() between the two"
         }
         Flaw::Race { .. } => "put __syncthreads() between the two accesses, or make them atomic",
+        Flaw::Assertion => "run without --check gpu to see the assertion's line and values",
         Flaw::Unset { .. } => "cudaMalloc does not clear memory: write it first, or clear it with cudaMemset",
         _ => return None,
     })
@@ -187,9 +191,14 @@ fn evidence(merged: &Merged) -> Vec<String> {
 fn finding(merged: &Merged, seen: &Observation) -> Finding {
     let error = merged.error;
     let (kind, deed, details) = headline(error);
-    // A race is reported without the stack, so its function need not be the kernel.
+    // A race is reported without the stack, so its function need not be the kernel. Within the driver's
+    // functions the stack ends early.
     let sort = if matches!(error.flaw, Flaw::Race { .. }) { "" } else { "kernel " };
-    let inside = error.frames.last().map(|it| it.function()).filter(|name| !name.is_empty());
+    let inside = error
+        .frames
+        .last()
+        .map(|it| it.function())
+        .filter(|name| !name.is_empty() && !name.starts_with("__"));
     let inside = inside.map(|name| format!(" in {sort}{name}")).unwrap_or_default();
     let is_potential = matches!(error.flaw, Flaw::Race { is_within_warp: true, .. })
         || matches!(&error.flaw, Flaw::Other(words) if words.starts_with("potential"));
@@ -223,7 +232,15 @@ fn finding(merged: &Merged, seen: &Observation) -> Finding {
     }
     relate(&mut finding, "launched", user_location(&error.host_frames));
     match &finding.location {
-        None => finding.location = user_location(&error.host_frames).or(innermost.clone()),
+        None => {
+            let launch = user_location(&error.host_frames);
+            finding.evidence.extend(
+                launch.as_ref().map(|_| {
+                    "the GPU's stack shows none of your code, so this line is the launch".to_owned()
+                }),
+            );
+            finding.location = launch.or(innermost.clone());
+        }
         Some(location) if location.file.is_none() => {
             finding.advice.push(
                 "compile with nvcc -lineinfo to see lines in kernels; it does not slow them".to_owned(),
@@ -240,8 +257,10 @@ fn finding(merged: &Merged, seen: &Observation) -> Finding {
 /// A bad access ends the kernel, and the program gets an error for it. So it is the cause of whatever
 /// the program then does about that error, and comes first.
 pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
-    let (mut faults, others): (Vec<_>, Vec<_>) =
-        merged(seen).iter().map(|it| finding(it, seen)).partition(|it| it.kind == Kind::GpuFault);
+    let (mut faults, others): (Vec<_>, Vec<_>) = merged(seen)
+        .iter()
+        .map(|it| finding(it, seen))
+        .partition(|it| matches!(it.kind, Kind::GpuFault | Kind::GpuAssert));
     let faulted: RankSet = faults.iter().map(|fault| &fault.ranks).collect();
     findings.retain(|it| {
         let is_reaction = matches!(

@@ -59,6 +59,7 @@ pub enum Flaw {
         other: Location,
         is_within_warp: bool,
     },
+    Assertion,
     /// In the tool's own words.
     Barrier(String),
     Other(String),

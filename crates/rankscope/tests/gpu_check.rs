@@ -2,7 +2,7 @@
 
 mod support;
 
-use rankscope_model::{Finding, Kind};
+use rankscope_model::{Confidence, Finding, Kind};
 use support::{MPIS, Run, Sandbox, signal, wait_until};
 
 const CHECK: &str = "rankscope run --output report.json --check gpu";
@@ -79,6 +79,16 @@ fn each_kind_of_error_has_its_words() {
             .at(sandbox.line_of("flaws.cu", marker))
             .says(words);
     }
+}
+
+#[test]
+fn what_the_tool_does_not_know_is_not_claimed() {
+    let sandbox = sandbox();
+    let run = replay(&sandbox, "assert", "./app fail");
+    run.blames(Kind::GpuAssert, "0").says("failed an assertion on the GPU: ").says("thread (3,0,0)");
+    let run = replay(&sandbox, "warp_race", "./app");
+    run.blames(Kind::DataRace, "0").says("__syncwarp()");
+    assert_eq!(run.cause().confidence, Confidence::Likely);
 }
 
 #[test]

@@ -181,6 +181,7 @@ impl Processes {
     pub fn ranks(&self, launch: usize) -> BTreeMap<Rank, Id> {
         let mut candidates: Vec<_> =
             self.iter().filter(|(id, it)| it.launch == launch && !self.is_helper(*id)).collect();
+        candidates.retain(|(_, it)| it.stand_in.as_ref() != Some(&it.program));
         candidates.sort_by_key(|(id, it)| {
             (it.uses_mpi, !it.is_system_tool(), if it.is_system_tool() { *id } else { !*id })
         });

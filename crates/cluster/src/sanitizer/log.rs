@@ -72,6 +72,8 @@ fn flaw(head: &str, lines: &[&str]) -> Flaw {
         Flaw::Access { verb: verb_in(head), space, bytes, is_misaligned }
     } else if [head].iter().chain(lines.first()).any(|line| line.starts_with("Uninitialized")) {
         Flaw::Unset { space, bytes }
+    } else if head == "Warp assert" {
+        Flaw::Assertion
     } else if head == "Trace/breakpoint trap" {
         Flaw::Other("it ran a trap".to_owned())
     } else if let Some((_, words)) = head.split_once(" encountered : ") {
