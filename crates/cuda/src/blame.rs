@@ -128,10 +128,22 @@ impl Suspects<'_> {
         Some(Reading { index, reaches, outside })
     }
 
+    /// `found` are the threads whose values look bad, for one reason.
+    fn first_of(&self, found: Vec<Verdict>) -> Option<Verdict> {
+        let are_several = found.iter().any(|it| it.index != found[0].index);
+        let first = found.into_iter().next()?;
+        if are_several && self.threads[first.index].may_have_been_joined() {
+            let why = "several have bad values, and some of them may have skipped the line".to_owned();
+            return Some(Verdict { flaw: first.flaw, reach: first.reach, ..self.any_active(why) });
+        }
+        Some(first)
+    }
+
     /// It is never more than likely: the line may not have run all that it says.
     pub fn by_values(&self) -> Option<Verdict> {
         let readings: Vec<Reading> =
             self.active().into_iter().map(|index| self.reading(index)).collect::<Option<_>>()?;
+        let reaches = || readings.iter().flat_map(|it| it.reaches.iter().map(|reach| (it.index, reach)));
         let verdict = |index, flaw, reach: Option<&Reach>, why| Verdict {
             index,
             guilt: Guilt::Likely { why },
@@ -139,32 +151,34 @@ impl Suspects<'_> {
             replay: None,
             reach: reach.cloned(),
         };
-        let find = |flaw, is_bad: &dyn Fn(&Reach) -> bool, why: &dyn Fn(&Reach) -> String| {
-            let mut all = readings.iter().flat_map(|it| it.reaches.iter().map(|reach| (it.index, reach)));
-            all.find(|(_, reach)| is_bad(reach))
-                .map(|(index, it)| verdict(index, Some(flaw), Some(it), why(it)))
+        let find = |flaw, complaint: &dyn Fn(&Reach) -> Option<String>| {
+            let accuse = |(index, reach)| Some(verdict(index, Some(flaw), Some(reach), complaint(reach)?));
+            self.first_of(reaches().filter_map(accuse).collect())
         };
-        if exception::MISALIGNED.contains(&self.exception) {
-            let is_bad = |it: &Reach| [2, 4, 8].contains(&it.size) && !it.address.is_multiple_of(it.size);
-            let why =
-                |it: &Reach| format!("there, the address of {} is no multiple of {}", it.expression, it.size);
-            return find(sass::Flaw::Misaligned, &is_bad, &why);
-        }
+        let misaligned = |it: &Reach| {
+            let is_bad = [2, 4, 8].contains(&it.size) && !it.address.is_multiple_of(it.size);
+            is_bad.then(|| format!("there, the address of {} is no multiple of {}", it.expression, it.size))
+        };
+        let null = |it: &Reach| {
+            (it.base == 0 && it.address < NULL_PAGE).then(|| format!("there, {} is null", it.pointer))
+        };
         let distance = |it: &Reach| it.address.abs_diff(it.base);
-        let stands_out = |it: &Reach| {
-            let same =
-                readings.iter().flat_map(|it| &it.reaches).filter(|other| other.expression == it.expression);
-            let near = same.filter(|other| distance(other) < distance(it) / CONTRAST).count();
-            distance(it) >= FAR && 2 * near > readings.len() && !self.threads[0].memory.is_known(it.address)
-        };
         let far = |it: &Reach| {
-            format!("there, {} lies far from where it does in the rest of the warp", it.expression)
-        };
-        let null = |it: &Reach| format!("there, {} is null", it.pointer);
-        find(sass::Flaw::Null, &|it| it.base == 0 && it.address < NULL_PAGE, &null)
-            .or_else(|| {
-                readings.iter().find_map(|it| Some(verdict(it.index, None, None, it.outside.clone()?)))
+            let same = reaches().filter(|(_, other)| other.expression == it.expression);
+            let near = same.filter(|(_, other)| distance(other) < distance(it) / CONTRAST).count();
+            let is_bad = distance(it) >= FAR
+                && 2 * near > readings.len()
+                && !self.threads[0].memory.is_known(it.address);
+            is_bad.then(|| {
+                format!("there, {} lies far from where it does in the rest of the warp", it.expression)
             })
-            .or_else(|| find(sass::Flaw::Unmapped, &stands_out, &far))
+        };
+        let outside = |it: &Reading| Some(verdict(it.index, None, None, it.outside.clone()?));
+        if exception::MISALIGNED.contains(&self.exception) {
+            return find(sass::Flaw::Misaligned, &misaligned);
+        }
+        find(sass::Flaw::Null, &null)
+            .or_else(|| self.first_of(readings.iter().filter_map(outside).collect()))
+            .or_else(|| find(sass::Flaw::Unmapped, &far))
     }
 }

@@ -26,6 +26,8 @@ pub const NULL_PAGE: u64 = 1 << 16;
 
 /// Opcodes that must be known without nvdisasm. They are the same from sm_70 on.
 pub const BARRIER: [u16; 1] = [0x11d];
+/// `BSYNC` and `WARPSYNC`, at which the branches of a warp come together.
+pub const JOIN: [u16; 2] = [0x141, 0x148];
 pub const CALL: [u16; 2] = [0x143, 0x144];
 
 pub struct Loaded<'a> {
@@ -92,7 +94,7 @@ impl<'a> Code<'a> {
         self.find(pc)?.1.into_iter().find(|function| function.is_kernel)
     }
 
-    fn has_opcode(&self, pc: u64, opcodes: &[u16]) -> bool {
+    pub fn has_opcode(&self, pc: u64, opcodes: &[u16]) -> bool {
         let instruction = self.cubin_at(pc).and_then(|cubin| cubin.instruction_at(pc));
         instruction.is_some_and(|it| opcodes.contains(&(it.u16(0) & 0x1ff)))
     }

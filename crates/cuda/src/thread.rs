@@ -7,7 +7,7 @@ use rankscope_sass::{Listing, Register};
 use rankscope_values::{Absent, DeviceThread};
 
 use crate::HostFacts;
-use crate::code::Code;
+use crate::code::{Code, JOIN};
 use crate::cubin::{FrameRules, Home, INSTRUCTION_SIZE, Rule};
 use crate::dump::{Dump, Lane, Warp, kind};
 use crate::elf::Fields;
@@ -200,6 +200,14 @@ impl<'a> Thread<'a> {
             Home::Register(register) | Home::Half(register, _) => !written.contains(register),
             Home::Spilled(..) => now == frame.pc.wrapping_add(INSTRUCTION_SIZE),
         }))
+    }
+
+    /// Whether threads that skipped the guilty instruction can be running with this one by now.
+    pub fn may_have_been_joined(&self) -> bool {
+        const LONGEST_RUN: u64 = 1 << 12;
+        let mut since = (self.guilty_pc..self.lane.pc).step_by(INSTRUCTION_SIZE as usize);
+        self.lane.pc.wrapping_sub(self.guilty_pc) > LONGEST_RUN
+            || since.any(|pc| self.code.has_opcode(pc, &JOIN))
     }
 
     /// Whether the thread ran more than the guilty instruction.

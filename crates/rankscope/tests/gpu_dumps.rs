@@ -1,7 +1,8 @@
 //! `rankscope core` on GPU dumps that were recorded on an H100, each with and without nvdisasm.
 //!
-//! A dump such as `G_shared` is of `programs/gpu_dumps/faults.cu` or `nested.cu`, run with `shared`. `G`
-//! stands for `-g -G`, `O` for `-O3 -lineinfo`, `N` for `-O3` alone, and `12` for nvcc 12.9 in place of 13.0.
+//! A dump such as `G_shared` is of `faults.cu`, `nested.cu` or the `sass` crate's `addresses.cu`, run with
+//! `shared`. `G` stands for `-g -G`, `O` for `-O3 -lineinfo`, `N` for `-O3` alone,
+//! and `12` for nvcc 12.9 in place of 13.0.
 
 #[path = "gpu_dumps/old_driver.rs"]
 mod old_driver;
@@ -438,6 +439,21 @@ fn the_only_thread_in_a_loop_is_likely_and_no_more() {
             .blames(0, 4)
             .shows(&[("node", "0x500000000000")]);
         assert!(verdict.gpu().thread_is_likely, "{}", verdict.run);
+    }
+}
+
+#[test]
+fn threads_that_skipped_the_line_are_not_blamed_for_its_values() {
+    // Threads 4 to 8 stored through a null pointer that all 32 have.
+    let arguments =
+        format!("--source-map /tmp/src={TESTS}/../../sass/tests/programs {}", recorded("G_branched"));
+    for verdict in verdicts_in(&Sandbox::with(&[]), &arguments) {
+        if verdict.has_listing {
+            verdict.blames(0, 4)
+        } else {
+            verdict.blames_no_thread()
+        };
+        verdict.run.says("null pointer");
     }
 }
 
