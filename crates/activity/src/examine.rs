@@ -17,8 +17,8 @@ use crate::locks;
 use crate::loops::{self, Tracker};
 use crate::watcher::Watcher;
 
-/// A thread that has not run for this long counts as still.
-const SETTLING: Duration = Duration::from_millis(20);
+/// Between two samples, the thread runs for at least this long.
+const LEAST_RUN: Duration = Duration::from_millis(10);
 const WATCHED: Duration = Duration::from_millis(360);
 /// A thread that sleeps for no longer than this is watched until it has woken.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -76,7 +76,9 @@ impl Examination<'_> {
         mut read: impl FnMut(&mut Activity, &Target, &Thread),
     ) -> Vec<i32> {
         let can_stop = |it: &Activity| !it.is_uninterruptible && it.doing != Doing::Frozen;
-        let tids: Vec<Pid> = threads.iter().filter(|it| can_stop(it)).map(|it| Pid(it.tid)).collect();
+        let is_delicate = |thread: &Pid| thread.system_call().is_some_and(|call| call.may_be_cut_short());
+        let tids = threads.iter().filter(|it| can_stop(it)).map(|it| Pid(it.tid));
+        let tids: Vec<Pid> = tids.filter(|it| !is_delicate(it)).collect();
         let stopped = tracer.stop(&tids, PATIENCE);
         let shared = tids
             .iter()
@@ -119,7 +121,7 @@ impl Examination<'_> {
             // Uneven pauses do not fall into step with a loop's.
             let due =
                 watched * round / (ROUNDS - 1) + Duration::from_micros(u64::from(round * round * 137 % 2000));
-            std::thread::sleep(due.saturating_sub(started.elapsed()).max(SETTLING * round.min(1) / 2));
+            std::thread::sleep(due.saturating_sub(started.elapsed()).max(LEAST_RUN * round.min(1)));
             for (activity, &(tid, before)) in threads.iter().zip(&turns) {
                 let moves = activity.doing == Doing::Running
                     || brief_pause(activity).is_some()
@@ -178,7 +180,7 @@ impl Examination<'_> {
         (activity.source, activity.variables) = self.observer.read_line(subject, thread, entry, line);
         // The insides of a lock say nothing that has not been said better.
         let is_opaque = |it: &Variable| {
-            ["__lock =", "__wseq =", "__readers =", "_M_device =", "align ="]
+            ["__lock =", "__wseq =", "__readers =", "_M_device =", "align =", "{_x =", "{_lk ="]
                 .iter()
                 .any(|part| it.value.contains(part))
         };
@@ -195,8 +197,7 @@ fn may_loop(activity: &Activity) -> bool {
 /// All threads in detail, the main one first. It stops them, so it is only for a job that is to be ended.
 pub fn examine(observer: &Observer, tracer: &mut Tracer, rank: Rank, pid: Pid) -> Vec<Activity> {
     let (examination, mut watcher) = (Examination { observer, rank, pid }, Watcher::default());
-    watcher.needs(observer, pid);
-    std::thread::sleep(SETTLING);
+    watcher.settle(pid);
     let mut activities = watcher.glance_with_peers(observer, pid);
     let started = Instant::now();
     let mut found = Vec::new();

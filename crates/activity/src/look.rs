@@ -79,6 +79,7 @@ fn by_state(thread: Pid, pid: Pid) -> Activity {
     Activity {
         tid: thread.0,
         is_main: thread == pid,
+        pid: pid.0,
         needs,
         doing,
         is_uninterruptible,
@@ -143,11 +144,18 @@ impl<'a> Look<'a> {
                 && self.script().is_some_and(|it| file_name(it.runtime) == callers.client())
                 && self.has_handler()
         };
+        // A mutex that is locked twice may serve as a semaphore, which a handler may post.
+        let may_be_posted = |holder: i32| {
+            holder == thread.0
+                && wait.primitive == Primitive::Mutex
+                && !callers.is_in_handler
+                && self.has_handler()
+        };
         match wait.holder {
             _ if callers.is_communicating() => Needs::Nobody,
             _ if wait.primitive == Primitive::Work => Needs::Helper,
             Holder::Thread(holder) if wait.is_shared && holder == thread.0 => Needs::Nobody,
-            Holder::Thread(_) if is_interruptible() => Needs::AnyThreadOrSignal,
+            Holder::Thread(holder) if is_interruptible() || may_be_posted(holder) => Needs::AnyThreadOrSignal,
             Holder::Thread(holder) => Needs::Thread(holder),
             _ if wait.is_shared => Needs::Nobody,
             // Inside a container, that id may be what we call another thread.
@@ -351,7 +359,7 @@ fn confirm(pid: Pid, memos: &Memos, activities: &mut Vec<Activity>) {
     }
     // A listing may miss a thread while another one ends.
     let missed = pid.threads().into_iter().filter(|thread| !memos.contains_key(thread));
-    activities.extend(missed.map(|thread| Activity { tid: thread.0, ..Activity::default() }));
+    activities.extend(missed.map(|thread| Activity { tid: thread.0, pid: pid.0, ..Activity::default() }));
 }
 
 /// All threads, the main one first.

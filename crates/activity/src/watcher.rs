@@ -1,6 +1,7 @@
 //! Follows the threads of one process from call to call, and decides when a closer look is worth it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use rankscope_control::Pid;
 use rankscope_control::procfs::{LiveMemory, SystemCall};
@@ -75,7 +76,8 @@ pub struct Watcher {
     sampler: Option<(Pid, Sampler)>,
     /// The threads that waited at the last call, and the turns of those that slept.
     waiters: Vec<(Pid, Option<u64>)>,
-    last_look: Option<(Circumstances, bool)>,
+    /// With whether all threads might have been asleep, and then its outcome.
+    last_look: Option<(Circumstances, bool, bool)>,
 }
 
 /// Whether following the edges leads round through two threads or more.
@@ -117,6 +119,24 @@ impl Watcher {
             self.waiters = waiters;
             for (&thread, memo) in &mut self.threads {
                 memo.spin.iter_mut().for_each(|spin| spin.start_afresh(thread));
+            }
+        }
+    }
+
+    /// After a stop, or on a crowded node, threads take a while to come back to their waits.
+    pub(crate) fn settle(&mut self, pid: Pid) {
+        const PAUSE: Duration = Duration::from_millis(20);
+        const MOST_PAUSES: usize = 10;
+        let is_on_its_way = |(&thread, memo): (&Pid, &Memo)| match memo.is_still {
+            true => memo.call.is_none() && thread.stat().is_some_and(|it| it.state == 'R'),
+            false => thread.system_call().and_then(|call| Futex::of(&call)).is_some_and(|it| !it.is_timed),
+        };
+        self.refresh(pid);
+        for _ in 0..MOST_PAUSES {
+            std::thread::sleep(PAUSE);
+            self.refresh(pid);
+            if !self.threads.iter().any(is_on_its_way) {
+                break;
             }
         }
     }
@@ -209,8 +229,8 @@ impl Watcher {
             *thread != pid && memo.sleep().is_none() && memo.is_helper.is_none() && memo.may_be_helper()
         };
         let may_all_be_asleep = self.may_all_be_asleep(pid);
-        if let Some((known, outcome)) = &self.last_look
-            && *known == circumstances
+        if let Some((known, were_asleep, outcome)) = &self.last_look
+            && (known, *were_asleep) == (&circumstances, may_all_be_asleep)
             && !(may_all_be_asleep && self.threads.iter().any(is_open))
         {
             return *outcome;
@@ -220,7 +240,7 @@ impl Watcher {
         let is_worth_it = may_all_be_asleep || (waiters > 1 && (has_python || self.hints_at_cycle()));
         let outcome =
             is_worth_it && is_deadlock(&look::at(observer, pid, &mut self.threads, Depth::Needs, false));
-        self.last_look = Some((circumstances, outcome));
+        self.last_look = Some((circumstances, may_all_be_asleep, outcome));
         outcome
     }
 

@@ -26,7 +26,11 @@ fn a_blocked_thread_says_on_what() {
     let values: Vec<_> = fifo.variables.iter().map(|it| (&*it.name, &*it.value)).collect();
     assert_eq!(values, [("attempts", "7"), ("attempts * 2", "14")]);
     assert!(fifo.source.unwrap().lines.concat().contains("O_WRONLY"));
-    assert_says(&finding("pipe", "is blocked writing to a pipe"), "the pipe is full; *`sleep` (pid *)");
+    let (mut writer, writes) = (program.start("./app pipe"), ["Nobody: is blocked writing to a pipe"]);
+    writer.glance_until(&writes);
+    assert_says(&writer.finding(&writes), "the pipe is full; *`sleep` (pid *)");
+    // A stop would have made the write return.
+    writer.glance_until(&writes);
     let socket = finding("socket", "is blocked reading from a socket to 127.0.0.1:* (TCP)");
     assert_says(&socket, "the socket's other end belongs to *");
     let pair = finding("pair", "is blocked reading from a socket on this host");

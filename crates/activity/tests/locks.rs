@@ -13,7 +13,7 @@ const AT_BARRIER: &str = "AnyThread: waits at an OpenMP barrier";
 fn every_kind_of_mutex_names_its_holder() {
     for compiler in ["gcc -O0", "clang -O2", "gcc -O1 -static"] {
         let program = Program::build("locks.c", compiler);
-        let wants_mesh = "T0: waits for the mutex mesh_lock, which thread T0 holds";
+        let wants_mesh = "T0: waits for the mutex mesh_lock, which the main thread holds";
         for flavour in ["normal", "recursive", "checking", "robust", "shared"] {
             let wants_element = "T1: waits for the mutex locks[3], which thread T1 holds";
             program.start(&format!("./app order {flavour}")).check(true, &[wants_element, wants_mesh]);
@@ -29,11 +29,11 @@ fn the_other_waits_of_the_c_library_are_told_apart() {
     let program = Program::build("locks.c", "gcc -O0");
     let joined =
         |case: &str, other: &str| program.start(&format!("./app {case}")).check(true, &[JOINS, other]);
-    joined("member", "T0: waits for the mutex server->queue.lock, which thread T0 holds");
-    joined("reader", "T0: waits to read under the read-write lock table_lock, which thread T0 holds");
-    joined("writer", "T0: waits to write under the read-write lock table_lock, which thread T0 holds");
+    joined("member", "T0: waits for the mutex server->queue.lock, which the main thread holds");
+    joined("reader", "T0: waits to read under the read-write lock table_lock, which the main thread holds");
+    joined("writer", "T0: waits to write under the read-write lock table_lock, which the main thread holds");
     joined("readers", "AnyThread: waits to write under the read-write lock table_lock");
-    joined("stream", "T0: waits for the C library's lock on stdout, which thread T0 holds");
+    joined("stream", "T0: waits for the C library's lock on stdout, which the main thread holds");
     joined("spin", "AnyThread: waits for the spin lock spinner");
     joined("condition", "AnyThread: waits on the condition variable self->queue.filled");
     let check = |case: &str, patterns: &[&str]| program.start(&format!("./app {case}")).check(true, patterns);
@@ -52,7 +52,10 @@ fn a_wait_that_time_or_another_process_can_end_needs_nobody() {
     let program = Program::build("locks.c", "gcc -O0");
     let check =
         |case: &str, patterns: &[&str]| program.start(&format!("./app {case}")).check(false, patterns);
-    check("timed", &[JOINS, "Nobody: waits for the mutex mesh_lock with a timeout, which thread T0 holds"]);
+    check(
+        "timed",
+        &[JOINS, "Nobody: waits for the mutex mesh_lock with a timeout, which the main thread holds"],
+    );
     check("sleeper", &["T1: waits for the mutex mesh_lock, which thread T1 holds", "Nobody: is sleeping *"]);
     check("child", &["Nobody: waits for the mutex *, which `app` (pid *) holds"]);
 }
@@ -61,8 +64,11 @@ fn a_wait_that_time_or_another_process_can_end_needs_nobody() {
 fn the_waits_of_cpp_have_their_own_names() {
     let program = Program::build("library.cpp", "g++ -O0 -std=c++20");
     let check = |case: &str, patterns: &[&str]| program.start(&format!("./app {case}")).check(true, patterns);
-    check("mutex", &[JOINS, "T0: waits for the mutex tiles[2].guard, which thread T0 holds"]);
-    check("shared", &[JOINS, "T0: waits to read under the read-write lock layout, which thread T0 holds"]);
+    check("mutex", &[JOINS, "T0: waits for the mutex tiles[2].guard, which the main thread holds"]);
+    check(
+        "shared",
+        &[JOINS, "T0: waits to read under the read-write lock layout, which the main thread holds"],
+    );
     check("future", &["AnyThread: waits for * future*"]);
     check("latch", &["AnyThread: waits on the latch arrived"]);
     check("static", &["*", "AnyThread: waits for the initialisation of the static variable table_size*size"]);
@@ -117,10 +123,10 @@ fn python_shows_its_locks_and_its_gil() {
         ];
         start("lock").check(true, &crossed);
         start("rlock").check(true, &crossed);
-        start("join").check(true, &[JOINS, "T0: waits for the lock results, which thread T0 holds"]);
+        start("join").check(true, &[JOINS, "T0: waits for the lock results, which the main thread holds"]);
         let gil = [
             "T1: waits for a mutex, which thread T1 holds",
-            "T0: waits for Python's GIL, which thread T0 holds",
+            "T0: waits for Python's GIL, which the main thread holds",
         ];
         start("gil").check(true, &gil);
         start("queue").check(true, &["AnyThread: waits on a condition variable in *get"]);

@@ -168,6 +168,13 @@ pub struct SystemCall {
 }
 
 impl SystemCall {
+    /// After a stop such a call returns what it has done so far, and the program goes on.
+    pub fn may_be_cut_short(&self) -> bool {
+        use libc::*;
+        [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_splice, SYS_recvfrom, SYS_recvmsg]
+            .contains(&self.number)
+    }
+
     pub fn registers(&self) -> Registers {
         const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
         let mut registers = Registers::from_pc_and_sp(self.pc, self.sp);

@@ -1,10 +1,10 @@
 //! What a thread does, in words.
 
 use rankscope_model::activity::{
-    Action, Activity, Channel, Doing, Holder, Loop, Medium, Primitive, Process, Wait,
+    Action, Activity, Channel, Doing, Holder, Loop, Medium, Needs, Primitive, Process, Wait,
 };
 use rankscope_model::units::Millis;
-use rankscope_model::{Finding, frame};
+use rankscope_model::{Finding, Kind, frame};
 
 use crate::finding::{callee, relate, user_location};
 
@@ -26,7 +26,11 @@ fn called(activity: &Activity) -> Option<&str> {
     Some(name).filter(|name| !name.starts_with(['_', '<']) && !name.starts_with("Py") && name.len() < 60)
 }
 
-fn awaited(wait: &Wait) -> String {
+fn thread(activity: &Activity, tid: i32) -> String {
+    if tid == activity.pid { "the main thread".to_owned() } else { format!("thread {tid}") }
+}
+
+fn awaited(activity: &Activity, wait: &Wait) -> String {
     let named = |noun: &str| match &wait.name {
         Some(name) => format!("the {noun} {name}"),
         None => format!("{} {noun}", if noun.starts_with(['a', 'O']) { "an" } else { "a" }),
@@ -41,7 +45,7 @@ fn awaited(wait: &Wait) -> String {
         Primitive::Barrier => format!("at {}", named("barrier")),
         Primitive::Semaphore => format!("on {}", named("semaphore")),
         Primitive::ThreadEnd => match wait.holder {
-            Holder::Thread(tid) => format!("for thread {tid} to end"),
+            Holder::Thread(tid) => format!("for {} to end", thread(activity, tid)),
             _ => "for another thread to end".to_owned(),
         },
         Primitive::Once => format!("for the one-time initialisation under {}", name_or("a once flag")),
@@ -71,14 +75,18 @@ fn waiting(activity: &Activity, wait: &Wait) -> String {
         _ if wait.primitive == Primitive::ThreadEnd => String::new(),
         Holder::Unknown => String::new(),
         Holder::Thread(tid) if *tid == activity.tid => ", which it holds itself".to_owned(),
-        Holder::Thread(tid) => format!(", which thread {tid} holds"),
+        Holder::Thread(tid) => format!(", which {} holds", thread(activity, *tid)),
         Holder::Gone(tid) => format!(", whose holder, thread {tid}, has exited"),
         Holder::Process(process) => format!(", which {} holds", processes(std::slice::from_ref(process))),
     };
     let is_vague = wait.name.is_none()
         && matches!(wait.primitive, Primitive::Other | Primitive::Condition | Primitive::CLibrary);
     let call = called(activity).filter(|_| is_vague).map(|it| format!(" in {it}")).unwrap_or_default();
-    format!("waits {}{call}{}{holder}", awaited(wait), if wait.is_timed { " with a timeout" } else { "" })
+    format!(
+        "waits {}{call}{}{holder}",
+        awaited(activity, wait),
+        if wait.is_timed { " with a timeout" } else { "" }
+    )
 }
 
 fn channel(channel: &Channel) -> String {
@@ -210,7 +218,7 @@ fn other_end(action: Action, on: &Channel) -> Option<String> {
     })
 }
 
-fn advice(activity: &Activity) -> Option<&'static str> {
+fn advice(activity: &Activity, kind: Kind) -> Option<&'static str> {
     let is_own = |wait: &Wait| wait.holder == Holder::Thread(activity.tid);
     Some(match &activity.doing {
         _ if is_held_by_io(activity) => {
@@ -234,6 +242,26 @@ fn advice(activity: &Activity) -> Option<&'static str> {
         Doing::Waiting(wait) if wait.primitive == Primitive::Gil => {
             "native code must release the GIL before it waits for a lock or a thread"
         }
+        Doing::Waiting(wait) if kind == Kind::Deadlock => match wait.primitive {
+            Primitive::Mutex | Primitive::ScriptLock if is_own(wait) => {
+                "look for a path that does not release the lock, or a call that takes it again"
+            }
+            Primitive::Mutex
+            | Primitive::ScriptLock
+            | Primitive::OpenMpLock
+            | Primitive::SpinLock
+            | Primitive::ReadLock
+            | Primitive::WriteLock => {
+                "take locks in the same order in all threads, release them on every path, and hold none while waiting for another thread or rank"
+            }
+            Primitive::Condition => {
+                "no thread is left to signal it: look for a signal that came before the wait, or a thread that ended early"
+            }
+            Primitive::Barrier | Primitive::OpenMpBarrier | Primitive::Latch => {
+                "every thread that it counts on must come to it"
+            }
+            _ => return None,
+        },
         Doing::Blocked(Action::Reading, Channel { descriptor: Some(0), .. }) => {
             "nothing comes on its standard input: redirect that from a file, and mind that launchers give it only to rank 0"
         }
@@ -261,6 +289,11 @@ pub fn explain(finding: &mut Finding, activity: &Activity) {
             .evidence
             .push("this line is inferred from an incomplete stack, so it is not certain".to_owned());
     }
+    if activity.needs == Needs::AnyThreadOrSignal {
+        finding
+            .evidence
+            .push("the program handles a signal, and its handler could still end this wait".to_owned());
+    }
     finding.evidence.extend(activity.caveats.iter().cloned());
-    finding.advice.extend(advice(activity).map(str::to_owned));
+    finding.advice.extend(advice(activity, finding.kind).map(str::to_owned));
 }

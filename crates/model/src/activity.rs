@@ -9,6 +9,8 @@ use crate::report::{Excerpt, Variable};
 pub struct Activity {
     pub tid: i32,
     pub is_main: bool,
+    /// The id of its process, which is also that of the main thread.
+    pub pid: i32,
     pub needs: Needs,
     /// Its whole stack, where that could be had. In a loop it starts at the loop's own line.
     pub frames: Vec<Frame>,

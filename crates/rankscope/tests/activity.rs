@@ -61,10 +61,11 @@ fn a_hang_is_explained_by_its_loop_or_its_file() {
     let (built, [run]) = run_all(&of_library("loops.c"), "gcc -g loops.c -o app", jobs);
     run.blames(Kind::Hang, "0").at(built.line_of("loops.c", "@solve")).says("still changing: sweeps");
     assert!(run.cause().variables.iter().any(|it| (&*it.name, &*it.value) == ("step", "3")), "{run}");
-    let jobs = ["--hang-after 1 ./app fifo", "--hang-after 1 ./app stop"];
-    let (built, [fifo, stop]) =
+    let jobs = ["--hang-after 1 ./app fifo", "--hang-after 1 ./app stop", "--hang-after 1 ./app pipe"];
+    let (built, [fifo, stop, pipe]) =
         run_all(&of_library("blocked.c"), "gcc -g -D_GNU_SOURCE blocked.c -o app", jobs);
     fifo.blames(Kind::Hang, "0").at(built.line_of("blocked.c", "@fifo")).says("the named pipe monitor.fifo");
+    pipe.blames(Kind::Hang, "0").says("writing to a pipe");
     stop.blames(Kind::Hang, "0").says("stopped by a signal");
 }
 
@@ -92,6 +93,7 @@ fn long_waits_that_end_are_left_alone() {
         "./app shared",
         "./app gate",
         "./app handover",
+        "./app unlock",
         "./app critical",
         "./llvm critical",
     ];

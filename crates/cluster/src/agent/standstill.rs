@@ -102,14 +102,18 @@ impl Agent<'_> {
                 view.threads.iter_mut().filter(|it| it.needs != Needs::Helper).collect::<Vec<_>>(),
             ));
         }
-        let tids: Vec<Pid> =
+        let mut tids: Vec<Pid> =
             living.iter().flat_map(|(_, threads)| threads.iter().map(|it| Pid(it.tid))).collect();
+        tids.retain(|thread| !thread.system_call().is_some_and(|call| call.may_be_cut_short()));
         let (stopped, mut states) = (self.tracer.stop(&tids, PATIENCE), HashMap::new());
         for (pid, threads) in living {
             let Some(target) = pid.target(&self.observer.context) else { continue };
-            for (activity, state) in
-                threads.into_iter().filter_map(|it| stopped.state(Pid(it.tid)).ok().map(|state| (it, state)))
-            {
+            let state_of = |tid| {
+                let in_proc = || Some(Pid(tid).system_call()?.registers());
+                let unstopped = || Some(ThreadState { tid, registers: in_proc()?, ..ThreadState::default() });
+                stopped.state(Pid(tid)).ok().or_else(unstopped)
+            };
+            for (state, activity) in threads.into_iter().filter_map(|it| Some((state_of(it.tid)?, it))) {
                 activity.frames = Thread::new(&target, state.clone(), activity.is_main).stack.frames();
                 activity.is_in_handler |= activity.frames.iter().skip(1).any(|it| it.interrupted);
                 states.insert(activity.tid, state);

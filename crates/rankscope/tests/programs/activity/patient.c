@@ -19,6 +19,7 @@ static volatile int is_done;
 static void post(int signal) { sem_post(&ready); }
 static void post_later(union sigval unused) { sem_post(&ready); }
 static void announce(int signal) { is_done = 1; pthread_cond_broadcast(&changed); }
+static void unlock_gate(int signal) { pthread_mutex_unlock(&gate); }
 static void *open_gate(void *unused) { sleep(SECONDS); pthread_mutex_unlock(&gate); return NULL; }
 static void *lock_gate(void *unused) { pthread_mutex_lock(&gate); return NULL; }
 
@@ -69,6 +70,12 @@ int main(int argc, char **argv) {
     if (IS("gate")) lock_gate(NULL);
     else pthread_create(&other, NULL, lock_gate, NULL), pthread_join(other, NULL);
     pthread_create(&thread, NULL, open_gate, NULL);
+    lock_gate(NULL);
+  }
+  if (IS("unlock")) {
+    signal(SIGALRM, unlock_gate);
+    alarm(SECONDS);
+    lock_gate(NULL);
     lock_gate(NULL);
   }
   if (IS("critical")) {
