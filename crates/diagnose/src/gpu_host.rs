@@ -5,9 +5,9 @@ use rankscope_model::gpu_host::{
     AbsentData, Block, History, Memory, Region, Role, Step, Whereabouts, Work, error_name,
 };
 use rankscope_model::units::Bytes;
-use rankscope_model::{Finding, Kind, Location, Observation, frame};
+use rankscope_model::{Finding, Kind, Location, Observation, Rank, frame};
 
-use crate::finding::relate;
+use crate::finding::{relate, subject};
 
 const MOST_LAUNCHES_NAMED: usize = 4;
 
@@ -53,14 +53,24 @@ fn relate_block(finding: &mut Finding, block: &Block) {
 }
 
 /// The host's own code has followed a pointer to the device's memory.
-fn add_host_fault(finding: &mut Finding, end: &End, address: u64, block: &Block) {
+fn add_host_fault(
+    finding: &mut Finding,
+    end: &End,
+    seen: &Observation,
+    address: u64,
+    block: &Block,
+    peer: Option<Rank>,
+) {
     finding.evidence.retain(|line| !line.contains(&format!("{address:#x}")));
-    finding.evidence.insert(0, format!("address {address:#x} is in GPU memory: {}", describe(block)));
-    let subject = finding.summary.split_once(" crashed").map_or("the program", |(subject, _)| subject);
+    let whose = peer.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
+    finding.evidence.insert(0, format!("address {address:#x}{whose} is in GPU memory: {}", describe(block)));
+    let subject = subject(&end.ranks, seen);
+    let giver = peer.map(|rank| format!(", by rank {rank},")).unwrap_or_default();
     match frame::mpi_call(&end.frames).map(|index| end.frames[index].function()) {
         Some(call) => {
-            finding.summary =
-                format!("{subject} crashed: {call} was given a device pointer, which this MPI cannot use");
+            finding.summary = format!(
+                "{subject} crashed in {call}: this MPI was given{giver} a device pointer that it cannot use"
+            );
             finding.advice = vec![
                 "copy the data to host memory around the call, or use a CUDA-aware MPI: some need a switch, \
                  such as MPICH_GPU_SUPPORT_ENABLED=1, MV2_USE_CUDA=1 or I_MPI_OFFLOAD=1"
@@ -76,10 +86,20 @@ fn add_host_fault(finding: &mut Finding, end: &End, address: u64, block: &Block)
     relate_block(finding, block);
 }
 
-fn add_whereabouts(finding: &mut Finding, end: &End, Whereabouts { role, address, region }: &Whereabouts) {
+fn add_whereabouts(
+    finding: &mut Finding,
+    end: &End,
+    seen: &Observation,
+    Whereabouts { role, address, region }: &Whereabouts,
+) {
     let (subject, is_pointer) = match (role, region) {
-        (Role::HostFault, Region::Inside(block)) => return add_host_fault(finding, end, *address, block),
-        (Role::Fault | Role::HostFault, _) => (format!("address {address:#x}"), false),
+        (Role::HostFault, Region::Inside(block)) => {
+            return add_host_fault(finding, end, seen, *address, block, None);
+        }
+        (Role::PeersBuffer(rank), Region::Inside(block)) => {
+            return add_host_fault(finding, end, seen, *address, block, Some(*rank));
+        }
+        (Role::Fault | Role::HostFault | Role::PeersBuffer(_), _) => (format!("address {address:#x}"), false),
         (Role::Base(name) | Role::Argument(name), _) => (format!("{name} ({address:#x})"), true),
     };
     let sentence = match region {
@@ -168,8 +188,7 @@ fn add_launches(finding: &mut Finding, history: &History) {
     }
 }
 
-fn add_absent_data(finding: &mut Finding, absent: &AbsentData) {
-    let subject = finding.summary.split_once(" exited").map_or("the program", |(subject, _)| subject);
+fn add_absent_data(finding: &mut Finding, subject: &str, absent: &AbsentData) {
     let size = absent.bytes.map(|bytes| format!(" ({})", Bytes(bytes))).unwrap_or_default();
     let data = absent.variable.as_deref().unwrap_or("data that this construct needs");
     let state = if absent.is_partly_present { "only partly" } else { "not" };
@@ -188,10 +207,10 @@ fn add_absent_data(finding: &mut Finding, absent: &AbsentData) {
 }
 
 /// Adds what the host did before, to the finding for any end.
-pub fn add_to(finding: &mut Finding, end: &End) {
+pub fn add_to(finding: &mut Finding, end: &End, seen: &Observation) {
     let Some(history) = &end.gpu_history else { return };
     if let Some(absent) = &history.absent {
-        add_absent_data(finding, absent);
+        add_absent_data(finding, &subject(&end.ranks, seen), absent);
     }
     if let Some((code, location)) = &history.error {
         let when = if end.gpu.is_some() { "" } else { "earlier, a kernel had failed: " };
@@ -207,7 +226,7 @@ pub fn add_to(finding: &mut Finding, end: &End) {
         );
     }
     finding.evidence.extend(history.no_dump.clone());
-    history.whereabouts.iter().for_each(|whereabouts| add_whereabouts(finding, end, whereabouts));
+    history.whereabouts.iter().for_each(|whereabouts| add_whereabouts(finding, end, seen, whereabouts));
     if let Some(failed) = &history.failed_allocation {
         let why = failed.refused.map(|code| format!(" with {}", error_name(code))).unwrap_or_default();
         finding.evidence.push(format!("earlier, a GPU {} failed{}{why}", failed.work, at(&failed.location)));

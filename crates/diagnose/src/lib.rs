@@ -69,7 +69,7 @@ fn explain(end: &End, seen: &Observation) -> Finding {
     if let Some(standstill) = &seen.standstill {
         hang::add_aftermath(&mut finding, end, standstill, seen);
     }
-    gpu_host::add_to(&mut finding, end);
+    gpu_host::add_to(&mut finding, end, seen);
     finding
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::end::End;
 use crate::frame::Location;
 use crate::gpu::Dim;
+use crate::rank::Rank;
 use crate::units::Bytes;
 
 /// Steps are kept for too short a time to count more repeats than this.
@@ -111,6 +112,8 @@ pub enum Role {
     Argument(String),
     /// The host's own code faulted at it.
     HostFault,
+    /// MPI failed to copy from or to it, in the process of this other rank.
+    PeersBuffer(Rank),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -240,8 +240,18 @@ fn a_device_pointer_on_the_host_is_named_as_that() {
     for mpi in MPIS {
         machine.0.sh(&format!("mpicc.{mpi} -g -DWITH_MPI host.c -o ranks"));
         let run = machine.run("", &format!("-- mpirun.{mpi} -n 1 ./ranks send"));
-        run.at(machine.0.line_of("host.c", "@send")).says("MPI_Allreduce was given a device pointer");
+        run.at(machine.0.line_of("host.c", "@send"))
+            .says("in MPI_Allreduce: this MPI was given a device pointer");
         machine.relates(&run, "allocated", "host.c", "@flux");
+        for mode in ["message", "message,into"] {
+            let run = machine.run("", &format!("-- mpirun.{mpi} -n 2 ./ranks {mode}"));
+            machine.relates(
+                run.says("a device pointer that it cannot use"),
+                "allocated",
+                "host.c",
+                "@message",
+            );
+        }
     }
 }
 
@@ -290,7 +300,15 @@ fn only_a_kernel_that_does_not_end_is_a_hang() {
     let run = machine.run(&stuck, "--hang-after 1 --no-gpu-dump ./host consume");
     run.blames(Kind::GpuHang, "0").at(machine.0.line_of("host.c", "@consume")).says("consume");
     // The host queues all twelve at once, and then only waits.
-    machine.run("STAND_IN_KERNEL_MS=500", "--hang-after 4 ./host consume").is_clean();
+    for version in [13000, 11080] {
+        machine
+            .run(
+                &format!("STAND_IN_KERNEL_MS=400 STAND_IN_VERSION={version}"),
+                "--hang-after 3 ./host consume",
+            )
+            .is_clean();
+    }
+    machine.run(&format!("{stuck} STAND_IN_VERSION=11080"), "--hang-after 1 ./host consume").at(SPIN_LINE);
 }
 
 #[test]

@@ -50,6 +50,7 @@ impl Agent<'_> {
             process.is_system_tool() && !is_principal && matches!(cause.what, What::Sent { .. });
         let examination = Examination::new(&self.observer, process, !is_late && !is_bystander);
         let mut end = known.unwrap_or_else(|| examination.explain(&cause));
+        self.add_refused_copy(process, &examination.target, &cause, &mut end);
         end.at = self.moment(examination.head.end.time_ns);
         // A program that crashes before `MPI_Init` is a rank all the same.
         let links_mpi = examination.target.modules().iter().any(|it| it.path().contains("/libmpi"));

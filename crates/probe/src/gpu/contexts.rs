@@ -90,12 +90,23 @@ pub fn before_launch() -> Option<usize> {
     Some(index)
 }
 
+/// The high half of `word` says which mark, and the low half is its value.
+extern "C" fn write_mark(word: usize) {
+    journal::with(|journal| journal.marks[(word >> 32) / MARKS][(word >> 32) % MARKS] = word as u32);
+}
+
 /// Has the GPU tell the agent when the launch that was just queued has finished.
 pub fn mark(context: Option<usize>, stream: usize, number: u64) {
     let slot = ((stream as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % MARKS;
-    let marked = context.filter(|&index| match ALL[index].marks.load(Relaxed) {
-        0 => false,
-        page => driver::mark(stream, page + 4 * slot as u64, number as u32),
+    let marked = context.filter(|&index| {
+        let page = ALL[index].marks.load(Relaxed);
+        (page != 0 && driver::write_in_turn(stream, page + 4 * slot as u64, number as u32))
+            || (journal::is_ordered(order::WATCH_FOR_HANGS)
+                && driver::call_in_turn(
+                    stream,
+                    write_mark,
+                    (index * MARKS + slot) << 32 | number as u32 as usize,
+                ))
     });
     journal::with(|journal| match marked {
         Some(index) => journal.head.awaited[index][slot] = number as u32,

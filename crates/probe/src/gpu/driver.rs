@@ -204,9 +204,12 @@ pub fn share_page(page: usize) -> Option<u64> {
     ask!(u64, cuMemHostGetDevicePointer_v2(page, 0)).ok()
 }
 
-/// Has the GPU write `value` when the stream gets to this point.
-pub fn mark(stream: usize, address: u64, value: u32) -> bool {
-    const NO_MEMORY_BARRIER: u32 = 1;
-    let older = |_| cu!(cuStreamWriteValue32(stream, address, value, NO_MEMORY_BARRIER));
-    cu!(cuStreamWriteValue32_v2(stream, address, value, NO_MEMORY_BARRIER)).or_else(older).is_ok()
+/// Has the GPU write `value` when the stream gets to this point. CUDA 11 seldom allows that.
+pub fn write_in_turn(stream: usize, address: u64, value: u32) -> bool {
+    cu!(cuStreamWriteValue32_v2(stream, address, value, 0)).is_ok()
+}
+
+/// Has a thread of the driver's call `function` when the stream gets to this point, which stalls it.
+pub fn call_in_turn(stream: usize, function: extern "C" fn(usize), argument: usize) -> bool {
+    cu!(cuLaunchHostFunc(stream, function as *const (), argument)).is_ok()
 }

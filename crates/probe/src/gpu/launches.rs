@@ -50,10 +50,11 @@ fn slot_of(journal: &Journal, handle: u64) -> usize {
 }
 
 pub fn name(handle: u64, symbol: &[u8]) {
+    let hash = name_hash(symbol);
     journal::with(|journal| {
         let kernel = &mut journal.kernels[slot_of(journal, handle)];
-        if (kernel.handle, kernel.name_hash) != (handle, name_hash(symbol)) {
-            *kernel = Kernel { handle, name_hash: name_hash(symbol), ..Kernel::zeroed() };
+        if (kernel.handle, kernel.name_hash) != (handle, hash) {
+            *kernel = Kernel { handle, name_hash: hash, ..Kernel::zeroed() };
             store_text(&mut kernel.name, symbol);
         }
     });

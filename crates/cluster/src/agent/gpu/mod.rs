@@ -10,6 +10,7 @@ mod launches;
 mod log;
 mod offload;
 mod steps;
+mod transfers;
 
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};

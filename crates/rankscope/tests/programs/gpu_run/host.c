@@ -66,6 +66,14 @@ static int scatter(void) {
 #ifdef WITH_MPI
   double sum;
   if (is("send")) MPI_Allreduce((void *)flux, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); // @send
+  if (is("message")) {
+    int rank;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    CU(cuMemAlloc, _v2, &more, 1 << 22); // @message
+    void *buffer = rank == is("into") ? (void *)more : calloc(1, 1 << 22);
+    if (rank == 0) MPI_Send(buffer, 1 << 22, MPI_CHAR, 1, 0, MPI_COMM_WORLD);
+    else MPI_Recv(buffer, 1 << 22, MPI_CHAR, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
 #endif
   for (int i = 0; i < (is("many") ? 5000 : 2); i++) LAUNCH(kernel, 4, 64, 0, &flux, &neighbour, &fewer); // @fewer
   if (is("graph")) {

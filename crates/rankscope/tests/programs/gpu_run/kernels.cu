@@ -59,7 +59,7 @@ int main(int count, char **words) {
   if (is("large") || is("odd") || is("pinned")) {
     double value = 2.5, *numbers, *page;
     cudaMalloc(&numbers, is("large") ? 8L << 30 : 8000000);
-    if (is("pinned")) cudaMallocHost(&page, 3000000), cudaMallocManaged(&page, 3000000), page[0] = 1;
+    if (is("pinned")) cudaMallocHost(&page, 100000), cudaMallocManaged(&page, 100000), page[0] = 1;
     cudaMemcpy(numbers, &value, sizeof value, cudaMemcpyHostToDevice);
     cudaMemcpyToSymbol(factor, &value, sizeof value);
     scale<<<1, 1>>>(numbers, 1L << 36);

@@ -23,7 +23,7 @@ typedef unsigned long word;
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY, NOT_INITIALIZED, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
 enum { NOT_PERMITTED = 800, SKIP_GLOBAL = 2, QUEUE = 1024 };
 
-static struct { unsigned *mark, value; } queue[QUEUE];
+static struct { unsigned *mark; word value; void (*function)(word); } queue[QUEUE];
 static atomic_uint queued, done, error, flags;
 static struct { word start, size; } blocks[4096];
 static int is_started, has_dumps, is_capturing, block_count, pipe_end = -1;
@@ -69,6 +69,7 @@ static void *gpu(void *unused) {
       continue;
     }
     if (queue[done % QUEUE].mark) *queue[done % QUEUE].mark = queue[done % QUEUE].value;
+    else if (queue[done % QUEUE].function) queue[done % QUEUE].function(queue[done % QUEUE].value);
     else if (!error) {
       if (++launches == atoi(setting("STAND_IN_FAULT"))) {
         while (in_manner("stuck") && read(pipe_end, &byte, 1) != 1) usleep(1000);
@@ -82,9 +83,9 @@ static void *gpu(void *unused) {
   return unused;
 }
 
-static int enqueue(unsigned *mark, unsigned value) {
+static int enqueue(unsigned *mark, word value, void (*function)(word)) {
   while (queued - done == QUEUE) usleep(100);
-  queue[queued % QUEUE].mark = mark, queue[queued % QUEUE].value = value;
+  queue[queued % QUEUE].mark = mark, queue[queued % QUEUE].value = value, queue[queued % QUEUE].function = function;
   return error ? error : (queued++, 0);
 }
 
@@ -136,7 +137,10 @@ int cuStreamCreate(void **out, unsigned mode) { return *out = &queued, 0; }
 int cuStreamBeginCapture_v2(void *stream, int mode) { return is_capturing = 1, 0; }
 int cuStreamEndCapture(void *stream, void **graph) { return is_capturing = 0; }
 int cuStreamIsCapturing(void *stream, int *out) { return *out = is_capturing, 0; }
-int cuStreamWriteValue32_v2(void *stream, unsigned *mark, unsigned value, unsigned mode) { return enqueue(mark, value); }
+int cuStreamWriteValue32_v2(void *stream, unsigned *mark, unsigned value, unsigned mode) {
+  return mode || version() < 12000 ? INVALID_VALUE : enqueue(mark, value, 0);
+}
+int cuLaunchHostFunc(void *stream, void (*function)(word), word argument) { return enqueue(0, argument, function); }
 int cuMemHostGetDevicePointer_v2(void **out, void *page, unsigned mode) { return *out = page, 0; }
 
 static int wait_for_gpu(void) {
@@ -161,7 +165,7 @@ int cuFuncGetParamInfo(const char *kernel, word index, word *offset, word *size)
   return INVALID_VALUE;
 }
 
-static int launch(void) { return is_capturing ? 0 : enqueue(0, 0); }
+static int launch(void) { return is_capturing ? 0 : enqueue(0, 0, 0); }
 int cuLaunchKernel(void) { return launch(); }
 int cuLaunchKernel_ptsz(void) { return launch(); }
 int cuLaunchKernelEx(void) { return launch(); }
