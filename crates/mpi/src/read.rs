@@ -49,6 +49,25 @@ pub fn phase_of(mpi: &Mpi) -> MpiPhase {
     }
 }
 
+/// Makes the send that a thread is in count as sent, and the receive as not yet received.
+fn correct_counts(record: &mut RankRecord) {
+    for thread in &mut record.threads {
+        let is_off =
+            |it: &&mut Call| it.flags & (flag::COUNTED_LATE | flag::COUNTED_EARLY) != 0 && it.peer >= 0;
+        let Some(call) = thread.current.last_mut().filter(is_off) else { continue };
+        let channel =
+            record.channels.entry((call.object, call.peer, false)).or_insert(bytemuck::Zeroable::zeroed());
+        if call.flags & flag::COUNTED_EARLY != 0 {
+            channel.received[Tally::index_of(call.tag)].add(call.tag, -1);
+        } else if call.number == 0 {
+            let tally = &mut channel.sent[Tally::index_of(call.tag)];
+            tally.add(call.tag, 1);
+            call.number = tally.count.into();
+            thread.history.iter_mut().take(1).for_each(|latest| latest.number = call.number);
+        }
+    }
+}
+
 macro_rules! at {
     ($($field:ident).+) => { offset_of!(Record, mpi.$($field).+) };
 }
@@ -166,6 +185,7 @@ impl Source<'_> {
             runs: self
                 .many(at!(tables.runs), self.one::<u64>(at!(tables.run_count)).min(RUNS as u64) as usize),
         };
+        correct_counts(&mut record);
         // Two requests with one handle mean that the end of the first went unseen.
         record.is_reliable = summary.has_gaps == 0
             && by_handle.len() == all_requests.len()

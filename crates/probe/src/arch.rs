@@ -151,19 +151,21 @@ macro_rules! export_with_detour {
 pub(crate) use export_with_detour;
 
 /// The body of a function that lays its first 13 arguments side by side, below its return address, and
-/// calls `target` with their address, `number` and its caller's frame pointer.
+/// calls `target` with their address, `number` and its caller's frame pointer. Of the seven words that
+/// may be on the stack, only the first `on_stack` are copied.
 macro_rules! call_with_words {
-    ($target:path, $number:expr) => {
+    ($target:path, $number:expr, $on_stack:expr) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
-            ".rept 7", "push qword ptr [rsp + 56]", ".cfi_adjust_cfa_offset 8", ".endr",
+            ".if {on_stack} < 7", "sub rsp, 56 - 8 * {on_stack}", ".cfi_adjust_cfa_offset 56 - 8 * {on_stack}", ".endif",
+            ".rept {on_stack}", "push qword ptr [rsp + 56]", ".cfi_adjust_cfa_offset 8", ".endr",
             ".irp register, r9, r8, rcx, rdx, rsi, rdi", "push \\register", ".cfi_adjust_cfa_offset 8", ".endr",
             "mov rdi, rsp", "mov esi, {number}", "mov rdx, rbp",
             "call {target}",
             "add rsp, 104", ".cfi_adjust_cfa_offset -104",
             "ret",
             ".cfi_endproc",
-            target = sym $target, number = const $number,
+            target = sym $target, number = const $number, on_stack = const $on_stack,
         )
     };
 }

@@ -23,13 +23,13 @@ fn is_in_place(buffer: Option<usize>) -> bool {
 }
 
 /// Takes the side whose count and type are sure to mean something on this rank.
+#[inline(always)]
 fn choose_side(call: &Invocation, object: &Object, entry: &mut Call) {
     let signature = &call.function.signature;
     let is_root = entry.peer == object.rank as i32 && object.remote.size == 0;
     let is_scattered = call.function.action == Action::Collective(Flow::FromRoot) && !is_root;
     if signature.has(b't') && signature.has(b'T') && (is_scattered || is_in_place(call.word(b'b'))) {
         (entry.count, entry.datatype) = (call.count(b'N').unwrap_or(0), call.handle(b'T').unwrap_or(0));
-        entry.flags |= flag::COUNTS_RECEIVED;
     }
     if !signature.has(b'v') && !signature.has(b'V') {
         return;
@@ -60,6 +60,7 @@ fn look_through(call: &Invocation, letter: u8, length: usize, entry: &mut Call) 
     }
 }
 
+#[inline(always)]
 pub fn collective(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     let (mut entry, mut tables) = (call.describe(), recorder.tables());
     let signature = &call.function.signature;

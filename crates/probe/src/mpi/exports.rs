@@ -19,6 +19,7 @@ pub type Words = [usize; MOST_ARGUMENTS];
 
 /// What a caller gets who found our export although no MPI is loaded.
 const NO_MPI: c_int = 16;
+const IN_REGISTERS: usize = 6;
 /// Added to the address of a function that is not the recorded library's.
 const FOREIGN: usize = 1 << 63;
 
@@ -30,6 +31,30 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Word by word, since a wider load would have to wait for the stores that have just made them.
+    #[inline(always)]
+    pub fn first_words(&self, count: usize) -> Words {
+        // SAFETY: the reference is valid.
+        let word = |index: usize| {
+            if index < count { unsafe { (&raw const self.words[index]).read_volatile() } } else { 0 }
+        };
+        [
+            word(0),
+            word(1),
+            word(2),
+            word(3),
+            word(4),
+            word(5),
+            word(6),
+            word(7),
+            word(8),
+            word(9),
+            word(10),
+            word(11),
+            word(12),
+        ]
+    }
+
     pub fn return_slot(&self) -> usize {
         &raw const self.caller as usize
     }
@@ -80,23 +105,35 @@ impl Entry {
         GLOBAL[self.0 as usize].store(address, Release);
     }
 
+    /// The same entry, in a form from which the compiler sees which function it is.
     #[inline(always)]
+    pub fn with_function(self, index: usize) -> Self {
+        Self::new(index, self.0 % 4)
+    }
+
+    /// The recorded library's function, if it has been looked up before.
+    #[inline(always)]
+    pub fn known_target(self, caller: usize) -> Option<usize> {
+        let global = GLOBAL[(self.0 as usize).min(GLOBAL.len() - 1)].load(Acquire);
+        Some(global).filter(|&address| address != 0).or_else(|| {
+            let (key, cache) = self.cache(caller);
+            Some(cache[1].load(Relaxed)).filter(|cached| cache[0].load(Relaxed) ^ cached == key)
+        })
+    }
+
+    #[inline(always)]
+    fn cache(self, caller: usize) -> (usize, &'static [AtomicUsize; 2]) {
+        let key = caller ^ (self.0 as usize) << 48;
+        (key, &BY_CALLER[mix(key as u64) as usize % BY_CALLER.len()])
+    }
+
     pub fn target(self, caller: usize) -> Target {
-        let found = match GLOBAL[(self.0 as usize).min(GLOBAL.len() - 1)].load(Acquire) {
-            0 => self.look_up(caller),
-            address => address,
-        };
+        let found = self.known_target(caller).unwrap_or_else(|| self.look_up(caller));
         Target { address: found & !FOREIGN, is_foreign: found & FOREIGN != 0 }
     }
 
     #[cold]
     fn look_up(self, caller: usize) -> usize {
-        let key = caller ^ (self.0 as usize) << 48;
-        let cache = &BY_CALLER[mix(key as u64) as usize % BY_CALLER.len()];
-        let cached = cache[1].load(Relaxed);
-        if cache[0].load(Relaxed) ^ cached == key {
-            return cached;
-        }
         let (_errno, mut buffer) = (KeepErrno::new(), [0; 64]);
         let name = self.name(&mut buffer);
         if let Some(address) = next::global(name) {
@@ -111,6 +148,7 @@ impl Entry {
         if !library.provides(address) {
             return address | FOREIGN;
         }
+        let (key, cache) = self.cache(caller);
         cache[0].store(key ^ address, Relaxed);
         cache[1].store(address, Relaxed);
         address
@@ -130,6 +168,62 @@ pub fn forward(target: usize, words: &Words) -> c_int {
     unsafe { transmute::<usize, Function>(target)(a, b, c, d, e, f, g, h, i, j, k, l, m) }
 }
 
+/// The number of arguments of a function that programs call in inner loops.
+pub const fn arity_if_frequent(index: usize) -> Option<usize> {
+    use Id::*;
+    let frequent = [
+        MPI_Send,
+        MPI_Recv,
+        MPI_Isend,
+        MPI_Irecv,
+        MPI_Sendrecv,
+        MPI_Iprobe,
+        MPI_Wait,
+        MPI_Waitall,
+        MPI_Waitany,
+        MPI_Test,
+        MPI_Testall,
+        MPI_Testany,
+        MPI_Testsome,
+        MPI_Barrier,
+        MPI_Bcast,
+        MPI_Allreduce,
+        MPI_Put,
+        MPI_Get,
+    ];
+    let mut at = 0;
+    while at < frequent.len() && frequent[at] as usize != index {
+        at += 1;
+    }
+    if at < frequent.len() { Some(FUNCTIONS[index].signature.length()) } else { None }
+}
+
+const fn words_on_stack(index: usize) -> usize {
+    match arity_if_frequent(index) {
+        Some(arity) => arity.saturating_sub(IN_REGISTERS),
+        None => MOST_ARGUMENTS - IN_REGISTERS,
+    }
+}
+
+/// As `forward`, with less to copy where `arity` is a small constant.
+#[inline(always)]
+pub fn forward_some(target: usize, words: &Words, arity: usize) -> c_int {
+    type W = usize;
+    let [a, b, c, d, e, f, g, h, ..] = *words;
+    // SAFETY: as in `forward`; the target has no more than `arity` arguments.
+    unsafe {
+        match arity {
+            ..=IN_REGISTERS => {
+                transmute::<W, unsafe extern "C" fn(W, W, W, W, W, W) -> c_int>(target)(a, b, c, d, e, f)
+            }
+            7 | 8 => transmute::<W, unsafe extern "C" fn(W, W, W, W, W, W, W, W) -> c_int>(target)(
+                a, b, c, d, e, f, g, h,
+            ),
+            _ => forward(target, words),
+        }
+    }
+}
+
 /// Calls a function of the library's for our own purposes.
 pub fn ask<const N: usize>(target: usize, arguments: [usize; N]) -> bool {
     let mut words = [0; MOST_ARGUMENTS];
@@ -143,7 +237,11 @@ macro_rules! stand_in {
         $(#[unsafe(export_name = $export)])?
         #[unsafe(naked)]
         pub unsafe extern "C" fn $name() {
-            crate::arch::call_with_words!(super::super::intercept, Entry::new(Id::$function as usize, $form).0)
+            crate::arch::call_with_words!(
+                super::super::dispatch::<{ Id::$function as usize }>,
+                Entry::new(Id::$function as usize, $form).0,
+                words_on_stack(Id::$function as usize)
+            )
         }
     };
 }

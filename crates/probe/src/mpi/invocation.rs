@@ -4,6 +4,7 @@ use core::ffi::c_int;
 
 use rankscope_record::layout::abi;
 use rankscope_record::mpi::functions::{FUNCTIONS, Function};
+use rankscope_record::mpi::signature::MOST_ARGUMENTS;
 use rankscope_record::mpi::{ABSENT, Call, flag};
 
 use super::exports::{self, Entry, Words};
@@ -20,6 +21,8 @@ pub struct Invocation<'a> {
     pub site: u64,
     pub library: &'static Library,
     target: usize,
+    /// It has no more arguments than this.
+    arity: usize,
 }
 
 impl<'a> Invocation<'a> {
@@ -32,12 +35,27 @@ impl<'a> Invocation<'a> {
         library: &'static Library,
     ) -> Self {
         let index = entry.function();
-        Self { words, index, function: &FUNCTIONS[index], is_large: entry.is_large(), site, library, target }
+        Self {
+            words,
+            index,
+            function: &FUNCTIONS[index],
+            is_large: entry.is_large(),
+            site,
+            library,
+            target,
+            arity: MOST_ARGUMENTS,
+        }
     }
 
     #[inline(always)]
     pub fn run(&self) -> c_int {
-        exports::forward(self.target, self.words)
+        exports::forward_some(self.target, self.words, self.arity)
+    }
+
+    /// With its function as a constant. Only for a call that has a target.
+    #[inline(always)]
+    pub fn specialised(self, function: &'static Function) -> Self {
+        Self { function, arity: function.signature.length(), ..self }
     }
 
     #[inline(always)]
@@ -128,6 +146,7 @@ impl<'a> Invocation<'a> {
     }
 
     /// For a call that is no send and no receive.
+    #[inline(always)]
     pub fn describe(&self) -> Call {
         let peer = if self.function.signature.has(b'r') { b'r' } else { b'p' };
         let side = if self.function.signature.has(b't') { *b"nt" } else { *b"NT" };

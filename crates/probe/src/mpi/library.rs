@@ -28,6 +28,8 @@ pub struct Library {
     /// The starts and lengths of the libraries that serve Fortran and C++.
     bindings: [(u64, u64); MOST_BINDINGS],
     binding_count: usize,
+    /// From the lowest of their addresses to the highest.
+    hull: (u64, u64),
     pub functions: Functions,
 }
 
@@ -103,6 +105,7 @@ unsafe extern "C" fn note_binding(info: *mut libc::dl_phdr_info, _: usize, libra
     {
         *slot = (start, end - start);
         library.binding_count += 1;
+        library.hull = (library.hull.0.min(start), library.hull.1.max(end));
     }
     0
 }
@@ -144,6 +147,7 @@ impl Library {
             empty_request: handle(c"ompi_request_empty", 0).unwrap_or(0),
             bindings: [(0, 0); MOST_BINDINGS],
             binding_count: 0,
+            hull: (u64::MAX, 0),
             functions: Functions::find(inside)?,
         })
     }
@@ -172,10 +176,8 @@ impl Library {
 
     #[inline(always)]
     pub fn contains(&self, address: u64) -> bool {
-        self.bindings
-            .iter()
-            .take(self.binding_count)
-            .any(|(start, length)| address.wrapping_sub(*start) < *length)
+        (self.hull.0..self.hull.1).contains(&address)
+            && self.bindings.iter().any(|(start, length)| address.wrapping_sub(*start) < *length)
     }
 
     /// The call in the program, from which Fortran's calls come by way of a binding.

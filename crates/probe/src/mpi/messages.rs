@@ -74,7 +74,43 @@ fn begin_send(call: &Invocation, recorder: &mut Recorder) -> (Call, Option<usize
     (entry, object)
 }
 
+#[inline(always)]
+fn send_plainly(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
+    let mut entry = call.describe_side(*b"ntpg");
+    entry.flags |= flag::COUNTED_LATE;
+    let object = objects::identify(&mut recorder.tables(), call, &mut entry);
+    recorder.enter(call, &entry);
+    let error = call.run();
+    if error == 0 {
+        count_sent(&mut recorder.tables(), object, recorder.current(), 1);
+    }
+    recorder.leave(call, error)
+}
+
+#[inline(always)]
+fn receive_plainly(call: &mut Invocation, recorder: &mut Recorder, mut entry: Call) -> c_int {
+    let (constants, mut tables) = (&call.library.constants, recorder.tables());
+    entry.flags |= flag::COUNTED_EARLY;
+    let object = objects::identify(&mut tables, call, &mut entry);
+    post_receive(&mut tables, &mut entry);
+    recorder.enter(call, &entry);
+    count_received(&mut tables, call.library, object, &entry, None);
+    drop(tables);
+    let error = call.run();
+    if error != 0
+        && error & constants.error_class != constants.error_truncate
+        && let Some(channel) = objects::channel(&mut recorder.tables(), object, entry.peer, false)
+    {
+        channel.received[Tally::index_of(entry.tag)].add(entry.tag, -1);
+    }
+    recorder.leave(call, error)
+}
+
+#[inline(always)]
 pub fn send(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
+    if call.function.mode == Mode::Blocking {
+        return send_plainly(call, recorder);
+    }
     let (mut entry, object) = begin_send(call, recorder);
     let error = call.run();
     if error != 0 && call.function.mode != Mode::Persistent {
@@ -85,9 +121,16 @@ pub fn send(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
 }
 
 /// Also for probes, and for a send-and-receive.
+#[inline(always)]
 pub fn receive(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     let (function, constants) = (call.function, &call.library.constants);
     let mut entry = call.describe_side(*b"NTPG");
+    if function.action == Action::Receive
+        && function.mode == Mode::Blocking
+        && !has_wildcard(call.library, &entry)
+    {
+        return receive_plainly(call, recorder, entry);
+    }
     if function.action == Action::SendReceive {
         let (sent, _) = begin_send(call, recorder);
         entry.flags |= flag::RECEIVING;

@@ -75,7 +75,36 @@ pub fn end_thread() {
     check::end_thread();
 }
 
-/// Every export comes here.
+/// Every export comes here. The functions that programs call in inner loops get a copy of the recording
+/// in which all that follows from the signature is worked out beforehand.
+extern "C" fn dispatch<const INDEX: usize>(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> c_int {
+    let own = &local().mpi;
+    if let Some(arity) = const { exports::arity_if_frequent(INDEX) }
+        && let Some((library, target)) = library::active().zip(entry.known_target(frame.caller))
+        && own.outer.get().return_slot == 0
+        && !check::is_on()
+        && let Some(mut recorder) = Recorder::new()
+    {
+        own.outer.set(Outer {
+            return_slot: frame.return_slot(),
+            return_address: frame.caller,
+            function: INDEX,
+        });
+        let mut words = frame.first_words(arity);
+        let (entry, site) = (entry.with_function(INDEX), library.site(frame, frame_pointer));
+        let error = record(
+            &mut Invocation::new(&mut words, entry, target, site, library)
+                .specialised(&const { FUNCTIONS[INDEX] }),
+            &mut recorder,
+        );
+        recorder.pulse.current = 0;
+        own.outer.set(Outer { return_slot: 0, ..own.outer.get() });
+        return error;
+    }
+    intercept(frame, entry, frame_pointer)
+}
+
+#[inline(never)]
 extern "C" fn intercept(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> c_int {
     let target = entry.target(frame.caller);
     let index = entry.function();
@@ -110,8 +139,8 @@ extern "C" fn intercept(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> 
     let site = library.site(frame, frame_pointer);
     let mut call = Invocation::new(&mut frame.words, entry, target.address, site, library);
     let error = match check::is_on() {
-        true => check::around(&mut call, &mut |call| record(call, &mut recorder)),
-        false => record(&mut call, &mut recorder),
+        true => check::around(&mut call, &mut |call| record_any(call, &mut recorder)),
+        false => record_any(&mut call, &mut recorder),
     };
     recorder.pulse.current = enclosing;
     local().mpi.outer.set(outer);
@@ -131,6 +160,11 @@ fn count_progress(index: usize, words: &exports::Words) {
     if let Some(recorder) = Recorder::new().filter(|_| has_succeeded) {
         recorder.pulse.completed += 1;
     }
+}
+
+#[inline(never)]
+fn record_any(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
+    record(call, recorder)
 }
 
 /// Makes the call, and records it.
@@ -156,6 +190,7 @@ fn record(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     }
 }
 
+#[inline(always)]
 fn plain(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     let mut entry = call.describe();
     let object = objects::identify(&mut recorder.tables(), call, &mut entry);

@@ -2,10 +2,9 @@
 
 use core::ffi::c_int;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::*, compiler_fence};
 
 use rankscope_record::mpi::functions::{Action, Mode};
-use rankscope_record::mpi::predefined::THREAD_MULTIPLE;
 use rankscope_record::mpi::table::mix;
 use rankscope_record::mpi::{Call, HISTORY, POLLING, POLLS, Pulse, Section, THREADS, Tables, Thread};
 
@@ -14,6 +13,10 @@ use crate::arch::local;
 use crate::process;
 
 static IS_LOCKED: AtomicBool = AtomicBool::new(false);
+/// While only one thread uses MPI, it takes no lock, and merely says here that it has the tables.
+static IS_TAKEN_ALONE: AtomicBool = AtomicBool::new(false);
+/// A second thread has come, and the first is sure to know.
+static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
 pub struct Recorder {
     pub pulse: &'static mut Pulse,
@@ -44,9 +47,7 @@ impl DerefMut for Guard {
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_locked {
-            IS_LOCKED.store(false, Release);
-        }
+        (if self.is_locked { &IS_LOCKED } else { &IS_TAKEN_ALONE }).store(false, Release);
     }
 }
 
@@ -68,6 +69,18 @@ fn section() -> Option<*mut Section> {
     process::record().map(|record| unsafe { &raw mut (*record).mpi })
 }
 
+/// The first thread uses no fence, which would cost each of its calls more than all the rest. So its
+/// word that it has the tables may be late, though by far less than our wait.
+fn wait_for_first_thread() {
+    let _errno = process::KeepErrno::new();
+    let until = rankscope_record::now_ns() + 500_000;
+    while rankscope_record::now_ns() < until || IS_TAKEN_ALONE.load(Acquire) {
+        // SAFETY: no preconditions.
+        unsafe { libc::sched_yield() };
+    }
+    IS_SHARED.store(true, Release);
+}
+
 #[cold]
 fn claim_slot(section: *mut Section) -> Option<usize> {
     let tid = process::tid();
@@ -81,6 +94,9 @@ fn claim_slot(section: *mut Section) -> Option<usize> {
             return None;
         };
         AtomicU32::from_ptr(&raw mut (*section).summary.thread_count).fetch_max(slot as u32 + 1, SeqCst);
+        if slot > 0 && !IS_SHARED.load(Acquire) {
+            wait_for_first_thread();
+        }
         local().mpi.slot.set(slot + 1);
         Some(slot)
     }
@@ -111,10 +127,16 @@ impl Recorder {
     /// A program with one thread in MPI pays for no lock.
     #[inline(always)]
     pub fn tables(&self) -> Guard {
-        // SAFETY: the record stays mapped. Threads take the lock, unless MPI's rules keep them apart.
+        // SAFETY: the record stays mapped. A thread takes the lock unless it is the only one.
         unsafe {
-            let summary = &raw const (*self.section).summary;
-            let is_locked = (*summary).thread_level == THREAD_MULTIPLE || (*summary).thread_count > 1;
+            let count = AtomicU32::from_ptr(&raw mut (*self.section).summary.thread_count);
+            let mut is_locked = count.load(Relaxed) > 1;
+            if !is_locked {
+                IS_TAKEN_ALONE.store(true, Relaxed);
+                compiler_fence(SeqCst);
+                is_locked = count.load(Acquire) > 1;
+                IS_TAKEN_ALONE.store(!is_locked, Relaxed);
+            }
             if is_locked && IS_LOCKED.swap(true, Acquire) {
                 wait_for_lock();
             }
@@ -135,6 +157,12 @@ impl Recorder {
     pub fn lose_track(&self) {
         // SAFETY: the record is mapped.
         unsafe { (*self.section).summary.has_gaps = 1 };
+    }
+
+    /// The history's entry for the call that the thread is in, unless that is a poll.
+    #[inline(always)]
+    pub fn current(&mut self) -> &mut Call {
+        &mut self.thread.history[(self.pulse.current as usize).wrapping_sub(1) % HISTORY]
     }
 
     #[inline(always)]
@@ -173,9 +201,8 @@ impl Recorder {
             self.append(&Call { number: 0, ..self.thread.polls[index as usize % POLLS] });
         }
         if error != 0 {
-            let entry = &mut self.thread.history[(self.pulse.current as usize).wrapping_sub(1) % HISTORY];
-            entry.error = error;
-            self.thread.last_error = *entry;
+            self.current().error = error;
+            self.thread.last_error = *self.current();
             return error;
         }
         let is_mere_look =

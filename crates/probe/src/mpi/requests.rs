@@ -13,19 +13,23 @@ use super::recorder::Recorder;
 use super::{lifecycle, objects};
 use crate::arch::local;
 
+#[inline(always)]
 fn function_of(entry: &Call) -> &'static Function {
     &FUNCTIONS[usize::from(entry.function).min(COUNT - 1)]
 }
 
+#[inline(always)]
 fn is_receive(entry: &Call) -> bool {
     matches!(function_of(entry).action, Action::Receive | Action::SendReceive)
 }
 
+#[inline(always)]
 fn needs_status(library: &Library, entry: &Call) -> bool {
     entry.flags & flag::CANCELLED != 0 || (is_receive(entry) && has_wildcard(library, entry))
 }
 
 /// Its object, unless that is long freed and another has its slot.
+#[inline(always)]
 fn object_of(tables: &mut Tables, request: &Request) -> Option<usize> {
     let index = request.object as usize;
     (request.call.object != 0 && tables.objects.at(index).id == request.call.object).then_some(index)
@@ -47,6 +51,7 @@ pub fn open(call: &Invocation, recorder: &mut Recorder, entry: &Call, object: Op
     }
 }
 
+#[inline(always)]
 fn add(library: &Library, recorder: &mut Recorder, handle: u64, entry: &Call, object: Option<usize>) {
     let mut tables = recorder.tables();
     if library.is_shared_request(handle) {
@@ -68,6 +73,7 @@ fn add(library: &Library, recorder: &mut Recorder, handle: u64, entry: &Call, ob
     }
 }
 
+#[inline(always)]
 fn forget(tables: &mut Tables, library: &Library, index: usize) {
     let entry = tables.requests.at(index).call;
     tables.need_status = tables.need_status.saturating_sub(needs_status(library, &entry).into());
@@ -82,6 +88,7 @@ enum Outcome {
     Failed,
 }
 
+#[inline(always)]
 fn finish(library: &Library, recorder: &mut Recorder, handle: u64, outcome: Outcome) {
     let mut tables = recorder.tables();
     let Some(index) = find(&tables, handle) else { return };
@@ -122,6 +129,7 @@ fn finish(library: &Library, recorder: &mut Recorder, handle: u64, outcome: Outc
     tables.need_status = tables.need_status.saturating_sub(was_for_cancel.into());
 }
 
+#[inline(always)]
 fn handle_count(call: &Invocation) -> usize {
     call.address(b'Q').map_or(0, |_| call.int(b'k').unwrap_or(1).max(0) as usize)
 }
@@ -163,6 +171,7 @@ fn statuses(call: &mut Invocation, recorder: &Recorder, count: usize) -> Option<
     Some(own)
 }
 
+#[inline(always)]
 pub fn complete(call: &mut Invocation, recorder: &mut Recorder, quorum: Quorum) -> c_int {
     let library = call.library;
     let handles = copy_handles(call, recorder).unwrap_or_else(|| {

@@ -119,8 +119,11 @@ pub mod flag {
     pub const CANCELLED: u16 = 8;
     /// Its array of counts or displacements has a negative entry, which `count` holds.
     pub const NEGATIVE_ENTRY: u16 = 16;
-    /// `count` is that of a collective's receiving side.
-    pub const COUNTS_RECEIVED: u16 = 32;
+    /// Work between a message's arrival and the answer adds to the latency, and work before a receive or
+    /// after a send does not. So a plain send is counted as it returns, and a plain receive as it begins.
+    /// While such a call is the current one, readers must correct for that.
+    pub const COUNTED_LATE: u16 = 32;
+    pub const COUNTED_EARLY: u16 = 64;
 }
 
 /// What all threads share.

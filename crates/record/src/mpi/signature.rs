@@ -25,6 +25,7 @@ pub const MOST_ARGUMENTS: usize = 13;
 pub struct Signature {
     /// For each letter from `=` to `z`, its position plus one.
     positions: [u8; LETTERS],
+    length: u8,
 }
 
 const FIRST: u8 = b'=';
@@ -39,7 +40,12 @@ impl Signature {
             }
             at += 1;
         }
-        Self { positions }
+        Self { positions, length: letters.len() as u8 }
+    }
+
+    /// The number of its arguments and marks.
+    pub const fn length(&self) -> usize {
+        self.length as usize
     }
 
     #[inline(always)]
