@@ -219,6 +219,9 @@ pub fn add_to(finding: &mut Finding, end: &End, seen: &Observation) {
             error_name(*code),
             at(location)
         ));
+        if matches!(code, 715 | 717) && history.no_dump.is_some() {
+            finding.evidence.push("that code can mislead: a wild load or store may get it too".to_owned());
+        }
         relate(
             finding,
             "error returned",

@@ -17,6 +17,8 @@ use crate::process::{self, KeepErrno};
 const NOTICE_NS: u64 = 400_000_000;
 /// A program may leave a kernel running, so we never wait for one without a deadline.
 const KERNEL_PATIENCE_NS: u64 = 500_000_000;
+/// Ours waits only for a place on the GPU, but that stands still while any process's dump is written.
+const TURN_PATIENCE_NS: u64 = 10_000_000_000;
 /// A dump that has not grown for so long has been given up.
 const DUMP_PATIENCE_NS: u64 = 10_000_000_000;
 
@@ -56,11 +58,11 @@ fn wait_for_dump() {
     }
 }
 
-fn wait_for(stream: usize) -> Result<(), u32> {
+fn wait_for(stream: usize, patience_ns: u64) -> Result<(), u32> {
     let started = now_ns();
     loop {
         match driver::query(stream) {
-            Err(driver::NOT_READY) if now_ns() < started + KERNEL_PATIENCE_NS => nap(50_000),
+            Err(driver::NOT_READY) if now_ns() < started + patience_ns => nap(50_000),
             result => return result,
         }
     }
@@ -76,8 +78,9 @@ pub fn bring_out_faults(context: &Context, is_last: bool) {
         return before_end();
     }
     let run = || {
-        let own = if is_last { wait_for(0) } else { Ok(()) };
-        own.and(driver::run_aside(kernel, wait_for))
+        let own = if is_last { wait_for(0, KERNEL_PATIENCE_NS) } else { Ok(()) };
+        let patience = if own.is_ok() && is_last { TURN_PATIENCE_NS } else { KERNEL_PATIENCE_NS };
+        own.and(driver::run_aside(kernel, |stream| wait_for(stream, patience)))
     };
     match driver::in_context(context.handle.load(Relaxed), || driver::beside_captures(run)) {
         Some(Ok(())) => context.is_dirty.store(false, Relaxed),

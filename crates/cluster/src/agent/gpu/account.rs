@@ -7,7 +7,7 @@ use rankscope_model::end::{End, Ending};
 use rankscope_model::gpu::{Device, Dim, Event, GpuFault, Kernel, Space};
 use rankscope_model::gpu_host::{self, History, Memory, Whereabouts, Work};
 use rankscope_model::units::Bytes;
-use rankscope_model::{Signal, frame};
+use rankscope_model::{Frame, Owner, Signal, frame};
 use rankscope_observe::Observer;
 use rankscope_record::gpu::{Head, Step, dumps, step};
 
@@ -103,7 +103,14 @@ impl Account<'_> {
         let frames = stack.frames();
         let Some(first) = frame::user_frame(&frames) else { return };
         let own = frame::user_frame(&end.frames).map(|index| &end.frames[index].location);
-        if own.is_none_or(|it| it.line.is_none() && is_scripted(&frames[first])) {
+        let is_librarys =
+            |it: &Frame| it.owner == Owner::Library && it.location.module != frames[first].location.module;
+        let is_foreign = is_scripted(&frames[first]) || frames[..first].iter().any(is_librarys);
+        if own.is_none_or(|it| it.line.is_none() && is_foreign) {
+            end.frames
+                .iter_mut()
+                .filter(|it| it.owner == Owner::User)
+                .for_each(|it| it.owner = Owner::Library);
             end.frames.extend_from_slice(&frames[first..]);
             end.source = self.observer.excerpt(self.target, &stack);
         }
