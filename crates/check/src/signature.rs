@@ -4,6 +4,7 @@
 //! also pair `MPI_BYTE` with anything, and types that are one in all but name. Those are only noted.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use rankscope_record::check::{Data, PATTERN_SHIFT, UNKNOWN};
 use rankscope_record::mpi::predefined::{TYPE_COUNT, TYPES};
@@ -49,6 +50,18 @@ impl Basic {
     }
 
     fn halves(self) -> Option<[Self; 2]> {
+        static HALVES: LazyLock<[Option<[Basic; 2]>; TYPE_COUNT]> =
+            LazyLock::new(|| std::array::from_fn(|index| Basic(index).halves_by_name()));
+        HALVES[self.0]
+    }
+
+    pub fn class(self) -> Class {
+        static CLASSES: LazyLock<[Class; TYPE_COUNT]> =
+            LazyLock::new(|| std::array::from_fn(|index| Basic(index).class_by_name()));
+        CLASSES[self.0]
+    }
+
+    fn halves_by_name(self) -> Option<[Self; 2]> {
         let name = &self.name()[4..];
         match name.strip_prefix('2') {
             Some(both) => Some([Self::named(both)?; 2]),
@@ -57,7 +70,7 @@ impl Basic {
         }
     }
 
-    pub fn class(self) -> Class {
+    fn class_by_name(self) -> Class {
         let has = |words: &[&str]| words.iter().any(|word| self.name().contains(word));
         match self.name() {
             "MPI_BYTE" => Class::Byte,
