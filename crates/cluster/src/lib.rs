@@ -4,7 +4,7 @@
 
 mod agent;
 mod launch;
-mod probe_file;
+pub mod probe_file;
 pub mod sanitizer;
 mod socket;
 

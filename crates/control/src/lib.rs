@@ -1,4 +1,4 @@
-//! Stops and reads live processes, through ptrace and `/proc`.
+//! Stops and reads live processes, through ptrace and `/proc`, or with their own help where that is forbidden.
 //!
 //! All of it must be called from one thread, the tracer. Any call may find its thread gone. Nothing
 //! here changes a process's code, so if we die, the kernel detaches us and the process runs on.
@@ -6,11 +6,15 @@
 pub mod catch;
 pub mod follow;
 pub mod hold;
+pub mod partner;
 pub mod procfs;
 mod ptrace;
+pub mod restriction;
 pub mod sample;
 pub mod steady;
 pub mod stop;
+mod summon;
+pub mod tcp;
 pub mod tripwire;
 
 pub use procfs::Pid;

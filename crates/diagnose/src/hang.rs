@@ -3,7 +3,7 @@
 use rankscope_model::activity::Activity;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::units::Millis;
-use rankscope_model::waits::{Clue, Difference, Shape, Standstill, Waiters, at};
+use rankscope_model::waits::{Call, Clue, Difference, Shape, Standstill, Waiters, at};
 use rankscope_model::{Confidence, Finding, Kind, Location, Observation, Rank, RankSet, frame};
 
 use crate::finding::{at_end, relate, subject, user_location};
@@ -23,10 +23,47 @@ fn who(ranks: &RankSet, activity: &Activity, seen: &Observation) -> String {
     }
 }
 
-fn add_thread(finding: &mut Finding, (ranks, activity): &(RankSet, Activity), seen: &Observation) {
+/// A subject in the singular: "rank 3 of 8", "every rank" or "each of ranks 0-2".
+fn each(ranks: &RankSet, seen: &Observation) -> String {
+    match ranks.len() {
+        1 => subject(ranks, seen),
+        count if count == seen.size.into() => "every rank".to_owned(),
+        _ => format!("each of {}", ranks.phrase()),
+    }
+}
+
+/// A line for each thread, and one for all of a pool that do the same.
+fn add_threads(finding: &mut Finding, threads: &[(RankSet, Activity)], seen: &Observation) {
+    let essence = |(ranks, it): &(RankSet, Activity)| {
+        (ranks.clone(), activity::predicate(it), at(&user_location(&it.frames)))
+    };
+    let essences: Vec<_> = threads.iter().map(essence).collect();
+    for (index, thread) in
+        threads.iter().enumerate().filter(|(index, _)| !essences[..*index].contains(&essences[*index]))
+    {
+        add_thread(
+            finding,
+            thread,
+            essences[index + 1..].iter().filter(|it| **it == essences[index]).count(),
+            seen,
+        );
+    }
+}
+
+fn add_thread(
+    finding: &mut Finding,
+    (ranks, activity): &(RankSet, Activity),
+    twins: usize,
+    seen: &Observation,
+) {
     let location = user_location(&activity.frames);
     let likewise = ranks.first().map(|first| ranks.without(&first.into())).filter(|rest| !rest.is_empty());
     let likewise = likewise.map(|rest| format!("; likewise {}", rest.phrase())).unwrap_or_default();
+    let likewise = match twins {
+        0 => likewise,
+        1 => format!("; so does another thread{likewise}"),
+        _ => format!("; so do {twins} more threads{likewise}"),
+    };
     let place =
         Some(at(&location)).filter(|it| !it.is_empty()).map(|it| format!(",{it}")).unwrap_or_default();
     finding.evidence.push(format!(
@@ -62,6 +99,13 @@ fn at_scene(kind: Kind, standstill: &Standstill, seen: &Observation) -> Finding 
     finding
 }
 
+/// Whether its sender waits for this send, and so may have another with the right tag yet to come.
+fn is_blocked_in(send: &Call, seen: &Observation) -> bool {
+    seen.waits.waiters.iter().any(|it| {
+        it.requests.contains(send) || (it.call.function == send.function && it.call.peer == send.peer)
+    })
+}
+
 fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) -> String {
     let (ranks, who) = (&standstill.blamed, subject(&standstill.blamed, seen));
     let from_clue = seen.waits.clues.iter().find_map(|clue| match clue {
@@ -92,6 +136,10 @@ fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) 
         Clue::NearMiss { receiver, receive, send, differs, .. } if ranks.contains(*receiver) => {
             let (who, wanted) = (subject(&(*receiver).into(), seen), waits::wanted(receive));
             match differs {
+                Difference::Tag if is_blocked_in(send, seen) => Some(format!(
+                    "{who} waits for {wanted}, while that rank is blocked sending tag {}",
+                    send.tag?
+                )),
                 Difference::Tag => Some(format!("{who} waits for {wanted}, but tag {} was sent", send.tag?)),
                 Difference::Communicator => {
                     Some(format!("{who} waits for {wanted}, but that was sent on another communicator"))
@@ -104,6 +152,10 @@ fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) 
     let Some(waiters) = blamed_waiters(standstill, seen).filter(|_| from_clue.is_none()) else {
         return from_clue.unwrap_or(format!("{who} cannot go on"));
     };
+    // Blamed ranks may wait at several places, and the sentence is about the first.
+    let is_everyone = ranks == core && ranks.len() > 1;
+    let ranks = &if is_everyone { ranks.clone() } else { ranks.without(&ranks.without(&waiters.ranks)) };
+    let who = subject(ranks, seen);
     let (function, wait) = (&waiters.call.function, ranks.agree("waits", "wait"));
     let other = seen
         .waits
@@ -112,7 +164,7 @@ fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) 
         .filter(|it| it.ranks.intersects(&waiters.waits_for) && !it.ranks.intersects(ranks))
         .max_by_key(|it| it.ranks.len());
     match other {
-        _ if ranks == core && ranks.len() > 1 => {
+        _ if is_everyone => {
             let is_alike = seen
                 .waits
                 .waiters
@@ -144,7 +196,11 @@ fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) 
                 waits::awaited(waiters),
                 theirs.agree("is", "are"),
                 other.call.function
-            )
+            ) + if other.call.function == *function && other.call.number.is_some() {
+                " on another communicator"
+            } else {
+                ""
+            }
         }
         None => format!("{who} {wait} in {function} for {}", waits::awaited(waiters)),
     }
@@ -172,6 +228,9 @@ fn advise_on_deadlock(
         .any(|it| it.call.number.is_some() && it.waits_for.intersects(&standstill.blamed));
     finding.advice.extend(
         match function {
+            _ if seen.waits.clues.iter().any(|it| matches!(it, Clue::NearMiss { send, differs: Difference::Tag, .. } if is_blocked_in(send, seen))) => {
+                Some("if the tags are right, the order is wrong: a send that is not buffered lets no later one pass, so receive in the order of sending, or use MPI_Isend")
+            }
             _ if has(|it| matches!(it, Clue::NearMiss { differs: Difference::Tag | Difference::Communicator, .. })) => None,
             _ if has(|it| matches!(it, Clue::Error { .. })) => Some("after an error on some ranks, all must take the same path: agree on it with a reduction, or call MPI_Abort"),
             _ if has(|it| matches!(it, Clue::Disagreement { .. })) || (has_collective && function == "MPI_Finalize") => {
@@ -198,7 +257,7 @@ fn deadlock(standstill: &Standstill, seen: &Observation) -> Option<Finding> {
                 1 if first.is_main && standstill.blamed.len() == 1 => {
                     format!("{who} {}", activity::predicate(first))
                 }
-                1 => format!("a thread of {who} {}", activity::predicate(first)),
+                1 => format!("a thread of {} {}", each(&standstill.blamed, seen), activity::predicate(first)),
                 _ => format!("threads of {who} wait for each other"),
             }
         }
@@ -210,7 +269,7 @@ fn deadlock(standstill: &Standstill, seen: &Observation) -> Option<Finding> {
     }
     waits::add_clues(&mut finding, &seen.waits);
     if standstill.activities.len() > 1 || standstill.scene.is_some() {
-        standstill.activities.iter().for_each(|it| add_thread(&mut finding, it, seen));
+        add_threads(&mut finding, &standstill.activities, seen);
     }
     finding.evidence.extend((cycle.len() > 2).then(|| cycle_in_words(cycle)));
     waits::add_waiters(&mut finding, &seen.waits);
@@ -226,10 +285,9 @@ fn straggler(standstill: &Standstill, seen: &Observation) -> Finding {
     let what = match standstill.activities.first() {
         Some((_, first)) => {
             activity::explain(&mut finding, first);
-            let who = match (first.is_main, ranks.len()) {
-                (true, 1) => who,
-                (true, _) => format!("each of {}", who.trim_start_matches("all ").replace("both", "the 2")),
-                (false, _) => format!("a thread of {who}"),
+            let who = match first.is_main {
+                true => each(ranks, seen),
+                false => format!("a thread of {}", each(ranks, seen)),
             };
             format!("{who} {}", activity::predicate(first))
         }
@@ -248,13 +306,13 @@ fn straggler(standstill: &Standstill, seen: &Observation) -> Finding {
         String::new()
     };
     finding.summary = format!("hang: {what}{tail}");
-    standstill.activities.iter().skip(1).for_each(|it| add_thread(&mut finding, it, seen));
+    add_threads(&mut finding, standstill.activities.get(1..).unwrap_or_default(), seen);
     waits::add_clues(&mut finding, &seen.waits);
     waits::add_waiters(&mut finding, &seen.waits);
     finding
 }
 
-fn inside_library(standstill: &Standstill, seen: &Observation) -> Finding {
+fn inside_library(standstill: &Standstill, is_understood: bool, seen: &Observation) -> Finding {
     let mut finding = at_scene(Kind::Hang, standstill, seen);
     let function = blamed_waiters(standstill, seen).map(|it| it.call.function.as_str());
     let in_stack = frame::mpi_call(&finding.frames).map(|index| finding.frames[index].function());
@@ -274,19 +332,15 @@ fn inside_library(standstill: &Standstill, seen: &Observation) -> Finding {
         finding
             .evidence
             .push("this MPI's calls are not recorded, so it is unknown who waits for whom".to_owned());
-    } else if seen
-        .waits
-        .waiters
-        .iter()
-        .all(|it| !it.ranks.intersects(&standstill.blamed) || it.waits_for.is_empty())
-        && seen.waits.clues.is_empty()
-    {
+    } else if is_understood && seen.waits.clues.is_empty() {
         finding.summary += ": suspect the MPI library or the network";
         finding.evidence.push(
             "every rank that this call needs has done its part, so the line is probably not at fault"
                 .to_owned(),
         );
         finding.advice.push("try another transport or another MPI, and tell the site's staff; if the call moves very much data, it may just need a longer --hang-after".to_owned());
+    } else if seen.waits.clues.is_empty() && !standstill.is_starting {
+        finding.evidence.push("it is unknown what the call waits for".to_owned());
     }
     finding
 }
@@ -301,7 +355,7 @@ fn quiet(standstill: &Standstill) -> Option<String> {
 
 pub fn explain(standstill: &Standstill, seen: &Observation) -> Finding {
     let mut finding = deadlock(standstill, seen).unwrap_or_else(|| match standstill.shape {
-        Shape::InsideLibrary => inside_library(standstill, seen),
+        Shape::InsideLibrary { is_understood } => inside_library(standstill, is_understood, seen),
         _ => straggler(standstill, seen),
     });
     finding.evidence.extend(quiet(standstill));

@@ -110,6 +110,10 @@ fn add_clue(finding: &mut Finding, clue: &Clue) {
             relate_once(finding, "receive", &receive.location);
             relate_once(finding, "unmatched send", &send.location);
         }
+        Clue::Behind { receiver, ranks, sent, others_sent } => finding.evidence.push(format!(
+            "of the messages that rank {receiver} has received there, {sent} came from {}{}, and {others_sent} from each of the others",
+            ranks.agree("", "each of "), ranks.phrase()
+        )),
         Clue::Disagreement { sides } => {
             let Some((_, first)) = sides.first() else { return };
             let side = |(ranks, call): &(RankSet, Call)| {
@@ -143,7 +147,7 @@ fn add_clue(finding: &mut Finding, clue: &Clue) {
 
 pub fn add_clues(finding: &mut Finding, waits: &Waits) {
     let (misses, others): (Vec<&Clue>, Vec<&Clue>) =
-        waits.clues.iter().partition(|it| matches!(it, Clue::NearMiss { .. }));
+        waits.clues.iter().partition(|it| matches!(it, Clue::NearMiss { .. } | Clue::Behind { .. }));
     misses.into_iter().take(MOST_NEAR_MISSES).chain(others).for_each(|clue| add_clue(finding, clue));
 }
 

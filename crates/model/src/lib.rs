@@ -18,9 +18,11 @@ pub mod report;
 pub mod sanitizer;
 pub mod signal;
 pub mod stacks;
+pub mod surroundings;
 pub mod units;
 pub mod values;
 pub mod waits;
+mod word;
 
 pub use frame::{Frame, Location, Owner};
 pub use observation::Observation;

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::end::{End, Moment, MpiLibrary, Sender};
 use crate::memory::NodeMemory;
 use crate::rank::{Rank, RankSet};
@@ -10,11 +12,13 @@ use crate::stacks::Stacks;
 use crate::values::Comparisons;
 use crate::waits::{Mishap, Standstill, Waits};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     /// How many ranks the launcher was to start.
     pub size: u32,
     pub watched: RankSet,
+    /// The ranks on each node, for a launch that has several.
+    pub hosts: BTreeMap<String, RankSet>,
     /// The abnormal ends, the earliest first.
     pub ends: Vec<End>,
     /// From when the launcher could know that a rank had failed. Later ends may be its doing.
@@ -35,10 +39,12 @@ pub struct Observation {
     pub misuse: crate::misuse::Observed,
     pub gpu: crate::gpu_host::Observed,
     pub sanitized: crate::sanitizer::Observed,
+    /// Those that built the user's code in the stacks.
+    pub compilers: BTreeSet<String>,
     pub notes: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StopRequest {
     pub at: Moment,
     /// The ranks that it was sent to. Empty while that is not yet known.
@@ -53,14 +59,14 @@ pub struct StopRequest {
     pub seconds_left: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mismatch {
     pub launcher: Launcher,
     pub library: MpiLibrary,
     pub library_path: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Launcher {
     OpenMpi,
     /// Hydra, or another that speaks PMI.
@@ -84,9 +90,22 @@ impl Observation {
         self.ends.sort_by_key(|end| (end.at, end.ranks.first()));
     }
 
+    /// Moves all moments to a clock that shows `microseconds` more.
+    pub fn shift(&mut self, microseconds: i64) {
+        let ends = self.ends.iter_mut().chain(&mut self.gpu.unheeded).map(|end| &mut end.at);
+        let (stop, standstill) = (self.stop.as_mut(), self.standstill.as_mut());
+        let others = [self.known_since.as_mut(), stop.map(|it| &mut it.at), standstill.map(|it| &mut it.at)];
+        for moment in ends.chain(others.into_iter().flatten()) {
+            moment.0 = moment.0.saturating_add_signed(microseconds);
+        }
+    }
+
     pub fn merge(&mut self, other: Observation) {
         self.size = self.size.max(other.size);
         self.watched.add(&other.watched);
+        for (host, ranks) in other.hosts {
+            self.hosts.entry(host).or_default().add(&ranks);
+        }
         other.ends.into_iter().for_each(|end| self.add_end(end));
         self.known_since = earliest(self.known_since, other.known_since);
         self.stop = earliest(self.stop.take(), other.stop);
@@ -109,6 +128,7 @@ impl Observation {
         self.misuse.merge(other.misuse);
         self.gpu.merge(other.gpu);
         self.sanitized.merge(other.sanitized);
+        self.compilers.extend(other.compilers);
         self.notes.extend(other.notes);
     }
 }

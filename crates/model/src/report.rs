@@ -33,6 +33,9 @@ pub struct Report {
 pub struct Job {
     pub command: Vec<String>,
     pub host: String,
+    /// The ranks on each node, for a job that has several.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosts: std::collections::BTreeMap<String, RankSet>,
     pub size: u32,
     /// Seconds since 1970.
     pub started: u64,
@@ -45,6 +48,29 @@ pub struct Job {
     /// In the report of a running job: the memory of the largest rank and of the others.
     #[serde(skip_serializing_if = "is_default")]
     pub memory: Vec<Growth>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scheduler: Option<Scheduler>,
+    /// The environment modules that were loaded, in their order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub modules: Vec<String>,
+    /// In a report with findings: those that built the user's code in the stacks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compilers: Vec<String>,
+}
+
+/// How the scheduler knows the job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scheduler {
+    pub name: String,
+    pub id: String,
+    /// The id of the job array, and this job's index in it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub array: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub index: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

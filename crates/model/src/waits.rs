@@ -114,19 +114,21 @@ pub struct Queued {
 }
 
 /// Something that may be why a rank waits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Clue {
     /// A receive, and an unmatched send that would fit it but for one thing.
-    NearMiss { receiver: Rank, receive: Call, sender: Rank, send: Call, differs: Difference },
+    NearMiss { receiver: Rank, receive: Box<Call>, sender: Rank, send: Box<Call>, differs: Difference },
+    /// A receive from any rank waits, and these ranks have sent it fewer messages than all others have.
+    Behind { receiver: Rank, ranks: RankSet, sent: u32, others_sent: u32 },
     /// Ranks have made different calls as the same collective. The largest side is the last.
     Disagreement { sides: Vec<(RankSet, Call)> },
     /// An earlier call returned an error.
-    Error { ranks: RankSet, call: Call, library: MpiLibrary },
+    Error { ranks: RankSet, call: Box<Call>, library: MpiLibrary },
     /// They have finished `MPI_Finalize`.
     Departed(RankSet),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Difference {
     Tag,
     Communicator,
@@ -151,7 +153,7 @@ pub struct Waits {
 }
 
 /// A job that we end because it cannot go on, or has not for as long as the user allows.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standstill {
     pub at: Moment,
     /// For how long there was no progress, where that is the reason.
@@ -166,7 +168,7 @@ pub struct Standstill {
     pub activities: Vec<(RankSet, Activity)>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Shape {
     Deadlock {
         /// All that wait for each other. Others may wait for them.
@@ -181,12 +183,15 @@ pub enum Shape {
     /// The waits end at threads that wait for no other.
     #[default]
     Straggler,
-    /// Every rank has done what the others need of it.
-    InsideLibrary,
+    /// The waits end inside MPI.
+    InsideLibrary {
+        /// We know what the calls need, and every rank has done that.
+        is_understood: bool,
+    },
 }
 
 /// What MPI's record adds to a rank's failure.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mishap {
     /// The call that it failed in.
     pub call: Option<Call>,
@@ -200,7 +205,7 @@ pub struct Mishap {
     pub library: MpiLibrary,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Overflow {
     pub receive: Call,
     pub sender: Rank,

@@ -9,14 +9,16 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
     let first = launches.first().unwrap_or(&nothing);
     let missing =
         first.missing.iter().map(|(reason, ranks)| Missing { ranks: ranks.clone(), reason: reason.clone() });
+    let findings: Vec<_> = launches.iter().flat_map(rankscope_diagnose::diagnose).collect();
+    let compilers = first.compilers.iter().filter(|_| !findings.is_empty()).cloned().collect();
     Report {
         format: FORMAT,
-        findings: launches.iter().flat_map(rankscope_diagnose::diagnose).collect(),
+        findings,
         stacks: first.stacks.to_vec(),
         missing: missing.collect(),
         mpi: first.waits.clone(),
         notes: launches.iter().flat_map(|launch| launch.notes.iter().cloned()).collect(),
-        job: Job { size: first.size, ..job },
+        job: Job { size: first.size, compilers, ..job },
         glimpse: None,
     }
 }

@@ -90,6 +90,49 @@ fn collectives_that_disagree_or_are_skipped() {
 }
 
 #[test]
+fn the_words_fit_the_fault() {
+    stuck("overtaking", "", "@order", |run, line| {
+        _ = proven(run, "1").at(line).says("blocked sending tag 1")
+    });
+    stuck("lost_result", "", "@lost", |run, line| _ = proven(run, "0").at(line).says("0 came from rank 2"));
+    stuck("uneven_scatter", "", "@scatter", |run, line| {
+        proven(run, "0").at(line).says("ranks 1-3 wait for rank 0 in MPI_Scatterv");
+        assert!(!run.stderr.contains("collective on"), "{run}");
+    });
+}
+
+#[test]
+fn other_threads_neither_hide_a_deadlock_nor_take_the_blame() {
+    for case in ["beside_a_logger", "behind_a_join"] {
+        stuck(case, "", "@ring", |run, line| _ = proven(run, "0-3").at(line));
+    }
+}
+
+#[test]
+fn communicators_taken_in_another_order() {
+    stuck("communicators_in_another_order", "", "@either", |run, line| {
+        _ = proven(run, "1").at(line).says("on another communicator")
+    });
+}
+
+#[test]
+fn the_library_is_suspected_only_where_all_have_done_their_part() {
+    stuck("half_an_intercommunicator", HANG_AFTER, "@half", |run, line| {
+        run.blames(Kind::Hang, "0").at(line).says("it is unknown what the call waits for");
+    });
+    with_each_mpi(|mpi| {
+        let sandbox = built("stuck.c", mpi);
+        sandbox.write("lost.c", "int pause(void); int MPI_Allreduce(void) { return pause(); }");
+        sandbox.sh("cc -shared -fPIC lost.c -o libmpi_lost.so");
+        let launch = format!("mpirun.{mpi} -n 4 ./app fifth_collective");
+        let run = sandbox.run(&format!(
+            "LD_PRELOAD=$PWD/libmpi_lost.so exec rankscope run -o report.json {HANG_AFTER} -- {launch}"
+        ));
+        run.blames(Kind::Hang, "0-3").says("inside MPI_Allreduce: suspect the MPI library or the network");
+    });
+}
+
+#[test]
 fn a_cycle_across_an_intercommunicator() {
     stuck("intercommunicator", "", "@inter", |run, line| _ = proven(run, "1,3").at(line));
 }
@@ -233,6 +276,8 @@ fn patient(case: &str, options: &str, output: &str) {
 #[test]
 fn a_cycle_that_another_thread_will_break_is_none() {
     patient("another_thread_sends", "", "0\n");
+    patient("mutex_as_gate", "", "0\n");
+    patient("cancelled_by_another_thread", "", "0\n");
 }
 
 #[test]
@@ -248,7 +293,14 @@ fn odd_requests_and_polls_that_give_up_are_no_deadlock() {
 }
 
 #[test]
+fn bytes_on_a_socket_are_progress() {
+    let sandbox = Sandbox::with(&["hangs/download.py"]);
+    sandbox.rankscope(&format!("{HANG_AFTER} -- /usr/bin/python3 download.py")).is_clean();
+}
+
+#[test]
 fn messages_are_progress() {
+    patient("streams", HANG_AFTER, "1\n");
     patient("keeps_talking", HANG_AFTER, "0\n");
 }
 

@@ -93,7 +93,7 @@ impl Connection {
         unsafe { libc::prctl(libc::PR_SET_PTRACER, self.agent as libc::c_ulong, 0, 0, 0) };
     }
 
-    /// Sends up to three texts, each ended by a NUL, and up to three descriptors.
+    /// Sends up to three texts, each ended by a NUL, and up to four descriptors.
     pub fn send(&self, header: &Header, texts: &[&[u8]], descriptors: &[Option<&Descriptor>]) -> bool {
         let part = |bytes: &[u8]| libc::iovec { iov_base: bytes.as_ptr() as *mut _, iov_len: bytes.len() };
         let mut parts = [part(b"\0"); 7];
@@ -102,9 +102,9 @@ impl Connection {
             *slot = part(&text[..text.len().min(crate::message::TEXT_LIMIT / 4)]);
         }
         let mut control = [0_u64; 4];
-        let descriptors = descriptors.iter().map_while(|each| *each).take(3);
+        let descriptors = descriptors.iter().map_while(|each| *each).take(4);
         let bytes = (descriptors.clone().count() * size_of::<c_int>()) as u32;
-        // SAFETY: `control` is aligned for a `cmsghdr` and has room for one with three descriptors;
+        // SAFETY: `control` is aligned for a `cmsghdr` and has room for one with four descriptors;
         // everything that `message` points to outlives the call.
         unsafe {
             let mut message: libc::msghdr = zeroed();
@@ -122,6 +122,14 @@ impl Connection {
                 }
             }
             libc::syscall(libc::SYS_sendmsg, self.socket.0, &raw const message, libc::MSG_NOSIGNAL) >= 0
+        }
+    }
+
+    pub fn send_bytes(&self, bytes: &[u8]) -> bool {
+        let (start, length) = (bytes.as_ptr(), bytes.len());
+        // SAFETY: the pointer comes with its length, and there is no address.
+        unsafe {
+            libc::syscall(libc::SYS_sendto, self.socket.0, start, length, libc::MSG_NOSIGNAL, 0_u64, 0) >= 0
         }
     }
 

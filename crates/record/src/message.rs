@@ -11,7 +11,8 @@ pub const TEXT_LIMIT: usize = 32 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Topic {
-    /// The probe is loaded. Text: the executable. Descriptors: the record, the executable, a pidfd.
+    /// The probe is loaded. Text: the executable. Descriptors: the record, the executable, its memory if
+    /// there is an [`Header::address`], and a pidfd.
     Hello,
     /// About to `exec`. Text: the program, `LD_LIBRARY_PATH`, the working directory. A pidfd.
     Exec,
@@ -84,6 +85,16 @@ impl Header {
         // SAFETY: neither call has preconditions.
         let (pid, parent) = unsafe { (libc::syscall(libc::SYS_getpid) as i32, libc::getppid()) };
         Self { magic: MAGIC, topic: topic as u32, time_ns: crate::now_ns(), pid, parent, ..Self::zeroed() }
+    }
+
+    /// Of a [`Topic::Hello`]: where the probe tells whether it can answer a summons, or 0.
+    pub fn address(&self) -> u64 {
+        bytemuck::cast([self.number, self.other])
+    }
+
+    pub fn with_address(self, address: u64) -> Self {
+        let [number, other] = bytemuck::cast(address);
+        Self { number, other, ..self }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use rankscope_model::activity::{Activity, Doing, Needs};
+use rankscope_model::activity::{Activity, Doing, Needs, Primitive};
 use rankscope_model::{Owner, Rank, frame};
-use rankscope_mpi::raw::Call;
-use rankscope_mpi::raw::functions::{Action, Flow, Quorum};
+use rankscope_mpi::raw::functions::{Action, FUNCTIONS, Flow, Mode, Quorum};
+use rankscope_mpi::raw::{Call, HISTORY};
 use rankscope_mpi::{Awaited, RankRecord, ThreadRecord, function_of};
 
 use crate::graph::{ALWAYS, NEVER, Node};
@@ -14,6 +14,10 @@ use crate::{Job, Rigour, View};
 
 /// What is assumed of a datatype whose size is not known.
 const UNKNOWN_ELEMENT_BYTES: u64 = 1024;
+/// And of a call whose amount is not known at all.
+const UNKNOWN_BYTES: u64 = 1 << 30;
+/// An operation takes time even if it moves nothing.
+const BYTES_PER_CALL: u64 = 1024;
 
 /// A thread's wait in MPI.
 pub(crate) struct InMpi<'a> {
@@ -66,13 +70,26 @@ impl Thread<'_> {
         self.activity.is_some_and(|it| matches!(it.doing, Doing::Stopped { .. } | Doing::Frozen))
     }
 
+    pub fn is_joining(&self) -> bool {
+        self.activity.is_some_and(
+            |it| matches!(&it.doing, Doing::Waiting(wait) if wait.primitive == Primitive::ThreadEnd),
+        )
+    }
+
     pub fn is_main(&self) -> bool {
         self.activity.is_none_or(|it| it.is_main)
     }
 
     /// It is in the library, whether or not we know what for.
     pub fn is_in_library(&self) -> bool {
-        let has_call = |it: &Activity| frame::mpi_call(&it.frames).is_some() && !it.is_in_handler;
+        // A thread in a loop is caught in these by chance.
+        let is_quick = |name: &str| {
+            name == "MPI_Wtime" || FUNCTIONS.iter().any(|it| it.name == name && it.mode == Mode::Poll)
+        };
+        let has_call = |it: &Activity| {
+            frame::mpi_call(&it.frames).is_some_and(|index| !is_quick(it.frames[index].function()))
+                && !it.is_in_handler
+        };
         !self.is_halted() && (self.mpi.is_some() || self.activity.is_some_and(has_call))
     }
 }
@@ -133,7 +150,15 @@ impl<'a> Builder<'a> {
         // A send that nobody has asked for is mostly complete, and has just not been tested.
         let has_hard = operations.iter().any(|(_, need)| need.strength == Strength::Hard);
         operations.retain(|(_, need)| need.strength == Strength::Hard || (need.is_unmet() && !has_hard));
-        Some(InMpi { record, thread, call, is_polling: true, quorum: Quorum::Any, operations })
+        let is_waiting = !operations.is_empty();
+        is_waiting.then_some(InMpi {
+            record,
+            thread,
+            call,
+            is_polling: true,
+            quorum: Quorum::Any,
+            operations,
+        })
     }
 
     fn threads_of(&mut self, rank: Rank, view: &'a View, rigour: Rigour) -> Vec<Thread<'a>> {
@@ -164,9 +189,13 @@ impl<'a> Builder<'a> {
         threads
     }
 
-    fn connect_mpi(&mut self, node: Node, mpi: &InMpi) {
+    fn connect_mpi(&mut self, node: Node, mpi: &InMpi, any_thread: Node) {
         let needs: Vec<Need> = mpi.operations.iter().map(|(_, need)| *need).collect();
-        let proof = self.combine(&needs, mpi.quorum);
+        let mut proof = self.combine(&needs, mpi.quorum);
+        // Another thread may cancel a request.
+        if mpi.record.is_concurrent && matches!(function_of(mpi.call).action, Action::Complete(_)) {
+            proof = self.graph.any(vec![proof, any_thread]);
+        }
         let can_return = mpi.quorum != Quorum::All && !needs.iter().all(Need::is_unmet);
         let has_hard = needs.iter().any(|it| it.strength == Strength::Hard);
         let is_shown = |it: &&Need| match it.strength {
@@ -181,16 +210,24 @@ impl<'a> Builder<'a> {
         // A thread's own node among these changes nothing: it cannot be what frees itself.
         let workers: Vec<Node> = threads.iter().filter(|it| !it.is_helper()).map(|it| it.node).collect();
         let any_thread = if workers.is_empty() { ALWAYS } else { self.graph.any(workers) };
+        let is_joining = |tid: i32| threads.iter().any(|it| it.tid == tid && it.is_joining());
         for thread in threads {
             let other =
                 |tid| threads.iter().find(|it| it.tid == tid && it.node != thread.node).map(|it| it.node);
             let needed = match (&thread.mpi, thread.activity.map(|it| &it.needs)) {
                 (Some(mpi), _) => {
-                    self.connect_mpi(thread.node, mpi);
+                    self.connect_mpi(thread.node, mpi, any_thread);
                     continue;
                 }
                 _ if thread.is_halted() => continue,
-                // Programs do use a mutex as a semaphore, which another thread unlocks.
+                // Programs do use a mutex as a gate, which one thread locks and another unlocks.
+                (_, Some(Needs::Thread(tid)))
+                    if rigour == Rigour::Proof && is_joining(*tid) && !thread.is_joining() =>
+                {
+                    let shown = other(*tid).unwrap_or(any_thread);
+                    self.graph.define(thread.node, any_thread, vec![shown]);
+                    continue;
+                }
                 (_, Some(Needs::Thread(tid))) => other(*tid).unwrap_or(any_thread),
                 (_, Some(Needs::AnyThread)) => any_thread,
                 (_, Some(Needs::AnyThreadOrSignal)) if rigour == Rigour::Suspicion => any_thread,
@@ -263,7 +300,7 @@ impl<'a> Analysis<'a> {
                 .unwrap_or(call.count.unsigned_abs().saturating_mul(UNKNOWN_ELEMENT_BYTES));
             match function.action {
                 // An array of counts that was not summed may hold anything.
-                _ if is_varying && call.detail < 0 => 1 << 30,
+                _ if is_varying && call.detail < 0 => UNKNOWN_BYTES,
                 _ if is_varying => call.detail.unsigned_abs().saturating_mul(16).saturating_add(single),
                 Action::Collective(Flow::Everyone | Flow::FromRoot | Flow::ToRoot)
                     if function.signature.has(b'T') =>
@@ -281,7 +318,16 @@ impl<'a> Analysis<'a> {
             .iter()
             .filter_map(|(call, _)| *call)
             .chain(mpi.thread.history.iter().filter(is_access));
-        if is_sure { 0 } else { calls.map(moved).fold(0, u64::saturating_add) }
+        // The call may also stand in line behind the rank's other sends.
+        let backlog = mpi.record.requests.values().filter(|it| crate::traffic::is_send(it));
+        let known = calls
+            .chain(backlog)
+            .map(|it| moved(it).saturating_add(BYTES_PER_CALL))
+            .fold(0, u64::saturating_add);
+        let mut latest = mpi.thread.history.iter().skip(1);
+        let has_forgotten = mpi.thread.history.len() == HISTORY
+            && latest.all(|it| function_of(it).action == Action::RemoteAccess);
+        if is_sure { 0 } else { known.max(if has_forgotten { UNKNOWN_BYTES } else { 0 }) }
     }
 
     /// The threads that are stuck, if the job is deadlocked; otherwise none.

@@ -9,8 +9,8 @@ use rankscope_mpi::Locate;
 use rankscope_mpi::raw::functions::Action;
 
 use crate::Rigour;
-use crate::analysis::{Analysis, Thread};
-use crate::graph::Node;
+use crate::analysis::{Analysis, InMpi, Thread};
+use crate::graph::{ALWAYS, Node};
 use crate::needs::Strength;
 use crate::summary::Place;
 
@@ -18,7 +18,7 @@ pub struct Blame {
     pub shape: Shape,
     /// Ranks and thread ids. The first is the one to show.
     pub threads: Vec<(Rank, i32)>,
-    /// The other threads of the cycle that are not in MPI.
+    /// The other threads outside MPI that are in the cycle, or that wait for the first.
     pub accomplices: Vec<(Rank, i32)>,
     pub clues: Vec<Clue>,
 }
@@ -77,7 +77,13 @@ impl<'a> Analysis<'a> {
             }
             _ => None,
         });
-        let on_locks: Vec<&Thread> = knot.iter().copied().filter(|it| it.mpi.is_none()).collect();
+        // A thread at a barrier or in a join merely waits for the one that is in MPI.
+        let is_on_lock = |it: &Thread| {
+            it.activity.is_some_and(|it| matches!(it.needs, Needs::Thread(_))) && !it.is_joining()
+        };
+        let has_mpi = knot.iter().any(|it| it.mpi.is_some());
+        let on_locks: Vec<&Thread> =
+            knot.iter().copied().filter(|it| it.mpi.is_none() && (!has_mpi || is_on_lock(it))).collect();
         let on_own_locks = on_locks
             .iter()
             .copied()
@@ -91,6 +97,7 @@ impl<'a> Analysis<'a> {
         if let Some(found) = found.into_iter().find(|it| !it.is_empty()) {
             return found;
         }
+        let knot: Vec<&Thread> = knot.iter().copied().filter(|it| it.mpi.is_some()).collect();
         // In a ring of messages, each is as guilty as the next.
         let is_for_many = |it: &Thread| {
             matches!(it.action(), Some(Action::Collective(_) | Action::Finalize))
@@ -102,15 +109,23 @@ impl<'a> Analysis<'a> {
                 })
         };
         if !knot.iter().any(|it| is_for_many(it)) {
-            return knot.to_vec();
+            return knot;
         }
         let mut sizes: BTreeMap<Place, usize> = BTreeMap::new();
         self.threads
             .iter()
             .filter(|it| it.mpi.is_some())
             .for_each(|it| *sizes.entry(it.place(locate)).or_default() += 1);
-        let oddness =
-            |it: &Thread| (sizes.get(&it.place(locate)).copied(), it.action() == Some(Action::Finalize));
+        // Of equally few, the one is at fault that has left a collective out, or that waits for one who is done.
+        let has_collective = knot.iter().any(|it| matches!(it.action(), Some(Action::Collective(_))));
+        let oddness = |it: &Thread| {
+            let is_polling = it.mpi.as_ref().is_some_and(|mpi| mpi.is_polling);
+            (
+                sizes.get(&it.place(locate)).copied(),
+                !is_polling,
+                (it.action() == Some(Action::Finalize)) != has_collective,
+            )
+        };
         let oddest = knot.iter().map(|it| oddness(it)).min();
         knot.iter().copied().filter(|it| Some(oddness(it)) == oddest).collect()
     }
@@ -163,7 +178,7 @@ impl<'a> Analysis<'a> {
         let halted: Vec<&Thread> = self.threads.iter().filter(|it| it.is_halted() && it.is_main()).collect();
         let candidates = [halted, self.awaited(), outside().collect()];
         let mut threads = candidates.into_iter().find(|it| !it.is_empty()).unwrap_or_default();
-        let shape = if threads.is_empty() { Shape::InsideLibrary } else { Shape::Straggler };
+        let is_inside = threads.is_empty();
         if threads.is_empty() {
             threads =
                 self.threads.iter().filter(|it| it.is_in_library() && !self.waits_for_others(it)).collect();
@@ -171,6 +186,13 @@ impl<'a> Analysis<'a> {
         if threads.is_empty() {
             threads = self.threads.iter().filter(|it| it.is_in_library()).collect();
         }
+        let is_met = |mpi: &InMpi| {
+            !mpi.operations.is_empty()
+                && mpi.operations.iter().all(|(_, it)| !it.is_unmet() && it.node != ALWAYS)
+        };
+        let is_understood =
+            !threads.is_empty() && threads.iter().all(|it| it.mpi.as_ref().is_some_and(is_met));
+        let shape = if is_inside { Shape::InsideLibrary { is_understood } } else { Shape::Straggler };
         threads.sort_by_key(|it| {
             (it.activity.is_none_or(|it| frame::user_frame(&it.frames).is_none()), it.rank, !it.is_main())
         });
@@ -180,7 +202,13 @@ impl<'a> Analysis<'a> {
         clues.retain(|clue| {
             !matches!(clue, Clue::NearMiss { differs: Difference::Source | Difference::Destination, .. })
         });
-        Blame { shape, threads: ids(&threads), accomplices: Vec::new(), clues }
+        let is_held_up = |it: &&Thread| {
+            let holder =
+                it.activity.and_then(|it| if let Needs::Thread(tid) = it.needs { Some(tid) } else { None });
+            it.mpi.is_none() && holder.is_some() && threads.first().is_some_and(|first| first.rank == it.rank)
+        };
+        let accomplices: Vec<&Thread> = self.threads.iter().filter(is_held_up).collect();
+        Blame { shape, threads: ids(&threads), accomplices: ids(&accomplices), clues }
     }
 
     /// The deadlock if there is one, and otherwise the threads that all waits lead to.

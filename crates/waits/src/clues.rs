@@ -8,7 +8,7 @@ use rankscope_model::{Rank, RankSet};
 use rankscope_mpi::raw::Call;
 use rankscope_mpi::raw::functions::Action;
 use rankscope_mpi::raw::predefined::ANY_TAG;
-use rankscope_mpi::{Locate, RankRecord, function_of};
+use rankscope_mpi::{Locate, RankRecord, function_of, peers_of};
 
 use crate::analysis::{Analysis, Thread};
 use crate::needs::Strength;
@@ -54,15 +54,42 @@ impl Analysis<'_> {
                 Some((self.difference(record, receive, to, id, class)?, to, id, class))
             })
             .min_by_key(|(differs, ..)| *differs)?;
-        let send = self.send_of(self.builder.job.record(to)?, id, class, locate)?;
-        let receive = record.describe(receive, locate);
+        let send = self.send_of(self.builder.job.record(to)?, id, class, locate)?.into();
+        let receive = record.describe(receive, locate).into();
         Some(Clue::NearMiss { receiver: record.rank, receive, sender: class.sender, send, differs })
+    }
+
+    fn behind(&self, record: &RankRecord, receive: &Call) -> Option<Clue> {
+        let object =
+            record.objects.get(&receive.object).filter(|_| receive.peer == record.constants.any_source)?;
+        let members = self.builder.directory.members(record, object, peers_of(object));
+        let mut by_count: BTreeMap<u32, Vec<Rank>> = BTreeMap::new();
+        for (member, number) in members.into_iter().zip(0..).filter(|(it, _)| *it != Some(record.rank)) {
+            let tallies =
+                record.channels.get(&(object.id, number, false)).map(|it| it.received).unwrap_or_default();
+            let count = tallies.iter().fold(0, |sum, it| it.count.wrapping_add(sum));
+            by_count.entry(count).or_default().push(member?);
+        }
+        let [(sent, few), (others_sent, many)] = <[_; 2]>::try_from(Vec::from_iter(by_count)).ok()?;
+        (few.len() < many.len()).then(|| Clue::Behind {
+            receiver: record.rank,
+            ranks: few.into_iter().collect(),
+            sent,
+            others_sent,
+        })
     }
 
     fn disagreement(&self, key: (u64, u64), locate: Locate) -> Option<Clue> {
         let sides = self.builder.meetings.get(&key)?.sides.iter().filter(|(terms, _)| !terms.has_failed);
         let side = |(_, it): (_, &crate::collectives::Side)| {
-            (it.ranks.iter().copied().collect(), it.record.describe(it.call, locate))
+            let is_in_it = |thread: &&Thread| {
+                thread.rank == it.record.rank
+                    && thread.mpi.as_ref().is_some_and(|mpi| (mpi.call.object, mpi.call.number) == key)
+            };
+            let mut call = it.record.describe(it.call, locate);
+            call.location =
+                self.threads.iter().find(is_in_it).and_then(|it| it.location(locate)).or(call.location);
+            (it.ranks.iter().copied().collect(), call)
         };
         let mut sides: Vec<(RankSet, _)> = sides.take(8).map(side).collect();
         sides.sort_by_key(|(ranks, _)| (ranks.len(), std::cmp::Reverse(ranks.first())));
@@ -86,7 +113,7 @@ impl Analysis<'_> {
         }
         let clue = |(ranks, record, call): (Vec<Rank>, &RankRecord, _)| Clue::Error {
             ranks: ranks.into_iter().collect(),
-            call: record.describe(call, locate),
+            call: record.describe(call, locate).into(),
             library: record.library,
         };
         errors.into_values().take(3).map(clue).collect()
@@ -114,11 +141,10 @@ impl Analysis<'_> {
         meetings.dedup();
         let mut clues: Vec<Clue> =
             meetings.into_iter().filter_map(|key| self.disagreement(key, locate)).take(2).collect();
-        clues.extend(
-            starved
-                .take(MOST_NEAR_MISSES)
-                .filter_map(|(record, call, _)| self.near_miss(record, call, locate)),
-        );
+        clues.extend(starved.take(MOST_NEAR_MISSES).filter_map(|(record, call, _)| {
+            self.near_miss(record, call, locate).or_else(|| self.behind(record, call))
+        }));
+        clues.dedup();
         let own: RankSet = threads.iter().map(|it| it.rank).collect();
         clues.extend(self.errors(&[&own, awaited].into_iter().collect(), locate));
         let has_left =

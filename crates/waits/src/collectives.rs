@@ -41,8 +41,9 @@ pub struct Meeting<'a> {
 fn terms(record: &RankRecord, object: &Object, call: &Call) -> Terms {
     // The two groups of an intercommunicator differ in root and size by design.
     let is_plain = object.remote.size == 0;
-    let is_even =
-        is_plain && !matches!(function_of(call).action, Action::Collective(Flow::Loose | Flow::External));
+    let is_even = is_plain
+        && !function_of(call).signature.has(b'v')
+        && !matches!(function_of(call).action, Action::Collective(Flow::Loose | Flow::External));
     let root = if is_plain { call.peer } else { 0 };
     Terms {
         function: call.function,

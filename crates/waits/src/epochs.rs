@@ -1,9 +1,9 @@
 //! What one-sided synchronisation needs of other ranks.
 
 use rankscope_model::Rank;
-use rankscope_mpi::RankRecord;
-use rankscope_mpi::raw::functions::Epoch;
+use rankscope_mpi::raw::functions::{Action, Epoch};
 use rankscope_mpi::raw::{ABSENT, COMPLETE_TAG, Call, Group, Object, POST_TAG, Tally, lock};
+use rankscope_mpi::{RankRecord, function_of};
 
 use crate::needs::{Builder, Need, Strength, node_of};
 
@@ -51,12 +51,23 @@ impl Builder<'_> {
             Epoch::Lock => call.detail == record.constants.lock_exclusive.into(),
             _ => locks(record).into_iter().any(|(target, held)| is_about(target) && held == lock::EXCLUSIVE),
         };
+        // Where locks are taken late, two seem to have one, and either may be the one that moves its data.
+        let is_at_work = |record: &RankRecord, target: i32| {
+            record.threads.iter().flat_map(|it| &it.current).any(|it| {
+                let is_moving = matches!(function_of(it).action, Action::Epoch(Epoch::Unlock | Epoch::Flush));
+                is_moving
+                    && it.object == window.id
+                    && (it.peer == target || it.peer == ABSENT || target == ABSENT)
+            })
+        };
         let is_in_way = |rank: &Rank| {
             self.trusted(*rank, window.id).filter(|_| *rank != record.rank).is_some_and(|(theirs, view)| {
-                (is_exclusive && view.locks_all != 0)
-                    || locks(theirs)
-                        .into_iter()
-                        .any(|(target, held)| is_about(target) && (is_exclusive || held == lock::EXCLUSIVE))
+                (is_exclusive && view.locks_all != 0 && !is_at_work(theirs, call.peer))
+                    || locks(theirs).into_iter().any(|(target, held)| {
+                        is_about(target)
+                            && (is_exclusive || held == lock::EXCLUSIVE)
+                            && !is_at_work(theirs, target)
+                    })
             })
         };
         let targets =

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use rankscope_model::waits::{self, Queued, Waiters, Waits};
 use rankscope_model::{Location, Rank, RankSet, frame};
+use rankscope_mpi::raw::functions::{Action, Quorum};
 use rankscope_mpi::raw::{Call, Tally};
 use rankscope_mpi::{Locate, RankRecord, peers_of};
 
@@ -17,8 +18,9 @@ const MOST_REQUESTS: usize = 8;
 const MOST_HISTORY: usize = 8;
 const MOST_GROUPS: usize = 256;
 
-/// What threads share that wait at one place: the function, the file and line, and the kind of thread.
-pub(crate) type Place = (u16, Option<(String, u32)>, bool);
+/// What threads share that wait at one place: the function, the file and line, the kind of thread, and
+/// a collective's communicator if that has all ranks. Smaller ones would make a group each.
+pub(crate) type Place = (u16, Option<(String, u32)>, bool, u64);
 
 impl Thread<'_> {
     /// The user's line. Only the stack has it where MPI is called from a library or from Python.
@@ -32,8 +34,19 @@ impl Thread<'_> {
     }
 
     pub(crate) fn place(&self, locate: Locate) -> Place {
+        let whole =
+            self.mpi.as_ref().filter(|_| matches!(self.action(), Some(Action::Collective(_)))).and_then(
+                |mpi| {
+                    mpi.record.objects.get(&mpi.call.object).filter(|it| it.members.size == mpi.record.size)
+                },
+            );
         let line = self.location(locate).and_then(|it| it.file.zip(it.line));
-        (self.mpi.as_ref().map_or(u16::MAX, |mpi| mpi.call.function), line, self.is_main())
+        (
+            self.mpi.as_ref().map_or(u16::MAX, |mpi| mpi.call.function),
+            line,
+            self.is_main(),
+            whole.map_or(0, |it| it.id),
+        )
     }
 }
 
@@ -68,7 +81,7 @@ impl<'a> Analysis<'a> {
             requests: requests.take(MOST_REQUESTS).map(describe).collect(),
             waits_for: RankSet::default(),
             for_any: unmet().any(|(_, need)| need.is_for_any)
-                || (mpi.quorum != rankscope_mpi::raw::functions::Quorum::All && unmet().count() > 1),
+                || (mpi.quorum != Quorum::All && unmet().count() > 1),
             varied: false,
             history: earlier.take(MOST_HISTORY).map(describe).collect(),
         }

@@ -5,6 +5,7 @@
 
 mod blame;
 mod checks;
+mod container;
 mod cores;
 mod deaths;
 pub mod gpu;
@@ -418,6 +419,7 @@ impl Agent<'_> {
             );
             first.notes.extend(context.problems());
         }
+        launches.iter_mut().for_each(|it| it.compilers.extend(self.observer.context.compilers.names()));
         let state = JobState {
             occasion,
             leads: self.form != Form::Inside || launches.iter().any(|it| it.watched.contains(Rank(0))),

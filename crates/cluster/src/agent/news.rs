@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
 use rankscope_control::follow::{Halt, Reason};
+use rankscope_control::partner::Partner;
 use rankscope_inspect::fault::FloatTrap;
 use rankscope_model::observation::{Launcher, Mismatch};
 use rankscope_model::{Rank, Signal};
 use rankscope_record::message::{Answer, EXEC_STATIC, Header, Topic};
 use rankscope_record::placement::{self, Placement};
 
+use super::container::Contained;
 use super::happening::{self, Examination, Happening, What};
 use super::launch::{Holding, Launch};
 use super::processes::{Exec, Id, Process};
@@ -104,16 +106,23 @@ impl Agent<'_> {
         next
     }
 
-    fn on_new_program(&mut self, caller: &Caller, message: Message) {
+    fn on_new_program(&mut self, caller: &Caller, message: Message, contained: Option<Contained>) {
         let id = self.enrol(caller.pid.0, &message.header);
         let [program, library_path, folder] = message.texts;
         let mut descriptors = message.descriptors.into_iter();
         let Some(process) = self.processes.get_mut(id) else { return };
         if message.topic == Topic::Hello {
-            (process.exec, process.record) = (None, descriptors.next().map(|it| RecordFile(it.into())));
+            let record = descriptors.next().map(|it| RecordFile(it.into(), contained));
+            (process.exec, process.record) = (None, record);
             (process.program, process.gpu) = (program, None);
             if let Some(file) = descriptors.next().filter(|_| !process.is_system_tool()) {
                 self.observer.context.binaries.hold(&process.program, File::from(file));
+            }
+            let address = message.header.address();
+            let memory = (address != 0).then(|| descriptors.next()).flatten();
+            process.partner = memory.and_then(|it| Partner::if_needed(caller.pid, it.into(), address));
+            if !process.is_system_tool() {
+                rankscope_inspect::source::add_root(caller.pid.path("root"));
             }
             if std::mem::take(&mut process.is_traced) {
                 self.tracer.unfollow(caller.pid);
@@ -245,12 +254,16 @@ impl Agent<'_> {
         is_new
     }
 
-    pub(super) fn on_message(&mut self, caller: Caller, message: Message) {
+    pub(super) fn on_message(&mut self, caller: Caller, mut message: Message) {
+        let contained = Contained::of(caller.pid, &message.header);
+        if let Some(contained) = &contained {
+            message.header = contained.translate(message.topic, message.header);
+        }
         let (topic, header) = (message.topic, message.header);
         let is_waiter = self.form == Form::Outer { waiter: caller.pid };
         caller.answer(Answer::Wait);
         match (topic, self.processes.with_pid(caller.pid.0)) {
-            (Topic::Hello | Topic::Exec, _) => self.on_new_program(&caller, message),
+            (Topic::Hello | Topic::Exec, _) => self.on_new_program(&caller, message, contained),
             (Topic::ExecFailed, Some(id)) => {
                 if let Some(process) = self.processes.get_mut(id) {
                     process.exec.iter_mut().for_each(|exec| exec.errno = Some(header.number));

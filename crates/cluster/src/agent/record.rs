@@ -13,9 +13,13 @@ use rankscope_inspect::{Context, Target};
 use rankscope_record::layout::{
     self, BUCKET_SLOTS, BUCKETS, Block, Head, MODULES, Record, SITES, Site, WORDS,
 };
+use rankscope_record::mpi::Pulse;
 use rankscope_record::until_nul;
 
-pub struct RecordFile(pub File);
+use super::container::Contained;
+
+/// The ids of threads and senders come out as ours, also where the process is in a container.
+pub struct RecordFile(pub File, pub Option<Contained>);
 
 pub fn text(field: &[u8]) -> String {
     String::from_utf8_lossy(until_nul(field)).into_owned()
@@ -29,7 +33,17 @@ pub fn last_words(head: &Head) -> String {
 
 impl rankscope_inspect::Memory for RecordFile {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {
-        self.0.read_exact_at(buffer, offset).map_or(0, |()| buffer.len())
+        let length = self.0.read_exact_at(buffer, offset).map_or(0, |()| buffer.len());
+        if let Some(contained) = self.1.as_ref().filter(|_| offset == offset_of!(Record, mpi.pulses) as u64) {
+            for bytes in buffer.chunks_exact_mut(size_of::<Pulse>()) {
+                let pulse: Pulse = bytemuck::pod_read_unaligned(bytes);
+                bytes.copy_from_slice(bytemuck::bytes_of(&Pulse {
+                    tid: contained.thread(pulse.tid),
+                    ..pulse
+                }));
+            }
+        }
+        length
     }
 }
 
@@ -46,7 +60,21 @@ impl RecordFile {
     }
 
     pub fn head(&self) -> Head {
-        self.read(offset_of!(Record, head), 1)[0]
+        let mut head: Head = self.read(offset_of!(Record, head), 1)[0];
+        let Some(contained) = &self.1 else { return head };
+        let (thrower, throw) = (head.end.tid, head.throws[head.end.tid as usize % layout::THROWS]);
+        for event in [&mut head.end, &mut head.fault] {
+            event.tid = contained.thread(event.tid);
+            if event.kind == layout::event::SIGNAL && event.si_code <= 0 {
+                event.address_or_sender = contained.neighbour(event.address_or_sender as i32) as u64;
+            }
+        }
+        head.throws = bytemuck::Zeroable::zeroed();
+        if throw.tid == thrower as u64 {
+            let tid = head.end.tid as u64;
+            head.throws[tid as usize % layout::THROWS] = layout::Throw { tid, ..throw };
+        }
+        head
     }
 
     pub fn sites(&self) -> Vec<Site> {

@@ -45,6 +45,7 @@ impl Agent<'_> {
             living.map(|(rank, id, process)| (rank, id, process, process.pid().threads())).collect();
         let all: Vec<Pid> = living.iter().flat_map(|(.., threads)| threads.iter().copied()).collect();
         let stopped = self.tracer.stop(&all, PATIENCE);
+        seen.notes.extend(stopped.caveat());
         let mut groups = HashSet::new();
         for (rank, id, process, tids) in living {
             let has_failed = failed.contains(rank);

@@ -8,7 +8,7 @@ use rankscope_control::Pid;
 use rankscope_model::Rank;
 use rankscope_model::end::MpiPhase;
 use rankscope_mpi::raw::Pulse;
-use rankscope_mpi::{is_inside, is_unchanged, phase_of};
+use rankscope_mpi::{function_of, is_inside, is_unchanged, phase_of};
 use rankscope_waits::{Analysis, Job, Rigour, Stuck, View};
 
 use super::processes::{Id, Process};
@@ -59,8 +59,9 @@ pub struct Vigil {
     retry: Option<(Instant, Duration)>,
 }
 
-fn bytes_moved(pid: Pid) -> u64 {
-    let counters = pid.read("io").unwrap_or_default();
+/// `counters` is an `io` file below the process's folder.
+fn bytes_moved(pid: Pid, counters: &str) -> u64 {
+    let counters = pid.read(counters).unwrap_or_default();
     let values =
         counters.lines().filter(|line| !line.starts_with("sysc")).filter_map(|line| line.split_once(": "));
     values.filter_map(|(_, value)| value.parse::<u64>().ok()).fold(0, u64::wrapping_add)
@@ -132,10 +133,23 @@ impl Pace {
         let is_at_rest = phase == MpiPhase::Finalized || self.pulses.iter().any(is_inside);
         let is_new = is_at_rest && self.baseline.is_none() && now - self.unchanged_since >= SLOW_CALL;
         if is_new {
-            self.baseline = Some((now, processor_time(process.pid()), bytes_moved(process.pid())));
             self.view.record = source.read();
+            self.baseline =
+                Some((now, processor_time(process.pid()), self.bytes_moved_in_mpi(process.pid())));
         }
         is_new
+    }
+
+    /// What other threads read and write says nothing of a call, unless they are the C library's and
+    /// work for it, as with a file.
+    fn bytes_moved_in_mpi(&self, pid: Pid) -> u64 {
+        let calls =
+            self.view.record.iter().flat_map(|it| &it.threads).flat_map(|it| it.history.iter().take(2));
+        if calls.map(function_of).any(|it| it.signature.has(b'f') || it.signature.has(b'F')) {
+            return bytes_moved(pid, "io");
+        }
+        let threads = self.pulses.iter().filter(|it| is_inside(it));
+        threads.map(|it| bytes_moved(pid, &format!("task/{}/io", it.tid))).fold(0, u64::wrapping_add)
     }
 
     /// Whether the library has had its chance to let the call return, and has only been waiting.
@@ -143,8 +157,8 @@ impl Pace {
         let Some((since, worked, moved)) = self.baseline else { return false };
         let thread = Pid(stuck.tid);
         let is_held_up = thread.stat().is_some_and(|it| matches!(it.state, 'D' | 'T' | 't'));
-        if is_held_up || bytes_moved(pid) != moved {
-            self.baseline = Some((now, processor_time(pid), bytes_moved(pid)));
+        if is_held_up || self.bytes_moved_in_mpi(pid) != moved {
+            self.baseline = Some((now, processor_time(pid), self.bytes_moved_in_mpi(pid)));
             return false;
         }
         let seconds = |rate: f64| Duration::from_secs_f64((stuck.bytes_in_doubt as f64 / rate).min(1e9));
@@ -185,6 +199,14 @@ impl Agent<'_> {
             || (vigil.paces.len() > 1 && ranks.all(|it| is_stopped(it.pid())))
     }
 
+    /// The launch's processes, and those that it may have spawned through its launcher.
+    fn kin_of(&self, index: usize) -> impl Iterator<Item = (Id, &Process)> {
+        let launcher_of = |index| self.launches.get(&index).map(|it| it.launcher);
+        self.processes
+            .iter()
+            .filter(move |(_, it)| it.launch == index || launcher_of(it.launch) == launcher_of(index))
+    }
+
     fn measure_progress(&self, index: usize, vigil: &mut Vigil, now: Instant) {
         let calls = vigil
             .paces
@@ -192,8 +214,16 @@ impl Agent<'_> {
             .flat_map(|pace| pace.pulses.iter().map(|it| it.completed).chain([pace.phase as u64]));
         let mut odometer = calls.fold(0, u64::wrapping_add);
         let gap = vigil.last_round.replace(now).map_or(Duration::ZERO, |last| now - last);
-        for (id, process) in self.processes.iter().filter(|(_, it)| it.launch == index) {
-            let own = [id as u64, bytes_moved(process.pid()), gpu::progress(process)];
+        for (id, process) in self.kin_of(index) {
+            let is_paced =
+                process.launch == index && vigil.paces.get(&process.rank()).is_some_and(|it| it.id == id);
+            let pulses = process
+                .record
+                .iter()
+                .filter(|_| process.uses_mpi && !is_paced)
+                .flat_map(|it| it.mpi().pulses());
+            odometer = pulses.map(|it| it.completed).fold(odometer, u64::wrapping_add);
+            let own = [id as u64, bytes_moved(process.pid(), "io"), gpu::progress(process)];
             odometer = own.into_iter().fold(odometer, u64::wrapping_add);
         }
         if std::mem::replace(&mut vigil.odometer, odometer) != odometer
@@ -284,6 +314,10 @@ impl Agent<'_> {
         else {
             return;
         };
+        if vigil.quiet >= limit {
+            let over_tcp = rankscope_control::tcp::quiet_time(self.kin_of(index).map(|(_, it)| it.pid()));
+            vigil.quiet = vigil.quiet.min(over_tcp.unwrap_or(Duration::MAX));
+        }
         if vigil.quiet < limit {
             return;
         }

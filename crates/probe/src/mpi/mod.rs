@@ -185,6 +185,9 @@ fn record(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
             groups::stop(call.library);
             plain(call, recorder)
         }
+        Action::Unrecorded if call.index == Id::MPI_Type_dup as usize => {
+            objects::duplicate_type(call, recorder)
+        }
         Action::Unrecorded => call.run(),
         _ => plain(call, recorder),
     }

@@ -99,6 +99,21 @@ pub fn retire(tables: &mut Tables, index: usize) {
     tables.objects.remove(oldest);
 }
 
+fn note_type(library: &Library, recorder: &Recorder, handle: u64) {
+    let size = lifecycle::number_of(library.functions.type_size, handle).unwrap_or(-1);
+    recorder.tables().types.insert(handle, Datatype { handle, size: size.into() });
+}
+
+/// The copy of a committed type needs no commit of its own.
+#[cold]
+pub fn duplicate_type(call: &Invocation, recorder: &Recorder) -> c_int {
+    let (error, _errno) = (call.run(), KeepErrno::new());
+    if let Some(handle) = call.handle_at(b'Y', 0).filter(|_| error == 0) {
+        note_type(call.library, recorder, handle);
+    }
+    error
+}
+
 /// Calls that wait for nobody, and would only crowd the history.
 #[cold]
 pub fn keep_books(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
@@ -119,8 +134,7 @@ pub fn keep_books(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     }
     let _errno = KeepErrno::new();
     if let Some(handle) = datatype.filter(|_| call.function.action == Action::CommitType) {
-        let size = lifecycle::number_of(call.library.functions.type_size, handle).unwrap_or(-1);
-        recorder.tables().types.insert(handle, Datatype { handle, size: size.into() });
+        note_type(call.library, recorder, handle);
     } else if let Some((name, handle)) = call.address(b'a').zip(call.object()) {
         let mut tables = recorder.tables();
         if let Some(index) = tables.objects.find(handle) {

@@ -207,7 +207,10 @@ impl Recorder {
         }
         let is_mere_look =
             call.function.mode == Mode::Poll && matches!(call.function.action, Action::Probe | Action::Peek);
-        if !is_mere_look && !call.function.signature.has(b'q') {
+        // The data of a send may be delivered long before the program waits for its request.
+        let is_delivery =
+            call.function.mode == Mode::Immediate && matches!(call.function.action, Action::Send(_));
+        if is_delivery || (!is_mere_look && !call.function.signature.has(b'q')) {
             self.pulse.completed += 1;
         }
         error

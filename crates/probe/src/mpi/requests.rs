@@ -88,13 +88,14 @@ enum Outcome {
     Failed,
 }
 
+/// Returns whether an operation has come to its end, which a cancelled one has not.
 #[inline(always)]
-fn finish(library: &Library, recorder: &mut Recorder, handle: u64, outcome: Outcome) {
+fn finish(library: &Library, recorder: &mut Recorder, handle: u64, outcome: Outcome) -> bool {
     let mut tables = recorder.tables();
-    let Some(index) = find(&tables, handle) else { return };
+    let Some(index) = find(&tables, handle) else { return true };
     let mut request = *tables.requests.at(index);
     if request.call.flags & flag::INACTIVE != 0 {
-        return;
+        return false;
     }
     let mut was_cancelled = Some(false);
     if request.call.flags & flag::CANCELLED != 0 {
@@ -121,12 +122,14 @@ fn finish(library: &Library, recorder: &mut Recorder, handle: u64, outcome: Outc
         _ => {}
     }
     if function.mode != Mode::Persistent {
-        return forget(&mut tables, library, index);
+        forget(&mut tables, library, index);
+        return was_cancelled != Some(true);
     }
     let entry = &mut tables.requests.at(index).call;
     entry.flags = entry.flags & !flag::CANCELLED | flag::INACTIVE;
     let was_for_cancel = needs_status(library, &request.call) && !needs_status(library, entry);
     tables.need_status = tables.need_status.saturating_sub(was_for_cancel.into());
+    was_cancelled != Some(true)
 }
 
 #[inline(always)]
@@ -184,10 +187,8 @@ pub fn complete(call: &mut Invocation, recorder: &mut Recorder, quorum: Quorum) 
     let mut has_finished_any = false;
     let mut conclude = |index: usize, outcome: Outcome| {
         if let Some(&handle) = handles.get(index).filter(|&&handle| handle != library.null_request) {
-            has_finished_any = true;
-            if !library.is_shared_request(handle) {
-                finish(library, recorder, handle, outcome);
-            }
+            has_finished_any |=
+                library.is_shared_request(handle) || finish(library, recorder, handle, outcome);
         }
     };
     let done =

@@ -155,7 +155,8 @@ impl Reporter for Publisher {
     }
 }
 
-pub fn execute(arguments: Arguments) -> crate::Outcome {
+/// Checks the arguments, and gives what starts the job. It is called again if a setting has to be left out.
+pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error::Error>> {
     let Arguments { verdict, trap_fp, save_cores, hang_after, notice_after, check, gpu, command } = arguments;
     let (check_mpi, mut gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
     gpu.watches_for_hangs = hang_after.is_some();
@@ -167,24 +168,26 @@ pub fn execute(arguments: Arguments) -> crate::Outcome {
         command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         host: host_name(),
         started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
-        ..Job::default()
+        ..rankscope_model::surroundings::job(|name| std::env::var(name).ok())
     };
-    let default = outputs.is_empty().then(default_output).flatten();
+    let default = outputs.is_empty().then(default_output).flatten().map(Output::private);
     let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false };
     let (prints, my_code, debug_folders) = (verdict.print, verdict.my_code, verdict.debug_dir);
-    Ok(rankscope_cluster::run(
-        &Options {
-            command,
-            trap_fp,
-            check_mpi,
-            hang_after,
-            notice_after,
-            gpu,
-            prints,
-            my_code,
-            debug_folders,
-            save_cores,
-        },
-        publisher,
-    )?)
+    Ok(Box::new(move || {
+        Ok(rankscope_cluster::run(
+            &Options {
+                command,
+                trap_fp,
+                check_mpi,
+                hang_after,
+                notice_after,
+                gpu,
+                prints,
+                my_code,
+                debug_folders,
+                save_cores,
+            },
+            publisher,
+        )?)
+    }))
 }

@@ -5,6 +5,7 @@ mod glimpse;
 mod gpu;
 mod stacks;
 mod style;
+mod surroundings;
 mod waits;
 
 use std::io::Write;
@@ -13,8 +14,7 @@ use rankscope_model::report::Excerpt;
 use rankscope_model::stacks::Stack;
 use rankscope_model::units::Millis;
 use rankscope_model::{Finding, Kind, RankSet, Report, frame};
-pub use style::Style;
-use style::printable;
+pub use style::{Style, printable};
 pub use waits::notice;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -202,7 +202,7 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
     if detail == Detail::Full {
         add(&mut text, waits::render(&report.mpi, detail, style));
         add(&mut text, chart::render(&report.job.memory));
-        add(&mut text, job(report));
+        add(&mut text, [job(report), surroundings::render(&report.job)].concat());
     }
     text
 }

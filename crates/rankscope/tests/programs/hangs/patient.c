@@ -69,6 +69,43 @@ static void odd_requests(void) {
   token = inbox[MANY - 1];
 }
 
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+
+static void *pass_gate(void *unused) { return pthread_mutex_lock(&gate), unused; }
+
+static void *open_gate(void *unused) { return linger(), linger(), pthread_mutex_unlock(&gate), unused; }
+
+// POSIX leaves this undefined, but glibc runs it.
+static void mutex_as_gate(void) {
+  pthread_t worker, keeper;
+  pthread_mutex_lock(&gate);
+  pthread_create(&worker, NULL, pass_gate, NULL);
+  pthread_create(&keeper, NULL, open_gate, NULL);
+  pthread_join(worker, NULL);
+}
+
+static void *cancel_late(void *request) { return linger(), linger(), MPI_Cancel(request), NULL; }
+
+static void cancelled_by_another_thread(void) {
+  pthread_t thread;
+  MPI_Request request, copy;
+  if (rank != 0) return;
+  MPI_Irecv(&token, 1, MPI_INT, 1, 0, WORLD, &request);
+  copy = request;
+  pthread_create(&thread, NULL, cancel_late, &copy);
+  MPI_Wait(&request, IGNORE);
+  pthread_join(thread, NULL);
+}
+
+static void streams(void) {
+  MPI_Request requests[60];
+  MPI_Status *volatile none = MPI_STATUSES_IGNORE;
+  for (int i = 0; i < 60 && rank == 1; i++) usleep(100000), MPI_Isend(&rank, 1, MPI_INT, 0, i, WORLD, requests + i);
+  if (rank == 1) MPI_Waitall(60, requests, none);
+  MPI_Barrier(WORLD);
+  for (int i = 0; i < 60 && rank == 0; i++) MPI_Recv(&token, 1, MPI_INT, 1, i, WORLD, IGNORE);
+}
+
 static void gives_up_polling(void) {
   int found = 0;
   for (double start = MPI_Wtime(); !found && MPI_Wtime() - start < 2.5;) MPI_Iprobe((rank + 1) % 3, 0, WORLD, &found, IGNORE);
@@ -91,7 +128,7 @@ int main(int argc, char **argv) {
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
   MPI_Comm_rank(WORLD, &rank);
   CASE(another_thread_sends) CASE(slow_operation) CASE(callback_in_finalize) CASE(odd_requests)
-  CASE(gives_up_polling) CASE(keeps_talking)
+  CASE(gives_up_polling) CASE(keeps_talking) CASE(mutex_as_gate) CASE(cancelled_by_another_thread) CASE(streams)
   MPI_Finalize();
   if (rank == 0) printf("%d\n", token);
 }

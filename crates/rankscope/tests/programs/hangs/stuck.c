@@ -53,6 +53,53 @@ static void fifth_collective(void) {
       MPI_Allreduce(MPI_IN_PLACE, &token, 1, MPI_INT, MPI_SUM, WORLD);
 }
 
+static void overtaking(void) {
+  int *table = calloc(1 << 17, sizeof *table);
+  for (int tag = 1; tag < 3 && rank == 0; tag++) MPI_Send(table, 1 << 17, MPI_INT, 1, tag, WORLD);
+  for (int tag = 2; tag > 0 && rank == 1; tag--) MPI_Recv(table, 1 << 17, MPI_INT, 0, tag, WORLD, IGNORE); // @order
+}
+
+static void lost_result(void) {
+  if (rank % 2) MPI_Send(&token, 1, MPI_INT, 0, 0, WORLD);
+  for (int i = 1; i < 4 && rank == 0; i++) MPI_Recv(&token, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, IGNORE); // @lost
+}
+
+static void uneven_scatter(void) {
+  int *table = calloc(20, sizeof *table), counts[4] = {1, 2, 3, 4}, starts[4] = {0, 1, 3, 6};
+  if (rank == 0) MPI_Recv(&token, 1, MPI_INT, 1, 0, WORLD, IGNORE); // @scatter
+  MPI_Scatterv(table, counts, starts, MPI_INT, table + 10, rank + 1, MPI_INT, 0, WORLD);
+}
+
+static void *log_for_ever(void *unused) {
+  for (int log = open("/dev/null", O_WRONLY); write(log, ".", 1) == 1;) usleep(100000);
+  return unused;
+}
+
+static void beside_a_logger(void) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, log_for_ever, NULL);
+  ring();
+}
+
+static void communicators_in_another_order(void) {
+  MPI_Comm both[2] = {WORLD};
+  MPI_Comm_dup(WORLD, both + 1);
+  for (int i = 0; i < 2; i++) MPI_Barrier(both[(i + (rank == 1)) % 2]); // @either
+}
+
+static void *receive_first(void *unused) { return ring(), unused; }
+
+static void behind_a_join(void) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, receive_first, NULL);
+  pthread_join(thread, NULL);
+}
+
+static void half_an_intercommunicator(void) {
+  MPI_Comm both;
+  if (rank == 0) MPI_Intercomm_create(MPI_COMM_SELF, 0, WORLD, 1, 9, &both); // @half
+}
+
 static void skipped(void) {
   if (rank != 2) MPI_Barrier(WORLD);
 }
@@ -194,12 +241,14 @@ static void leaky(void) {
 #define CASE(name) if (strcmp(argv[1], #name) == 0) name();
 
 int main(int argc, char **argv) {
-  int level = strcmp(argv[1], "through_a_mutex") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE;
+  int level = strcmp(argv[1], "through_a_mutex") ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE;
   MPI_Init_thread(&argc, &argv, level, &level);
   MPI_Comm_rank(WORLD, &rank);
   CASE(ring) CASE(large_sends) CASE(old_tag) CASE(other_communicator) CASE(fifth_collective) CASE(skipped)
   CASE(roots) CASE(intercommunicator) CASE(epochs) CASE(window_lock) CASE(through_a_mutex) CASE(after_a_jump)
   CASE(large_counts) CASE(polls_for_a_pipe) CASE(polling_ring) CASE(stopped) CASE(deaf_to_sigterm)
-  CASE(in_its_handler) CASE(truncated) CASE(wrapped) CASE(leaky) CASE(reads_a_pipe)
+  CASE(in_its_handler) CASE(truncated) CASE(wrapped) CASE(leaky) CASE(overtaking) CASE(lost_result)
+  CASE(uneven_scatter) CASE(beside_a_logger) CASE(communicators_in_another_order) CASE(behind_a_join)
+  CASE(half_an_intercommunicator) CASE(reads_a_pipe)
   MPI_Finalize(); // @finalize
 }
