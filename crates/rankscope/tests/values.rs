@@ -212,3 +212,15 @@ fn bounds_survive_link_time_optimisation() {
     let values = ["automatic", "shape(explicit)", "step"].map(|name| shown(&run, name).0);
     assert_eq!(values, ["[2, 12] (bounds 2:3)", "[3, 2]", "12"], "{run}");
 }
+
+#[test]
+fn the_length_in_a_declaration_is_no_index() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write(
+        "app.c",
+        "int main(void) {\n  static char line[80]; int *lost = 0; return line[1] + *lost;\n}\n",
+    );
+    sandbox.sh("cc -g app.c -o app");
+    let run = sandbox.rankscope("./app");
+    assert!(run.at(2).stderr.contains("line[1]") && !run.stderr.contains("outside"), "{run}");
+}

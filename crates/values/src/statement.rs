@@ -226,6 +226,13 @@ fn ends_with_star(tokens: &[Token]) -> bool {
     }
 }
 
+/// In `char line[80]`, the brackets hold a length and no index.
+fn declares_array(word_before: &str, rest: &[tokens::Token]) -> bool {
+    let precedes_values =
+        ["return", "else", "do", "sizeof", "throw", "delete", "and", "or", "not", "co_return", "co_yield"];
+    !precedes_values.contains(&word_before) && rest.get(1).is_some_and(|next| next.kind == Kind::Symbol("["))
+}
+
 impl Scope<'_> {
     /// Enumerators and the like say what they are by their names.
     fn is_constant(&self, expression: &Expression) -> bool {
@@ -283,6 +290,9 @@ impl Scope<'_> {
                 Some(Kind::Symbol("." | "->")) => false,
                 Some(Kind::Symbol("%")) => !self.is_fortran(),
                 Some(Kind::Symbol("::")) => self.is_fortran(),
+                Some(Kind::Name(word)) if !self.is_fortran() && declares_array(word, &tokens[position..]) => {
+                    false
+                }
                 Some(Kind::Name(word)) => !matches!(word.as_str(), "struct" | "union" | "enum" | "call"),
                 _ => true,
             };
