@@ -4,6 +4,7 @@
 //! build. Everything here may run in a signal handler or after `vfork`: nothing allocates or locks.
 #![no_std]
 
+pub mod capture;
 pub mod channel;
 pub mod check;
 pub mod gpu;
@@ -15,8 +16,8 @@ pub mod program;
 
 /// Names the abstract socket on which the node's agent listens.
 pub const AGENT_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_AGENT";
-/// Set when floating-point exceptions are to trap.
-pub const TRAP_FP_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_TRAP_FP";
+/// Set when floating-point exceptions are to trap. The plain name is the user's setting.
+pub const TRAP_FP_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_PROBE_TRAP_FP";
 
 /// Set when MPI calls are to be checked.
 pub const CHECK_MPI_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_CHECK_MPI";
