@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rankscope_inspect::stack::PROBE_PREFIX;
@@ -13,7 +13,7 @@ use rustix::process::{geteuid, getpid};
 static PROBE: &[u8] = include_bytes!(env!("RANKSCOPE_PROBE"));
 
 /// The home directory comes early because other nodes see it too, and launchers pass `LD_PRELOAD` on.
-fn folders() -> impl Iterator<Item = PathBuf> {
+pub fn folders() -> impl Iterator<Item = PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let caches = [variable("XDG_CACHE_HOME"), variable("HOME").map(|home| home.join(".cache"))];
     let scratch = [variable("TMPDIR"), Some("/tmp".into()), Some("/var/tmp".into()), Some("/dev/shm".into())];
@@ -25,7 +25,7 @@ fn folders() -> impl Iterator<Item = PathBuf> {
         .chain(scratch.into_iter().flatten().map(move |it| it.join(&private)))
 }
 
-fn install_in(folder: &Path, name: &str) -> io::Result<PathBuf> {
+pub fn install_in(folder: &Path, name: &str) -> io::Result<PathBuf> {
     let separates_paths = |byte: &u8| matches!(byte, b':' | b' ' | b'$');
     if folder.is_relative() || folder.as_os_str().as_encoded_bytes().iter().any(separates_paths) {
         return Err(io::Error::other("LD_PRELOAD cannot name it"));
@@ -44,7 +44,9 @@ fn install_in(folder: &Path, name: &str) -> io::Result<PathBuf> {
     }
     // Many ranks on many nodes may get here at once. None may replace a file that another has loaded.
     let draft = folder.join(format!(".{name}.{}.{}", crate::host_name(), getpid().as_raw_nonzero()));
-    let written = File::create(&draft).and_then(|mut file| file.write_all(PROBE));
+    // Whatever the umask is, nobody else may change code that the job will load.
+    let created = File::options().write(true).create(true).truncate(true).mode(0o644).open(&draft);
+    let written = created.and_then(|mut file| file.write_all(PROBE));
     let is_in_place =
         || fs::hard_link(&draft, &path).is_ok() || fs::read(&path).is_ok_and(|bytes| bytes == PROBE);
     let placed = written.and_then(|()| if is_in_place() { Ok(()) } else { fs::rename(&draft, &path) });

@@ -170,6 +170,11 @@ impl Disassembler {
         }
     }
 
+    /// In the order in which they are tried.
+    pub fn programs(&self) -> &[PathBuf] {
+        &self.programs
+    }
+
     pub fn at(program: PathBuf) -> Result<Self, ListingError> {
         match std::path::absolute(&program) {
             Ok(program) if is_program(&program) => Ok(Self { programs: vec![program] }),

@@ -94,6 +94,10 @@ impl Sanitizer {
         Ok(Self { rankscope, command: [program.into()].into_iter().chain(words).collect() })
     }
 
+    pub fn program(&self) -> &OsStr {
+        &self.command[0]
+    }
+
     /// What makes the probe start programs behind the tool.
     pub(crate) fn variables(&self) -> [(&OsStr, OsString); 2] {
         [

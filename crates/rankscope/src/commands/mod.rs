@@ -1,9 +1,11 @@
 //! One file for each command, and the options that several share.
 
 pub mod core;
+pub mod doctor;
 pub mod explain;
 pub mod gpu_check;
 mod gpu_options;
+pub mod jobs;
 pub mod report;
 pub mod run;
 pub mod stacks;
