@@ -21,6 +21,16 @@ pub fn listen(name: &str) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Whether another user listens under this name. Anyone may bind any abstract name.
+pub fn is_foreign(name: &str) -> bool {
+    let listener = || {
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        net::sockopt::socket_peercred(&socket)
+    };
+    listener().is_ok_and(|peer| peer.uid != rustix::process::geteuid())
+}
+
 /// A connection from a process of our own user. Dropping it lets a waiting process go on.
 pub struct Caller {
     pub socket: OwnedFd,
@@ -54,7 +64,7 @@ pub fn accept(listener: impl AsFd) -> Option<Caller> {
 impl Caller {
     pub fn receive(&self) -> Received {
         let mut bytes = vec![0; size_of::<Header>() + TEXT_LIMIT];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let length = match net::recvmsg(
             &self.socket,

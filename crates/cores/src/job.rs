@@ -253,5 +253,6 @@ pub fn observe(
     }
     observation.notes.extend(file_notes);
     observation.notes.extend(observer.context.problems());
+    observation.compilers = observer.context.compilers.names();
     Ok(observation)
 }

@@ -6,6 +6,7 @@
 //! A binary is parsed lazily, shared by all ranks, and kept until our process ends. That is why
 //! references to it are `'static`.
 
+pub mod compilers;
 pub mod dwarf;
 pub mod elf;
 pub mod fault;

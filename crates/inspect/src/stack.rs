@@ -65,6 +65,9 @@ fn describe_in(target: &Target, module: &Module, physical: &PhysicalFrame) -> Ve
         let mut function = source.function.clone().or(symbol.map(|symbol| names::of_symbol(symbol.name)));
         let file = source.line.map(|line| line.file.path.clone());
         let owner = target.user_code().owner(path, file.as_deref(), function.as_deref());
+        if owner == Owner::User {
+            target.context.compilers.note(loaded.binary, address);
+        }
         if owner == Owner::Runtime {
             function = function.as_deref().and_then(names::mpi_function).or(function);
         }

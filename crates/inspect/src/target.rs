@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use crate::compilers::Compilers;
 use crate::elf::{Binaries, Binary, ElfAddr, Wanted, build_id_in_headers};
 use crate::maps::{Mapping, Maps};
 use crate::memory::{CachedMemory, Memory, NoMemory, PAGE};
@@ -16,6 +17,8 @@ const VDSO: &str = "[vdso]";
 pub struct Context {
     pub binaries: Binaries,
     pub my_code: Vec<PathBuf>,
+    /// Of the user's frames in all stacks so far.
+    pub compilers: Compilers,
     user_code: RefCell<HashMap<String, Rc<UserCode>>>,
     unavailable: RefCell<BTreeSet<String>>,
 }
@@ -27,8 +30,13 @@ impl Context {
     }
 
     pub fn with_binaries(my_code: &[PathBuf], binaries: Binaries) -> Rc<Self> {
-        let my_code = my_code.to_vec();
-        Rc::new(Self { binaries, my_code, user_code: RefCell::default(), unavailable: RefCell::default() })
+        Rc::new(Self {
+            binaries,
+            my_code: my_code.to_vec(),
+            compilers: Compilers::default(),
+            user_code: RefCell::default(),
+            unavailable: RefCell::default(),
+        })
     }
 
     /// What kept us from reading binaries that were needed.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rankscope_model::Report;
@@ -26,6 +27,8 @@ enum Format {
 pub struct Output {
     path: PathBuf,
     format: Format,
+    /// The permissions before the umask.
+    mode: u32,
 }
 
 /// A name beside `path` that no other process on any node uses.
@@ -33,10 +36,16 @@ fn draft_of(path: &Path) -> PathBuf {
     path.with_file_name(format!(".rankscope-{}-{}.tmp", rankscope_cluster::host_name(), std::process::id()))
 }
 
+/// Never opens what is there: in a shared folder that may be another user's link.
+fn create(draft: &Path, mode: u32) -> io::Result<File> {
+    let _ = fs::remove_file(draft);
+    File::options().write(true).create_new(true).mode(mode).open(draft)
+}
+
 /// Only writing shows whether a folder can be written: permissions do not tell of read-only mounts.
 fn try_writing_beside(path: &Path) -> io::Result<()> {
     let draft = draft_of(path);
-    File::create(&draft).and_then(|_| fs::remove_file(&draft))
+    create(&draft, 0o600).and_then(|_| fs::remove_file(&draft))
 }
 
 pub fn check_folder(folder: &Path) -> Result<(), OutputError> {
@@ -54,7 +63,12 @@ impl Output {
         // Renaming over a link would replace the link, not the file that it names.
         let path =
             if path.is_symlink() { path.canonicalize().unwrap_or(path.to_owned()) } else { path.to_owned() };
-        Ok(Self { path, format })
+        Ok(Self { path, format, mode: 0o666 })
+    }
+
+    /// For a report that nobody asked for: it has the program's data and source.
+    pub fn private(self) -> Self {
+        Self { mode: 0o600, ..self }
     }
 
     /// Refuses now what could not be written hours from now.
@@ -90,7 +104,7 @@ impl Output {
                 Format::Json => serde_json::to_string_pretty(report)? + "\n",
                 Format::Text => text::render(report, Detail::Full, Style::PLAIN),
             };
-            File::create(&draft)?.write_all(contents.as_bytes())?;
+            create(&draft, self.mode)?.write_all(contents.as_bytes())?;
             fs::rename(&draft, &self.path)
         };
         written().map_err(|error| {

@@ -18,7 +18,7 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         missing: missing.collect(),
         mpi: first.waits.clone(),
         notes: launches.iter().flat_map(|launch| launch.notes.iter().cloned()).collect(),
-        job: Job { size: first.size, compilers, ..job },
+        job: Job { size: first.size, hosts: first.hosts.clone(), compilers, ..job },
         glimpse: None,
     }
 }

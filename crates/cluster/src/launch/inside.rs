@@ -11,6 +11,7 @@ use rankscope_record::message::{Header, Topic};
 
 use super::{become_agent, become_job, fork, leave, run_unwatched};
 use crate::agent::Form;
+use crate::venue::Venue;
 use crate::{Options, Reporter, socket};
 
 fn pmi_descriptor() -> Option<i32> {
@@ -40,6 +41,8 @@ fn agent_name() -> String {
         ["PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "OMPI_MCA_ess_base_jobid", "PMI_PORT"].map(env::var_os);
     let step = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(env::var_os);
     (&launch, step).hash(&mut hasher);
+    // An agent inside one container could not see into another, so each gets its own.
+    ["/proc/self/ns/pid", "/proc/self/ns/user"].map(|path| std::fs::read_link(path).ok()).hash(&mut hasher);
     let is_named = launch.iter().any(Option::is_some)
         || super::placement().launcher == rankscope_record::placement::SLURM;
     if env::var_os("PMI_FD").is_some() || !is_named {
@@ -49,25 +52,35 @@ fn agent_name() -> String {
     format!("rankscope-{}-{:016x}", rustix::process::geteuid().as_raw(), hasher.finish())
 }
 
-pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
-    let name = agent_name();
-    match socket::listen(&name) {
+/// Unless another process of this node has.
+pub fn start_agent(name: &str, venue: Venue, options: &Options, reporter: impl Reporter) -> Result<(), String> {
+    match socket::listen(name) {
         // By way of a second fork, so that the program does not find a child that it never started.
         Ok(listener) => match fork() {
-            Ok(None) if matches!(fork(), Ok(None)) => become_agent(listener, Form::Inside, options, reporter),
+            Ok(None) if matches!(fork(), Ok(None)) => become_agent(listener, Form::Inside, venue, options, reporter),
             Ok(None) => leave(0),
             // SAFETY: a null status is allowed.
             Ok(Some(child)) => drop(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }),
-            Err(error) => run_unwatched(options, &format!("the agent cannot start: {error}")),
+            Err(error) => return Err(format!("the agent cannot start: {error}")),
         },
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             // The winner is between its `bind` and its `listen` for an instant, unless it loses its core.
             let is_listening = || Connection::open(name.as_bytes()).is_some();
-            for _ in (0..100).take_while(|_| !is_listening()) {
-                std::thread::sleep(std::time::Duration::from_millis(2));
+            let pause = |_| std::thread::sleep(std::time::Duration::from_millis(2));
+            let has_waited = (0..100).take_while(|_| !is_listening()).map(pause).last().is_some();
+            if has_waited && socket::is_foreign(&name) {
+                run_unwatched(options, "another user's process holds the name of the agent's socket");
             }
         }
-        Err(error) => run_unwatched(options, &format!("the agent cannot listen: {error}")),
+        Err(error) => return Err(format!("the agent cannot listen: {error}")),
+    }
+    Ok(())
+}
+
+pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
+    let name = agent_name();
+    if let Err(reason) = start_agent(&name, Venue::new(probe, None), options, reporter) {
+        run_unwatched(options, &reason);
     }
     hand_over_lifeline(&name);
     become_job(options, probe, &name)
