@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
 use rankscope_control::follow::Tracer;
+use rankscope_control::procfs::SystemCall;
 use rankscope_control::sample::Sampler;
 use rankscope_control::stop::AttachError;
 use rankscope_inspect::{Target, ThreadState};
@@ -13,9 +14,10 @@ use rankscope_model::{Rank, frame};
 use rankscope_observe::{Observer, Subject, Thread};
 
 use crate::callers::Callers;
-use crate::locks;
+use crate::channels::{self, Channels};
 use crate::loops::{self, Tracker};
 use crate::watcher::Watcher;
+use crate::{blocked, locks};
 
 /// Between two samples, the thread runs for at least this long.
 const LEAST_RUN: Duration = Duration::from_millis(10);
@@ -157,6 +159,15 @@ impl Examination<'_> {
     ) {
         let callers = Callers::new(target, &thread.stack.backtrace);
         (activity.frames, activity.is_in_handler) = (thread.stack.frames(), callers.is_in_handler);
+        // Under Yama, only the thread itself can tell which call it is blocked in.
+        if activity.doing == Doing::Unknown
+            && let Some(call) = SystemCall::interrupted(target, &thread.state.registers)
+        {
+            let (thread, pid) = (Pid(activity.tid), self.pid);
+            let may_touch_files = !activity.is_uninterruptible && channels::may_wait_for_pipe(thread);
+            let channels = Channels { thread, pid, may_touch_files, finds_peers: true };
+            activity.doing = blocked::doing(&channels, &call, &callers);
+        }
         if let Doing::Waiting(wait) = &mut activity.doing {
             if wait.primitive == Primitive::SpinLock && wait.address.is_none() {
                 *wait = locks::spinning(&thread.state.registers, wait.primitive);
@@ -192,6 +203,11 @@ fn may_loop(activity: &Activity) -> bool {
     activity.needs == Needs::Nobody
         && !activity.is_uninterruptible
         && !matches!(activity.doing, Doing::Ended | Doing::Stopped { .. } | Doing::Frozen)
+}
+
+/// Whether a communication library started the thread for its own ends.
+pub fn is_helper(target: &Target, thread: &Thread) -> bool {
+    !thread.is_main && Callers::new(target, &thread.stack.backtrace).is_helper() == Some(true)
 }
 
 /// All threads in detail, the main one first. It stops them, so it is only for a job that is to be ended.

@@ -19,5 +19,5 @@ mod spin;
 mod syntax;
 mod watcher;
 
-pub use examine::examine;
+pub use examine::{examine, is_helper};
 pub use watcher::Watcher;

@@ -8,6 +8,9 @@ use std::rc::Rc;
 use rankscope_inspect::maps::Maps;
 use rankscope_inspect::{Context, Memory, Registers, Target};
 
+use crate::partner::Partner;
+use crate::restriction;
+
 /// A process or a thread, as our PID namespace numbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub i32);
@@ -131,6 +134,7 @@ impl Pid {
 
     pub fn target_with(self, context: &Rc<Context>, memory: impl Memory + 'static) -> Option<Target> {
         let (maps, program) = (self.maps(), self.executable()?);
+        Partner::of(self).inspect(|partner| partner.note_maps(&maps));
         // What a driver maps from its device cannot be read from outside, and a GPU's comes first.
         let readable =
             maps.all().iter().find(|it| it.readable && it.writable && !it.path.starts_with("/dev/"))?.start;
@@ -141,12 +145,24 @@ impl Pid {
 
 pub struct LiveMemory(pub Pid);
 
+/// `None` if we are not allowed to.
+pub(crate) fn read_directly(thread: Pid, address: u64, buffer: &mut [u8]) -> Option<usize> {
+    if restriction::is_filtered(libc::SYS_process_vm_readv) {
+        return None;
+    }
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+    // SAFETY: `local` spans exactly `buffer`; the kernel checks `remote` against the target.
+    let length = unsafe { libc::process_vm_readv(thread.0, &local, 1, &remote, 1, 0) };
+    let error = std::io::Error::last_os_error().raw_os_error();
+    (length >= 0 || !matches!(error, Some(libc::EPERM | libc::EACCES | libc::ENOSYS)))
+        .then_some(length.max(0) as usize)
+}
+
 impl Memory for LiveMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
-        // SAFETY: `local` spans exactly `buffer`; the kernel checks `remote` against the target.
-        unsafe { libc::process_vm_readv(self.0.0, &local, 1, &remote, 1, 0) }.max(0) as usize
+        let length = read_directly(self.0, address, buffer);
+        length.or_else(|| Some(Partner::of(self.0)?.read(address, buffer))).unwrap_or(0)
     }
 }
 
@@ -167,6 +183,9 @@ pub struct SystemCall {
     pub pc: u64,
 }
 
+/// The registers that hold a call's arguments, by their DWARF numbers.
+const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
+
 impl SystemCall {
     /// After a stop such a call returns what it has done so far, and the program goes on.
     pub fn may_be_cut_short(&self) -> bool {
@@ -175,8 +194,26 @@ impl SystemCall {
             .contains(&self.number)
     }
 
+    /// The call that a signal has interrupted, from the registers that its handler got.
+    pub fn interrupted(target: &Target, registers: &Registers) -> Option<Self> {
+        let (pc, result) = (registers.pc(), registers.get(0)? as i64);
+        let (number, pc) = match target.code(pc.checked_sub(7)?, 9)[..] {
+            // The kernel has stepped back, to make the call again.
+            [.., 0x0f, 0x05] if registers.get(2) == pc.checked_add(2) => (result, pc.checked_add(2)?),
+            [0xb8, low, high, 0, 0, 0x0f, 0x05, ..] if result == -i64::from(libc::EINTR) => {
+                (u16::from_le_bytes([low, high]).into(), pc)
+            }
+            _ => return None,
+        };
+        Some(Self {
+            number,
+            arguments: ARGUMENTS.map(|it| registers.get(it).unwrap_or(0)),
+            sp: registers.sp(),
+            pc,
+        })
+    }
+
     pub fn registers(&self) -> Registers {
-        const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
         let mut registers = Registers::from_pc_and_sp(self.pc, self.sp);
         // `vfork` keeps its return address in one of these.
         for (number, value) in ARGUMENTS.into_iter().zip(self.arguments).filter(|_| self.number >= 0) {

@@ -15,6 +15,9 @@ const SYSTEM_CALL: usize = 15;
 
 /// `data` must be a number, or point to as much memory as the request reads or writes.
 unsafe fn request(request: c_uint, thread: Pid, address: usize, data: *mut c_void) -> io::Result<()> {
+    if crate::restriction::is_filtered(libc::SYS_ptrace) {
+        return Err(io::Error::from_raw_os_error(libc::EPERM));
+    }
     // SAFETY: passed on to the caller.
     if unsafe { libc::ptrace(request, thread.0, address, data) } == -1 {
         Err(io::Error::last_os_error())

@@ -54,6 +54,9 @@ fn attributes(in_kernel_too: bool) -> [u64; 12] {
 
 fn open_event(thread: Pid, in_kernel_too: bool) -> io::Result<OwnedFd> {
     const CLOSE_ON_EXEC: u64 = 8;
+    if crate::restriction::is_filtered(libc::SYS_perf_event_open) {
+        return Err(io::Error::from_raw_os_error(libc::EPERM));
+    }
     let attributes = attributes(in_kernel_too);
     // SAFETY: the attributes state their own size, and the descriptor is new.
     unsafe {

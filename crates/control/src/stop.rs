@@ -8,7 +8,10 @@ use rankscope_inspect::ThreadState;
 
 use crate::Pid;
 use crate::follow::Tracer;
+use crate::partner::Partner;
 use crate::ptrace::{self, Status};
+use crate::restriction;
+use crate::summon::{Presence, summon};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AttachError {
@@ -16,8 +19,12 @@ pub enum AttachError {
     Gone,
     #[error("already traced by {0}")]
     Traced(String),
-    #[error("ptrace is not allowed here")]
+    #[error("ptrace is not allowed here: {}", restriction::reason())]
     Forbidden,
+    #[error("protected from inspection: {0}")]
+    Protected(&'static str),
+    #[error("ptrace is not allowed here, and the probe could not be asked: {0}")]
+    Deaf(&'static str),
     #[error("did not stop in time, as happens in uninterruptible I/O")]
     TooSlow,
 }
@@ -32,7 +39,7 @@ impl AttachError {
                 Self::Gone
             }
             Some(tracer) => Self::Traced(tracer.name),
-            None => Self::Forbidden,
+            None => restriction::protection(thread).map_or(Self::Forbidden, Self::Protected),
         }
     }
 }
@@ -54,6 +61,8 @@ pub(crate) fn let_go(thread: Pid, status: Status, stays_traced: bool) {
 pub struct Stopped<'a> {
     tracer: &'a mut Tracer,
     threads: HashMap<Pid, Result<Option<Status>, AttachError>>,
+    /// Those that we may not trace, and that have stopped by themselves.
+    summoned: HashMap<Pid, Result<Presence, AttachError>>,
 }
 
 impl Tracer {
@@ -87,14 +96,39 @@ impl Tracer {
         }
         // `next_halt` lets these go when they do stop.
         results.extend(waiting.into_iter().map(|thread| (thread, Err(AttachError::TooSlow))));
-        Stopped { tracer: self, threads: results }
+        let refused = results.iter().filter(|(_, result)| **result == Err(AttachError::Forbidden));
+        let partners = refused.filter_map(|(&thread, _)| Some((thread, Partner::of(thread)?))).collect();
+        Stopped { tracer: self, summoned: summon(partners, patience), threads: results }
     }
 }
 
 impl Stopped<'_> {
     pub fn state(&self, thread: Pid) -> Result<ThreadState, AttachError> {
+        if let Some(presence) = self.summoned.get(&thread) {
+            return presence.as_ref().map_err(Clone::clone)?.state(thread);
+        }
         self.threads.get(&thread).ok_or(AttachError::Gone)?.clone()?;
         ptrace::state(thread).ok_or(AttachError::Gone)
+    }
+
+    /// What a report must say if ptrace was refused, and threads were asked instead.
+    pub fn caveat(&self) -> Option<String> {
+        let is_told = |thread: &Pid| thread.read("syscall").is_some();
+        let mut lost = vec![match self.summoned.keys().any(is_told) {
+            _ if self.summoned.is_empty() => return None,
+            true => "the values that a sleeping thread keeps in registers",
+            false => {
+                "who holds the locks that threads wait for, and so the proof of a deadlock among threads"
+            }
+        }];
+        if restriction::is_filtered(libc::SYS_perf_event_open) {
+            lost.push("without perf events, the proof of a deadlock on spin locks");
+        }
+        Some(format!(
+            "{}, so the ranks were read through the probe. Lost: {}",
+            AttachError::Forbidden,
+            lost.join("; ")
+        ))
     }
 }
 

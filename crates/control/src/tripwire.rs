@@ -24,6 +24,9 @@ impl Tripwire {
     pub fn set(thread: Pid, address: u64) -> Option<Self> {
         const CLOSE_ON_EXEC: u64 = 8;
         const ENABLE_FOR_SO_MANY: libc::c_ulong = 0x2402;
+        if crate::restriction::is_filtered(libc::SYS_perf_event_open) {
+            return None;
+        }
         let attributes = attributes(address);
         // SAFETY: the attributes state their own size, the descriptor is new, and the request takes a number.
         unsafe {

@@ -1,5 +1,6 @@
 //! Reads source lines, and notices when they are no longer the ones that were compiled.
 
+use std::cell::RefCell;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -24,11 +25,30 @@ pub fn set_moved_folders(folders: Vec<(PathBuf, PathBuf)>) {
     MOVED_FOLDERS.get_or_init(|| folders);
 }
 
+thread_local! {
+    /// The root directories of the latest processes that do not share our view of the files.
+    static ROOTS: RefCell<Vec<PathBuf>> = RefCell::default();
+}
+
+/// Has sources looked for in `root`, which is a process's link in `/proc`, if that is a container's.
+pub fn add_root(root: PathBuf) {
+    const MOST_ROOTS: usize = 256;
+    let mounts = |process: &Path| std::fs::read_link(process.join("ns/mnt")).ok();
+    if root.parent().and_then(mounts).is_some_and(|theirs| Some(theirs) != mounts(Path::new("/proc/self"))) {
+        ROOTS.with_borrow_mut(|roots| {
+            roots.insert(0, root);
+            roots.truncate(MOST_ROOTS);
+        });
+    }
+}
+
 /// Where the file that a compiler knew as `path` is now.
 pub fn locate(path: &str) -> PathBuf {
     let moved = |(old, new): &(PathBuf, PathBuf)| Some(new.join(Path::new(path).strip_prefix(old).ok()?));
     let mut places = MOVED_FOLDERS.get().into_iter().flatten().filter_map(moved);
-    places.find(|place| place.exists()).unwrap_or_else(|| path.into())
+    let in_root = |root: &PathBuf| Some(root.join(path.strip_prefix('/')?)).filter(|place| place.exists());
+    let in_container = || ROOTS.with_borrow(|roots| roots.iter().find_map(in_root));
+    places.find(|place| place.exists()).or_else(in_container).unwrap_or_else(|| path.into())
 }
 
 /// Times in seconds and nanoseconds since 1970, against which a source file's age is judged.

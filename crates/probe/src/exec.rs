@@ -68,6 +68,7 @@ unsafe fn follow(path: &CStr, environment: Strings, exec: &dyn Fn(Strings) -> c_
     let value = |name: &[u8]| unsafe { process::variable(environment, name) };
     let placement =
         Some(Placement::from_environment(|name| value(name.as_bytes()))).filter(Placement::is_rank);
+    let _unavailable = crate::capture::Unavailable::begin();
     let header =
         Header { placement: placement.unwrap_or(settings.placement), ..process::header(Topic::Exec) };
     program::announce_exec(settings.agent(), header, path, value(b"LD_LIBRARY_PATH").unwrap_or_default());

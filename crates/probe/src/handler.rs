@@ -58,6 +58,10 @@ impl Delivery {
 arch::handler_with_frame!(entry => receive);
 
 unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t, frame: usize) {
+    // SAFETY: the arguments are the kernel's.
+    if signal == rankscope_record::capture::SIGNAL && unsafe { crate::capture::answer(info, context) } {
+        return;
+    }
     let delivery = Delivery { signal, info, context };
     if delivery.is_fault() {
         // SAFETY: the context is the kernel's, and nothing else refers to it.
@@ -189,6 +193,10 @@ fn after_handler(delivery: Delivery) {
 
 #[inline(never)]
 fn end(delivery: Delivery) {
+    // The kernel spares a container's first process the signals for which it has no handler.
+    if process::pid() == 1 && !delivery.is_fault() && delivery.signal != libc::SIGABRT {
+        return;
+    }
     let is_pipeline =
         delivery.signal == libc::SIGPIPE && process::settings().is_some_and(|it| it.is_system_tool);
     ending::announce(|| delivery.event(), !is_pipeline);

@@ -10,6 +10,7 @@
 #[macro_use]
 mod next;
 mod arch;
+mod capture;
 mod ending;
 mod exec;
 mod float;
@@ -37,6 +38,7 @@ extern "C" fn start() {
         exec::start();
         thread::start_main();
         signals::take_over();
+        capture::start();
         ending::watch_exit();
         float::start();
     }

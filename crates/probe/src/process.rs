@@ -174,8 +174,13 @@ pub fn register() -> Option<*mut Record> {
     let (file, record) = map_record()?;
     connection.allow_tracing();
     let (binary, pidfd) = (Descriptor::open(c"/proc/self/exe"), Descriptor::of_this_process());
-    let descriptors = [Some(&file), binary.as_ref().or(Some(&file)), pidfd.as_ref()];
-    connection.send(&header(Topic::Hello), &[executable(&mut [0; 1024])], &descriptors);
+    // The agent keeps this only where it may not trace or read us.
+    let memory = Descriptor::open(c"/proc/self/mem");
+    let hello =
+        header(Topic::Hello).with_address(memory.as_ref().map_or(0, |_| crate::capture::obstacles_at()));
+    let (third, fourth) = if memory.is_some() { (&memory, &pidfd) } else { (&pidfd, &None) };
+    let descriptors = [Some(&file), binary.as_ref().or(Some(&file)), third.as_ref(), fourth.as_ref()];
+    connection.send(&hello, &[executable(&mut [0; 1024])], &descriptors);
     crate::heap::forget_all();
     crate::trace::forget_all();
     REGISTERED.store(pid(), Relaxed);
@@ -202,7 +207,8 @@ pub fn tell(topic: Topic, number: i32, other: i32) -> Option<Connection> {
 /// Sends a message and waits for the agent, with no handler of the program's running meanwhile.
 pub fn ask(topic: Topic, number: i32, other: i32) -> Option<Answer> {
     let _errno = KeepErrno::new();
-    let before = change_signal_mask(libc::SIG_BLOCK, !0);
+    // Without ptrace, the agent sees where this thread is only if it can summon it.
+    let before = change_signal_mask(libc::SIG_BLOCK, !(1 << (rankscope_record::capture::SIGNAL - 1)));
     let answer = tell(topic, number, other).and_then(Connection::wait);
     change_signal_mask(libc::SIG_SETMASK, before);
     answer

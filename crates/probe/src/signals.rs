@@ -99,13 +99,16 @@ pub unsafe extern "C" fn sigaction(
             let may_lack_stack = action.sa_sigaction == SIG_DFL || signal == libc::SIGSEGV;
             action.sa_flags =
                 action.sa_flags & !SA_RESETHAND | SA_SIGINFO | if may_lack_stack { SA_ONSTACK } else { 0 };
+            // Where the program has no handler, what we survive must not make its calls fail.
+            action.sa_flags |= if action.sa_sigaction == SIG_DFL { libc::SA_RESTART } else { 0 };
             action.sa_sigaction = our_handler();
         }
         let result =
             next::sigaction(signal, action.as_ref().map_or(null(), |action| action as *const _), old);
         if let Some(old) = old.as_mut().filter(|old| result == 0 && old.sa_sigaction == our_handler()) {
             old.sa_sigaction = handler_before;
-            old.sa_flags = old.sa_flags & !OUR_FLAGS | flags_before & OUR_FLAGS;
+            let ours = OUR_FLAGS | if handler_before == SIG_DFL { libc::SA_RESTART } else { 0 };
+            old.sa_flags = old.sa_flags & !ours | flags_before & ours;
         }
         result
     }

@@ -60,6 +60,7 @@ impl Agent<'_> {
                 && process.placement.is_rank()
                 && !self.processes.is_helper(id));
         let is_settled = is_rank
+            && !self.echoes_child(id, &cause)
             && !self.depends_on_wrapper(process, &end)
             && (process.failed_child.is_none() || end.ending.is_crash());
         let counts = is_settled && is_failure(&end);
@@ -70,6 +71,18 @@ impl Agent<'_> {
             return self.release(holding);
         }
         self.hold(index, Hold { process: id, cause, holding });
+    }
+
+    /// A wrapper such as `unshare` ends itself with the signal that ended its child.
+    fn echoes_child(&self, id: Id, cause: &Happening) -> bool {
+        let (Some(process), What::Sent { signal, sender }) = (self.processes.get(id), cause.what) else {
+            return false;
+        };
+        let children = self.processes.iter().filter(|(_, it)| it.parent == Some(id));
+        let mut ends = children.filter_map(|(_, it)| it.end.as_ref()).chain(&process.failed_child);
+        process.is_system_tool()
+            && sender == process.pid
+            && ends.any(|end| end.ending.signal() == Some(signal))
     }
 
     fn hold(&mut self, index: usize, hold: Hold) {

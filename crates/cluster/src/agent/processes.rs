@@ -48,6 +48,8 @@ pub struct Process {
     pub lifeline: Option<OwnedFd>,
     pub exec: Option<Exec>,
     pub record: Option<RecordFile>,
+    /// Where ptrace is forbidden: its own leave to read and stop it.
+    pub partner: Option<std::rc::Rc<rankscope_control::partner::Partner>>,
     /// Of a static program: the last fault that went to a handler of its own.
     pub handled_fault: Option<Happening>,
     /// A fault that was examined before its handler ran, with its time in the record.

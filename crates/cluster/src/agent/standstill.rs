@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rankscope_control::Pid;
 use rankscope_inspect::{Target, ThreadState};
-use rankscope_model::activity::{Activity, Needs};
+use rankscope_model::activity::{Activity, Doing, Needs};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::waits::{Shape, Standstill, Waits};
 use rankscope_model::{Location, Observation, Rank, RankSet, frame};
@@ -114,7 +114,12 @@ impl Agent<'_> {
                 stopped.state(Pid(tid)).ok().or_else(unstopped)
             };
             for (state, activity) in threads.into_iter().filter_map(|it| Some((state_of(it.tid)?, it))) {
-                activity.frames = Thread::new(&target, state.clone(), activity.is_main).stack.frames();
+                let thread = Thread::new(&target, state.clone(), activity.is_main);
+                activity.frames = thread.stack.frames();
+                // Under Yama, this is the first that we see of a blocked thread.
+                if activity.doing == Doing::Unknown && rankscope_activity::is_helper(&target, &thread) {
+                    activity.needs = Needs::Helper;
+                }
                 activity.is_in_handler |= activity.frames.iter().skip(1).any(|it| it.interrupted);
                 states.insert(activity.tid, state);
             }

@@ -41,7 +41,10 @@ impl Stream {
     pub fn new(id: Id, process: &Process) -> Option<Self> {
         Some(Self {
             process: Some(id),
-            record: RecordFile(process.record.as_ref()?.0.try_clone().ok()?),
+            record: RecordFile(
+                process.record.as_ref()?.0.try_clone().ok()?,
+                process.record.as_ref()?.1.clone(),
+            ),
             is_cut: false,
             pid: process.pid(),
             program: process.program.clone(),
