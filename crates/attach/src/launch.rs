@@ -28,6 +28,8 @@ pub struct Launch {
     pub local_size: u32,
     pub ranks: BTreeMap<Rank, Pid>,
     pub notes: Vec<String>,
+    /// The same on every node, where the launcher names its launches.
+    pub name: String,
 }
 
 fn executable(pid: Pid) -> String {
@@ -118,6 +120,11 @@ fn adopts_orphans(tree: &Tree, pid: Pid) -> bool {
     (pid == Pid(1) || tree.name(pid) == "systemd") && !is_one_of(&LAUNCHERS, pid) && !is_one_of(&DAEMONS, pid)
 }
 
+fn name_of(top: Pid) -> String {
+    let names = ["OMPI_MCA_ess_base_jobid", "PMIX_NAMESPACE", "SLURM_STEP_ID"];
+    names.into_iter().find_map(|name| variable(top, name)).unwrap_or_default()
+}
+
 /// Sorts tops into launches, the oldest first. Each comes with its tops.
 fn group(tree: &Tree, mut tops: Vec<Pid>) -> Vec<(Launch, Vec<Pid>)> {
     tops.sort_by_key(|&top| (tree.stat(top).map(|stat| stat.start_time), top));
@@ -143,6 +150,7 @@ fn group(tree: &Tree, mut tops: Vec<Pid>) -> Vec<(Launch, Vec<Pid>)> {
                 local_size,
                 ranks: BTreeMap::new(),
                 notes: Vec::new(),
+                name: name_of(top),
             };
             launches.push((launch, Vec::new()));
             launches.len() - 1
@@ -186,7 +194,14 @@ fn plain_program(tree: &Tree, root: Pid) -> Result<Launch, Error> {
         others[..others.len().min(8)].join(", ")
     );
     let notes = Vec::from_iter((!others.is_empty()).then_some(note));
-    Ok(Launch { launcher: None, size: 1, local_size: 1, ranks: [(Rank(0), program)].into(), notes })
+    Ok(Launch {
+        launcher: None,
+        size: 1,
+        local_size: 1,
+        ranks: [(Rank(0), program)].into(),
+        notes,
+        name: String::new(),
+    })
 }
 
 /// The launches that `root` has started, or else the one that it is part of. There is at least one.
@@ -206,4 +221,23 @@ pub fn find(tree: &Tree, root: Pid) -> Result<Vec<Launch>, Error> {
         None if tops.is_empty() => Ok(vec![plain_program(tree, root)?]),
         None => Ok(group(tree, tops).into_iter().map(|(launch, _)| launch).collect()),
     }
+}
+
+/// Every launch of the user's that has ranks on this node, and whose tops `is_wanted` admits.
+pub fn all(tree: &Tree, is_wanted: impl Fn(Pid) -> bool) -> Vec<Launch> {
+    // A daemon whose ranks have not started looks like a task of the scheduler.
+    let is_rank = |&top: &Pid| is_wanted(top) && !is_one_of(&DAEMONS, top) && !is_agent(tree, top);
+    let tops = tree.roots().flat_map(|root| tops_below(tree, root)).filter(is_rank).collect();
+    group(tree, tops).into_iter().map(|(launch, _)| launch).collect()
+}
+
+/// What a job script is running, if that is no launcher.
+pub fn of_script(tree: &Tree, is_wanted: impl Fn(Pid) -> bool) -> Option<Launch> {
+    let is_script = |&pid: &Pid| {
+        tree.parent(pid).is_some_and(|it| tree.name(it) == "slurmstepd")
+            && tree.role(pid).is_none()
+            && is_wanted(pid)
+    };
+    let script = tree.roots().flat_map(|root| tree.family(root)).find(is_script)?;
+    plain_program(tree, script).ok()
 }

@@ -1,4 +1,4 @@
-//! Finds the ranks of a running job on this node, and looks at them.
+//! Finds the ranks of a running job and looks at them: on this node, or through Slurm on many.
 //!
 //! The job was not started for us and must not notice: a thread is read as it runs or sleeps, and is
 //! stopped only if that leaves something unknown and the stop cannot disturb it.
@@ -6,12 +6,14 @@
 mod doing;
 mod error;
 mod launch;
+mod merge;
 mod reading;
 mod session;
+pub mod slurm;
 mod snapshot;
 mod summary;
 mod tree;
 mod waits;
 
 pub use error::Error;
-pub use session::Session;
+pub use session::{LocalJob, Session, local_jobs};

@@ -40,6 +40,70 @@ fn age(start_time: u64) -> Option<Duration> {
     Duration::try_from_secs_f64(uptime - start_time as f64 / 100.0).ok()
 }
 
+fn job(observer: &mut Observer, host: &str, tree: &Tree, launch: &Launch) -> Job {
+    const CLOCK_ERROR: Duration = Duration::from_millis(50);
+    let first = launch.ranks.values().filter_map(|&pid| Some((tree.stat(pid)?.start_time, pid))).min();
+    let elapsed = first.and_then(|(start_time, _)| age(start_time)).unwrap_or_default();
+    let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(elapsed);
+    let latest = started + CLOCK_ERROR;
+    observer.job_started = Some((latest.as_secs() as i64, latest.subsec_nanos().into()));
+    let line = launch.launcher.or(first.map(|(_, pid)| pid)).and_then(|pid| pid.read("cmdline"));
+    Job {
+        command: line.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect(),
+        host: host.to_owned(),
+        size: launch.size.max(launch.ranks.keys().last().map_or(0, |rank| rank.0.saturating_add(1))),
+        started: started.as_secs(),
+        elapsed_ms: elapsed.as_millis() as u64,
+        ..rankscope_model::surroundings::job(|name| crate::tree::variable(first?.1, name))
+    }
+}
+
+/// The process that calls this must have no other thread.
+pub(crate) fn look_at(observer: &mut Observer, host: &str, tree: &Tree, launch: &Launch) -> Report {
+    let job = job(observer, host, tree, launch);
+    let observer = &*observer;
+    let read = || {
+        let statuses: Vec<_> = launch.ranks.iter().map(|(&rank, &pid)| Status::read(rank, pid)).collect();
+        let member = |(&rank, &pid)| Member::new(observer, rank, pid);
+        let mut members: Vec<Member> = launch.ranks.iter().filter_map(member).collect();
+        let records = Records::watch(&members);
+        reading::read(observer, &mut members);
+        (statuses, members, records)
+    };
+    let is_current = |(_, members, _): &(_, Vec<Member>, _)| !members.iter().any(Member::is_outdated);
+    let (statuses, members, records) =
+        std::iter::repeat_with(read).take(2).find(is_current).unwrap_or_else(read);
+    let mut report = summary::report(observer, launch, &members, statuses, job);
+    records.add_to(&mut report, &members);
+    report
+}
+
+/// A launch that has ranks on this node.
+pub struct LocalJob {
+    /// What to give to `Session::open`.
+    pub pid: i32,
+    pub program: String,
+    pub ranks_here: usize,
+    pub age: Duration,
+}
+
+/// The user's own, the oldest first.
+pub fn local_jobs() -> Vec<LocalJob> {
+    let tree = Tree::read();
+    let user = |pid: Pid| Some(pid.status("Uid")?.split_ascii_whitespace().next()?.to_owned());
+    let own = user(Pid(std::process::id() as i32));
+    let job = |launch: Launch| {
+        let first = *launch.ranks.values().next()?;
+        Some(LocalJob {
+            pid: first.0,
+            program: tree.name(first).to_owned(),
+            ranks_here: launch.ranks.len(),
+            age: age(tree.stat(first)?.start_time).unwrap_or_default(),
+        })
+    };
+    launch::all(&tree, |top| user(top) == own).into_iter().filter_map(job).collect()
+}
+
 pub struct Session {
     observer: Observer,
     host: String,
@@ -69,24 +133,6 @@ impl Session {
         self.anchor().is_none()
     }
 
-    fn job(&mut self, tree: &Tree, launch: &Launch) -> Job {
-        const CLOCK_ERROR: Duration = Duration::from_millis(50);
-        let first = launch.ranks.values().filter_map(|&pid| Some((tree.stat(pid)?.start_time, pid))).min();
-        let elapsed = first.and_then(|(start_time, _)| age(start_time)).unwrap_or_default();
-        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(elapsed);
-        let latest = started + CLOCK_ERROR;
-        self.observer.job_started = Some((latest.as_secs() as i64, latest.subsec_nanos().into()));
-        let line = launch.launcher.or(first.map(|(_, pid)| pid)).and_then(|pid| pid.read("cmdline"));
-        Job {
-            command: line.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect(),
-            host: self.host.clone(),
-            size: launch.size.max(launch.ranks.keys().last().map_or(0, |rank| rank.0.saturating_add(1))),
-            started: started.as_secs(),
-            elapsed_ms: elapsed.as_millis() as u64,
-            ..Job::default()
-        }
-    }
-
     fn note_places(&mut self, report: &mut Report, before: &HashMap<Pid, (Vec<Site>, Instant)>) {
         let now = Instant::now();
         for process in report.glimpse.iter_mut().flat_map(|glimpse| &mut glimpse.processes) {
@@ -103,24 +149,6 @@ impl Session {
         }
     }
 
-    fn look_at(&mut self, tree: &Tree, launch: &Launch) -> Report {
-        let job = self.job(tree, launch);
-        let read = || {
-            let statuses: Vec<_> = launch.ranks.iter().map(|(&rank, &pid)| Status::read(rank, pid)).collect();
-            let member = |(&rank, &pid)| Member::new(&self.observer, rank, pid);
-            let mut members: Vec<Member> = launch.ranks.iter().filter_map(member).collect();
-            let records = Records::watch(&members);
-            reading::read(&self.observer, &mut members);
-            (statuses, members, records)
-        };
-        let is_current = |(_, members, _): &(_, Vec<Member>, _)| !members.iter().any(Member::is_outdated);
-        let (statuses, members, records) =
-            std::iter::repeat_with(read).take(2).find(is_current).unwrap_or_else(read);
-        let mut report = summary::report(&self.observer, launch, &members, statuses, job);
-        records.add_to(&mut report, &members);
-        report
-    }
-
     /// Finds the ranks anew. The report is about the oldest launch, and has the others inside it.
     /// The process that calls this must have no other thread.
     pub fn look(&mut self) -> Result<Report, Error> {
@@ -129,7 +157,8 @@ impl Session {
         let launches = launch::find(&tree, anchor)?;
         let identity = |&pid| Some(Identity { pid, start_time: tree.stat(pid)?.start_time });
         self.ranks = launches.iter().flat_map(|launch| launch.ranks.values()).filter_map(identity).collect();
-        let mut reports: Vec<Report> = launches.iter().map(|launch| self.look_at(&tree, launch)).collect();
+        let mut reports: Vec<Report> =
+            launches.iter().map(|launch| look_at(&mut self.observer, &self.host, &tree, launch)).collect();
         let before = std::mem::take(&mut self.places);
         reports.iter_mut().for_each(|report| self.note_places(report, &before));
         let mut reports = reports.into_iter();

@@ -20,6 +20,8 @@ use crate::reading::{Doubt, Member, Reading, Strand};
 use crate::tree::living_thread;
 
 const MOST_SOURCES: usize = 32;
+pub const SKEW: &str =
+    "the ranks were read at different moments, which alone can make a changing value differ";
 
 /// Ranks, by a text that holds for them.
 #[derive(Default)]
@@ -208,7 +210,6 @@ fn printed(members: &[Member], question: usize, name: &str) -> Printed {
     Printed { name: name.to_owned(), values }
 }
 
-/// The odd ranks first; and of equally few, those that are not waiting in MPI.
 fn stacks(members: &[Member]) -> Vec<Stack> {
     let mut merged = Stacks::default();
     for member in members {
@@ -220,6 +221,11 @@ fn stacks(members: &[Member]) -> Vec<Stack> {
             });
         }
     }
+    in_order(&merged)
+}
+
+/// The odd ranks first; and of equally few, those that are not waiting in MPI.
+pub fn in_order(merged: &Stacks) -> Vec<Stack> {
     let mut stacks = merged.to_vec();
     stacks.sort_by_key(|stack| (stack.worker, stack.ranks.len(), frame::mpi_call(&stack.frames).is_some()));
     stacks
@@ -291,10 +297,7 @@ pub fn report(
     };
     let is_any_late = members.iter().flat_map(Member::readings).any(|reading| reading.is_late);
     if is_any_late && glimpse.values.iter().any(|printed| printed.values.len() > 1) {
-        notes.push(
-            "the ranks were read at different moments, which alone can make a changing value differ"
-                .to_owned(),
-        );
+        notes.push(SKEW.to_owned());
     }
     let missing = missing(launch, members);
     Report { format: FORMAT, stacks, missing, notes, job, glimpse: Some(glimpse), ..Report::default() }

@@ -86,6 +86,11 @@ impl Tree {
         Some(self.stat(pid)?.parent).filter(|&parent| self.children(parent).contains(&pid))
     }
 
+    /// Init, and those whose parents are hidden from us.
+    pub fn roots(&self) -> impl Iterator<Item = Pid> {
+        self.0.keys().copied().filter(|&pid| self.parent(pid).is_none())
+    }
+
     /// The process and its ancestors.
     pub fn line(&self, pid: Pid) -> impl Iterator<Item = Pid> {
         std::iter::successors(Some(pid), |&pid| self.parent(pid)).take(self.0.len())

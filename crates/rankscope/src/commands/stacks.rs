@@ -1,9 +1,10 @@
 //! `rankscope stacks`
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use rankscope_attach::{Error, Session};
+use rankscope_attach::{Error, Session, slurm};
 use rankscope_inspect::Context;
 use rankscope_model::Report;
 use rankscope_model::units::Millis;
@@ -19,7 +20,7 @@ const LIFE_CHECK: Duration = Duration::from_millis(100);
 /// Look into a running job, and leave it running
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  rankscope stacks 48213\n  rankscope stacks --watch --print step 48213",
+    after_help = "Examples:\n  rankscope stacks 48213\n  rankscope stacks --watch --print step 48213\n  rankscope stacks --job 7301",
     mut_arg("print", |it| it.help("Show this expression's value on every rank; may be repeated"))
 )]
 pub struct Arguments {
@@ -34,9 +35,21 @@ pub struct Arguments {
     #[arg(long)]
     full: bool,
 
+    /// Look into this Slurm job, on all its nodes; `rankscope jobs` lists yours
+    #[arg(long, value_name = "ID", conflicts_with_all = ["pid", "watch"])]
+    job: Option<slurm::JobId>,
+
+    /// With --job: give up on the nodes that have not answered after so many seconds
+    #[arg(long, value_name = "SECS", default_value = "30", value_parser = interval)]
+    timeout: Duration,
+
+    /// Be one node's part of a look with --job
+    #[arg(long = slurm::ANSWER_FLAG, hide = true, conflicts_with_all = ["pid", "job"])]
+    answer: bool,
+
     /// A launcher, a job script, one rank, or any program
-    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
-    pid: i32,
+    #[arg(required_unless_present_any = ["job", "answer"], value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Option<i32>,
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -120,17 +133,37 @@ fn watch(session: &mut Session, outputs: &[Output], interval: Duration, detail: 
     Ok(0)
 }
 
+/// The arguments with which each node looks as we were asked to.
+fn for_nodes(options: &super::VerdictOptions, timeout: Duration) -> Vec<OsString> {
+    let option = |name: &str, value: &std::ffi::OsStr| OsString::from_iter([name.as_ref(), value]);
+    let fixed =
+        ["stacks".to_owned(), "--no-settings".to_owned(), format!("--timeout={}", timeout.as_secs_f64())];
+    (fixed.into_iter().map(OsString::from))
+        .chain(options.print.iter().map(|it| option("--print=", it.as_ref())))
+        .chain(options.my_code.iter().map(|it| option("--my-code=", it.as_ref())))
+        .chain(options.debug_dir.iter().map(|it| option("--debug-dir=", it.as_ref())))
+        .collect()
+}
+
 pub fn execute(arguments: Arguments) -> crate::Outcome {
-    let Arguments { verdict: options, watch: interval, full, pid } = arguments;
+    let Arguments { verdict: options, watch: interval, full, job, timeout, pid, .. } = arguments;
     let outputs = Output::checked(&options.output)?;
-    let context = Context::new(&options.my_code, &options.debug_dir);
-    let observer = Observer { context, prints: options.print, job_started: None };
-    let mut session = Session::open(pid, observer, rankscope_cluster::host_name())?;
     let detail = if full { Detail::Full } else { Detail::Brief };
-    if let Some(interval) = interval {
-        return watch(&mut session, &outputs, interval, detail);
-    }
-    let report = session.look()?;
+    let observer = || {
+        let context = Context::new(&options.my_code, &options.debug_dir);
+        Observer { context, prints: options.print.clone(), job_started: None }
+    };
+    let report = match (pid, job) {
+        (Some(pid), _) => {
+            let mut session = Session::open(pid, observer(), rankscope_cluster::host_name())?;
+            if let Some(interval) = interval {
+                return watch(&mut session, &outputs, interval, detail);
+            }
+            session.look()?
+        }
+        (None, Some(job)) => slurm::look(&job, &for_nodes(&options, timeout), timeout)?,
+        (None, None) => return Ok(slurm::answer(observer(), timeout).map(|()| 0)?),
+    };
     let saved = save(&outputs, &report);
     show(&text::render(&report, detail, Style::of(&io::stdout())))?;
     saved?;

@@ -107,6 +107,16 @@ impl View<'_> {
         self.glimpse.processes.iter().filter(|process| stack.ranks.contains(Rank(process.rank)))
     }
 
+    /// " on node3", in a job of several nodes, if all these ranks are on that one.
+    fn on_host(&self, ranks: &RankSet) -> String {
+        let mut hosts = self.report.job.hosts.iter().filter(|(_, here)| here.intersects(ranks));
+        hosts
+            .next()
+            .filter(|_| hosts.next().is_none())
+            .map(|(host, _)| format!(" on {host}"))
+            .unwrap_or_default()
+    }
+
     fn headline(&self) -> String {
         let (job, processes) = (&self.report.job, &self.glimpse.processes);
         let programs: BTreeSet<&str> = processes.iter().map(|process| file_name(&process.program)).collect();
@@ -119,12 +129,8 @@ impl View<'_> {
             (here, size) if here == size => format!("{size} ranks of {programs}"),
             (here, size) => format!("{here} of {size} ranks of {programs}"),
         };
-        format!(
-            "{subject} on {}, after {}{}",
-            job.host,
-            Millis(job.elapsed_ms),
-            self.oddity().unwrap_or_default()
-        )
+        let hosts = if job.hosts.len() > 1 { format!("{} nodes", job.hosts.len()) } else { job.host.clone() };
+        format!("{subject} on {hosts}, after {}{}", Millis(job.elapsed_ms), self.oddity().unwrap_or_default())
     }
 
     /// What one moment can show: who is halted, or apart from most.
@@ -158,7 +164,7 @@ impl View<'_> {
         let who = if self.is_plain() {
             String::new()
         } else {
-            self.style.ranks(&format!("{}: ", stack.ranks.phrase()))
+            self.style.ranks(&format!("{}{}: ", stack.ranks.phrase(), self.on_host(&stack.ranks)))
         };
         let counted =
             self.report.stacks.iter().zip(&self.glimpse.threads).find(|it| std::ptr::eq(it.0, stack));
@@ -300,7 +306,8 @@ impl View<'_> {
                 (set[0], largest(|it| it.peak_bytes), largest(|it| it.swapped_bytes));
             let times = first.resident_bytes as f64 / median.max(1) as f64;
             let extras = [
-                (set.len() == 1).then(|| format!("pid {}", first.pid)),
+                (set.len() == 1)
+                    .then(|| format!("pid {}{}", first.pid, self.on_host(&Rank(first.rank).into()))),
                 (times >= 1.5 && !is_near(median, first.resident_bytes))
                     .then(|| format!("{times:.1} times the median memory")),
                 (!is_near(largest(|it| it.resident_bytes), peak)).then(|| format!("peak {}", Bytes(peak))),
