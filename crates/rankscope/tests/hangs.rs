@@ -340,3 +340,12 @@ fn a_bad_time_is_refused() {
     let run = Sandbox::with(&[]).run("rankscope run --hang-after 5min -- true");
     assert!(run.status == 2 && run.stderr.contains("number of seconds"), "{run}");
 }
+
+#[test]
+fn a_small_limit_on_files_costs_only_the_details_of_mpi() {
+    let sandbox = built("stuck.c", "mpich");
+    sandbox.write("limited", "exec prlimit --fsize=10000000 ./app \"$@\"");
+    let run = |case| sandbox.rankscope(&format!("{HANG_AFTER} -- mpirun.mpich -n 1 sh limited {case}"));
+    run("none").is_clean();
+    run("leaky").blames(Kind::MpiError, "0").at(sandbox.line_of("stuck.c", "@leak"));
+}

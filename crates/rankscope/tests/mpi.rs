@@ -326,3 +326,16 @@ fn each_launch_of_a_script_is_watched() {
         .rankscope("sh -c 'mpirun.mpich -n 3 ./app fine 0; mpirun.mpich -n 2 ./app null 1; true'");
     run.blames(Kind::Segfault, "1").says("rank 1 of 2");
 }
+
+#[test]
+fn a_failure_comes_before_the_signal_that_later_ends_its_script() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("app.c", "int main(void) { return *(volatile int *)0; }");
+    sandbox.write("job.sh", "mpirun.mpich -n 1 ./app; touch ready; exec sleep 100");
+    sandbox.sh("cc -g app.c -o app");
+    let job = sandbox.start(&format!("exec {RANKSCOPE} sh job.sh"));
+    wait_until("the script", || sandbox.path("ready").exists().then_some(()));
+    signal(job.pid(), libc::SIGTERM);
+    let run = job.finish();
+    assert_eq!(run.cause().kind, Kind::Segfault, "{run}");
+}

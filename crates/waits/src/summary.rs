@@ -88,7 +88,7 @@ impl<'a> Analysis<'a> {
     }
 
     fn waiters(&self, locate: Locate) -> Vec<Waiters> {
-        let mut groups: BTreeMap<(Place, bool), (Vec<&Thread>, Vec<Node>)> = BTreeMap::new();
+        let mut groups = BTreeMap::<_, (Vec<&Thread>, Vec<Node>)>::new();
         for thread in self.threads.iter().filter(|it| it.mpi.is_some()) {
             let shown = self.builder.graph.shown(thread.node);
             let (threads, awaited) = groups.entry((thread.place(locate), shown.is_empty())).or_default();

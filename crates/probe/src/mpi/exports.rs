@@ -35,9 +35,8 @@ impl Frame {
     #[inline(always)]
     pub fn first_words(&self, count: usize) -> Words {
         // SAFETY: the reference is valid.
-        let word = |index: usize| {
-            if index < count { unsafe { (&raw const self.words[index]).read_volatile() } } else { 0 }
-        };
+        let read = |word: &usize| unsafe { (word as *const usize).read_volatile() };
+        let word = |index: usize| if index < count { read(&self.words[index]) } else { 0 };
         [
             word(0),
             word(1),
