@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
 use rankscope_control::follow::Tracer;
-use rankscope_control::procfs::SystemCall;
+use rankscope_control::procfs::{LiveMemory, SystemCall};
 use rankscope_control::sample::Sampler;
 use rankscope_control::stop::AttachError;
 use rankscope_inspect::{Target, ThreadState};
@@ -161,7 +161,8 @@ impl Examination<'_> {
         (activity.frames, activity.is_in_handler) = (thread.stack.frames(), callers.is_in_handler);
         // Under Yama, only the thread itself can tell which call it is blocked in.
         if activity.doing == Doing::Unknown
-            && let Some(call) = SystemCall::interrupted(target, &thread.state.registers)
+            && let Some(call) =
+                SystemCall::interrupted(&LiveMemory(Pid(activity.tid)), &thread.state.registers)
         {
             let (thread, pid) = (Pid(activity.tid), self.pid);
             let may_touch_files = !activity.is_uninterruptible && channels::may_wait_for_pipe(thread);
@@ -213,6 +214,7 @@ pub fn is_helper(target: &Target, thread: &Thread) -> bool {
 /// All threads in detail, the main one first. It stops them, so it is only for a job that is to be ended.
 pub fn examine(observer: &Observer, tracer: &mut Tracer, rank: Rank, pid: Pid) -> Vec<Activity> {
     let (examination, mut watcher) = (Examination { observer, rank, pid }, Watcher::default());
+    tracer.learn_waits(&[pid], PATIENCE);
     watcher.settle(pid);
     let mut activities = watcher.glance_with_peers(observer, pid);
     let started = Instant::now();

@@ -9,6 +9,7 @@ pub mod hold;
 pub mod partner;
 pub mod procfs;
 mod ptrace;
+mod recall;
 pub mod restriction;
 pub mod sample;
 pub mod steady;

@@ -26,6 +26,8 @@ pub struct Partner {
     obstacles_at: u64,
     /// Guard pages and devices, which `memory` would read although the process could or should not.
     off_limits: RefCell<Vec<Range<u64>>>,
+    /// What its threads last said that they wait in, each with its turns on a core since.
+    pub(crate) waits: RefCell<HashMap<Pid, (procfs::SystemCall, u64)>>,
 }
 
 impl Partner {
@@ -33,8 +35,9 @@ impl Partner {
     pub fn if_needed(process: Pid, memory: File, obstacles_at: u64) -> Option<Rc<Self>> {
         let is_needed = restriction::is_filtered(libc::SYS_ptrace)
             || procfs::read_directly(process, obstacles_at, &mut [0]).is_none();
-        let partner = is_needed
-            .then(|| Rc::new(Self { process, memory, obstacles_at, off_limits: RefCell::default() }))?;
+        let (off_limits, waits) = Default::default();
+        let partner =
+            is_needed.then(|| Rc::new(Self { process, memory, obstacles_at, off_limits, waits }))?;
         PARTNERS.with_borrow_mut(|all| {
             all.retain(|_, it| it.strong_count() > 0);
             all.insert(process, Rc::downgrade(&partner));

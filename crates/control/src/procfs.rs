@@ -195,9 +195,11 @@ impl SystemCall {
     }
 
     /// The call that a signal has interrupted, from the registers that its handler got.
-    pub fn interrupted(target: &Target, registers: &Registers) -> Option<Self> {
+    pub fn interrupted(memory: &LiveMemory, registers: &Registers) -> Option<Self> {
         let (pc, result) = (registers.pc(), registers.get(0)? as i64);
-        let (number, pc) = match target.code(pc.checked_sub(7)?, 9)[..] {
+        let mut code = [0; 9];
+        memory.read(pc.checked_sub(7)?, &mut code);
+        let (number, pc) = match code {
             // The kernel has stepped back, to make the call again.
             [.., 0x0f, 0x05] if registers.get(2) == pc.checked_add(2) => (result, pc.checked_add(2)?),
             [0xb8, low, high, 0, 0, 0x0f, 0x05, ..] if result == -i64::from(libc::EINTR) => {
@@ -226,7 +228,7 @@ impl SystemCall {
 impl Pid {
     /// `None` while the thread runs or waits for a core, and where we may not know.
     pub fn system_call(self) -> Option<SystemCall> {
-        let text = self.read("syscall")?;
+        let Some(text) = self.read("syscall") else { return crate::recall::wait_of(self) };
         let mut words = text.split_ascii_whitespace();
         let number = words.next()?.parse().ok()?;
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();

@@ -117,9 +117,7 @@ impl Stopped<'_> {
         let mut lost = vec![match self.summoned.keys().any(is_told) {
             _ if self.summoned.is_empty() => return None,
             true => "the values that a sleeping thread keeps in registers",
-            false => {
-                "who holds the locks that threads wait for, and so the proof of a deadlock among threads"
-            }
+            false => "the proof of a deadlock among threads, which only --hang-after finds",
         }];
         if restriction::is_filtered(libc::SYS_perf_event_open) {
             lost.push("without perf events, the proof of a deadlock on spin locks");

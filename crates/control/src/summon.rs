@@ -136,7 +136,7 @@ impl Meeting {
 }
 
 /// Whether the call goes on exactly as it was after a handler: a wait for a lock that has no timeout.
-fn is_untimed_wait(call: &SystemCall) -> bool {
+pub(crate) fn is_untimed_wait(call: &SystemCall) -> bool {
     call.number == libc::SYS_futex && call.arguments[3] == 0
 }
 

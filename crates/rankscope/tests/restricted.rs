@@ -71,6 +71,8 @@ fn deadlocks_and_loops_are_found_without_ptrace() {
     }
     let run = under(&sandbox, YAMA, &format!("--hang-after 2 -- {RANKS} ./app pipe"));
     run.blames(Kind::Hang, "1").says("monitor.fifo");
+    let run = under(&sandbox, YAMA, &format!("--hang-after 2 -- {RANKS} ./app lock"));
+    assert_eq!(run.says("mesh_lock").cause().ranks.to_string(), "1", "{run}");
     under(&sandbox, NO_READING, &format!("-- {RANKS} ./app lock"))
         .blames(Kind::Deadlock, "1")
         .says("mesh_lock");

@@ -304,6 +304,8 @@ impl Agent<'_> {
     }
 
     pub(super) fn end_hang(&mut self, index: usize, vigil: &mut Vigil, is_starting: bool) {
+        let ranks = vigil.paces.values().filter_map(|pace| self.processes.get(pace.id));
+        self.tracer.learn_waits(&ranks.map(Process::pid).collect::<Vec<_>>(), PATIENCE);
         let mut job = self.whole_job(index, vigil);
         let states = self.add_stacks(vigil, &mut job);
         let quiet_ms = Some(vigil.quiet.as_millis() as u64);
