@@ -7,6 +7,7 @@ mod launch;
 pub mod probe_file;
 pub mod sanitizer;
 mod socket;
+mod venue;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -34,7 +35,7 @@ pub struct Options {
     pub save_cores: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Occasion {
     /// Nothing is wrong, but everything may be killed at any moment.
     Routine,
@@ -63,6 +64,11 @@ pub trait Reporter {
 
     /// The job has long stood still, and is left to run.
     fn notice(&mut self, seen: &Observation);
+}
+
+/// Whether this process was started only to be the outer form's agent on another node.
+pub fn is_guest() -> bool {
+    std::env::var_os(venue::GUEST_VARIABLE).is_some()
 }
 
 pub fn host_name() -> String {

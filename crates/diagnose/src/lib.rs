@@ -14,6 +14,7 @@ mod launch;
 mod memory;
 mod misuse;
 mod mpi;
+mod nodes;
 mod sanitizer;
 mod stop;
 mod values;
@@ -90,6 +91,7 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     misuse::add_to(&mut findings, seen);
     findings.extend(gpu_host::explain(seen));
     sanitizer::add_to(&mut findings, seen);
+    nodes::add_to(&mut findings, seen);
     findings.iter_mut().for_each(finding::advise_debug_info);
     findings
 }

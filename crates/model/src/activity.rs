@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 use crate::frame::{Frame, Location};
 use crate::report::{Excerpt, Variable};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub tid: i32,
     pub is_main: bool,
@@ -30,7 +32,7 @@ pub struct Activity {
 }
 
 /// Who must act before a thread can. MPI is left aside: a thread that polls in it needs nobody here.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Needs {
     /// It runs, or time or the outside world may wake it. Also the answer in any doubt.
     #[default]
@@ -46,7 +48,7 @@ pub enum Needs {
     AnyThreadOrSignal,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Doing {
     #[default]
     Running,
@@ -77,7 +79,7 @@ pub enum Doing {
 }
 
 /// A wait for other threads.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     pub primitive: Primitive,
     /// The user's variable.
@@ -89,7 +91,7 @@ pub struct Wait {
     pub is_shared: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Primitive {
     Mutex,
     ReadLock,
@@ -121,7 +123,7 @@ pub enum Primitive {
     Other,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Holder {
     #[default]
     Unknown,
@@ -131,13 +133,13 @@ pub enum Holder {
     Process(Process),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: i32,
     pub name: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     OpeningToRead,
     OpeningToWrite,
@@ -151,7 +153,7 @@ pub enum Action {
 }
 
 /// What a descriptor or a path leads to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Channel {
     pub medium: Medium,
     /// A path, a socket's addresses in words, or empty.
@@ -161,7 +163,7 @@ pub struct Channel {
     pub others: Option<Vec<Process>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Medium {
     File,
     NamedPipe,
@@ -173,7 +175,7 @@ pub enum Medium {
 }
 
 /// The outermost loop that a thread went round, and did not leave, while it was watched.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Loop {
     pub lines: Option<RangeInclusive<u32>>,
     /// Where most samples found it, if that is not the loop's own line.
@@ -184,7 +186,7 @@ pub struct Loop {
     pub watched_ms: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub name: String,
     pub from: String,

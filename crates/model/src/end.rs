@@ -2,6 +2,8 @@
 
 use std::mem::discriminant;
 
+use serde::{Deserialize, Serialize};
+
 use crate::fault::Fault;
 use crate::frame::{self, Frame};
 use crate::rank::RankSet;
@@ -10,11 +12,11 @@ use crate::signal::Signal;
 use crate::values::Readings;
 
 /// Microseconds since the job started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(pub u64);
 
 /// One way of ending, and the ranks that ended so. The details are those of the earliest.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub ranks: RankSet,
     pub at: Moment,
@@ -47,7 +49,7 @@ pub struct End {
     pub gpu_history: Option<Box<crate::gpu_host::History>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     Fault(Fault),
     /// A signal that was sent, not raised by an instruction.
@@ -76,7 +78,7 @@ impl Default for Ending {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Sender {
     #[default]
     Unknown,
@@ -89,7 +91,7 @@ pub enum Sender {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StartFailure {
     NoProgram,
     NotExecutable,
@@ -100,7 +102,7 @@ pub enum StartFailure {
     Other(String),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Thread {
     #[default]
     Main,
@@ -108,7 +110,7 @@ pub enum Thread {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MpiPhase {
     /// It did not call `MPI_Init`, or not where the probe could see it.
     #[default]
@@ -118,7 +120,7 @@ pub enum MpiPhase {
     Finalized,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum MpiLibrary {
     #[default]
     Unknown,
@@ -127,7 +129,7 @@ pub enum MpiLibrary {
     Mpich,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thrown {
     pub type_name: String,
     pub message: Option<String>,
@@ -135,7 +137,7 @@ pub struct Thrown {
     pub frames: Vec<Frame>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedAllocation {
     pub bytes: u64,
     pub frames: Vec<Frame>,

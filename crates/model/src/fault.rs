@@ -1,9 +1,11 @@
 //! Facts about a fault that the processor raised.
 
+use serde::{Deserialize, Serialize};
+
 use crate::frame::Frame;
 use crate::signal::Signal;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub signal: Signal,
     /// The kernel's `si_code`.
@@ -19,7 +21,7 @@ pub struct Fault {
     pub stack_damaged: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     Read,
     Write,
@@ -29,7 +31,7 @@ pub enum Access {
     Execute,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instruction {
     pub text: String,
     /// The CPUID features that it needs, and whether this processor has each, where that is known.
@@ -41,7 +43,7 @@ pub struct Instruction {
     pub divisor: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Cause {
     #[default]
     Unknown,
@@ -61,7 +63,7 @@ pub enum Cause {
     MappedFile(MappedFile),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StackOverflow {
     /// The stack's size; for the main thread, its limit.
     pub size: Option<u64>,
@@ -71,7 +73,7 @@ pub struct StackOverflow {
     pub largest_frame: Option<(u64, String)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MappedFile {
     pub path: String,
     /// The position in the file that was accessed.
@@ -81,7 +83,7 @@ pub struct MappedFile {
     pub space: Option<(u64, u64)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Neighbour {
     pub object: Object,
     pub size: u64,
@@ -91,7 +93,7 @@ pub struct Neighbour {
     pub by_pointer: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Object {
     Variable(String),
     HeapBlock { allocated: Vec<Frame> },

@@ -76,7 +76,7 @@ pub struct Location {
 }
 
 /// What two frames must share to count as one place. It is the same in every process.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Site {
     binary: Option<String>,
     function: Option<String>,

@@ -56,7 +56,7 @@ pub struct ThreadId {
 }
 
 /// What stopped the kernel.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// The instruction reads or writes memory.
     Access(Access),
@@ -83,7 +83,7 @@ pub enum Event {
     Running,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
     pub verb: Verb,
     pub space: Space,
@@ -91,7 +91,7 @@ pub struct Access {
     pub flaw: Flaw,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verb {
     Read,
     Write,
@@ -101,7 +101,7 @@ pub enum Verb {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Space {
     /// Global memory, or whichever the address selects.
     #[default]
@@ -111,7 +111,7 @@ pub enum Space {
     Constant,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Flaw {
     /// The address leads to no memory that the kernel may use.
     #[default]
@@ -121,7 +121,7 @@ pub enum Flaw {
 }
 
 /// An address that a kernel holds, in a parameter or in a variable of the guilty line.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pointer {
     /// As the source has it, or such as "argument 2".
     pub name: String,
@@ -129,7 +129,7 @@ pub struct Pointer {
 }
 
 /// Which threads did it. A dump does not say: this is worked out.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Guilt {
     /// So many threads did it, of which [`GpuFault::thread`] is the first.
     Proven { threads: u64 },
@@ -201,7 +201,7 @@ pub struct Details {
 }
 
 /// The device's stack, source and values are in the [`End`](crate::end::End) that has this.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuFault {
     pub device: Device,
     /// Unknown in a dump that was cut short.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::end::End;
 use crate::frame::Location;
 use crate::gpu::Dim;
@@ -11,7 +13,7 @@ use crate::units::Bytes;
 /// Steps are kept for too short a time to count more repeats than this.
 pub const MOST_COUNTED: u64 = 1000;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
     /// Faults in kernels that no rank's end tells of, because the program or its wrapper went on.
     pub unheeded: Vec<End>,
@@ -38,7 +40,7 @@ impl Observed {
 }
 
 /// What one rank had done with its GPUs when it ended.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     /// The launches that may be the failed one: one for each line, the likeliest first.
     pub launches: Vec<Step>,
@@ -58,7 +60,7 @@ pub struct History {
 }
 
 /// One call of the driver.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub work: Work,
     /// In the user's own code.
@@ -69,7 +71,7 @@ pub struct Step {
     pub times: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Work {
     Launch { kernel: String, grid: Dim, block: Dim, shared_bytes: u64, is_captured: bool },
     Graph,
@@ -79,14 +81,14 @@ pub enum Work {
     Free { bytes: u64 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     ToDevice,
     ToHost,
     OnDevice,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Memory {
     Device,
     Managed,
@@ -95,14 +97,14 @@ pub enum Memory {
 }
 
 /// Where an address lies.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Whereabouts {
     pub role: Role,
     pub address: u64,
     pub region: Region,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// A kernel faulted at it.
     Fault,
@@ -116,7 +118,7 @@ pub enum Role {
     PeersBuffer(Rank),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Region {
     Inside(Block),
     /// Outside all blocks. `through` names the pointer into this one from which the address was
@@ -132,7 +134,7 @@ pub enum Region {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Block {
     pub start: u64,
     pub size: u64,
@@ -145,7 +147,7 @@ pub struct Block {
 }
 
 /// Data that an OpenACC or OpenMP construct needs on the device, and that is not there.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AbsentData {
     /// The runtime's own words.
     pub message: String,

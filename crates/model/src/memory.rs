@@ -14,7 +14,7 @@ pub struct Sample {
 }
 
 /// The memory of one node.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeMemory {
     pub host: String,
     pub ranks: Vec<RankMemory>,
@@ -25,7 +25,7 @@ pub struct NodeMemory {
     pub node_oom_kills: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankMemory {
     pub rank: Rank,
     pub history: Vec<Sample>,
@@ -40,14 +40,14 @@ impl RankMemory {
 }
 
 /// A place whose allocations have not been freed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
     pub bytes: u64,
     pub frames: Vec<Frame>,
     pub source: Option<Excerpt>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limit {
     pub source: LimitSource,
     pub bytes: u64,
@@ -55,7 +55,7 @@ pub struct Limit {
     pub used: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LimitSource {
     /// The file that states it.
     Cgroup(String),

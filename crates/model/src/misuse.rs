@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
+use serde::{Deserialize, Serialize};
+
 use crate::frame::{self, Frame, Owner};
 use crate::rank::{Rank, RankSet};
 use crate::report::Excerpt;
+use crate::word::Word;
 
 /// More than this would be read by nobody.
 const MOST_MISUSES: usize = 64;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
     /// In the order of their discovery.
     pub misuses: Vec<Misuse>,
@@ -19,27 +22,28 @@ pub struct Observed {
     pub finalizations: BTreeMap<Rank, Place>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub frames: Vec<Frame>,
     pub source: Option<Excerpt>,
 }
 
 /// One side of a misuse. `P` is how its place is named.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call<P = Place> {
     pub ranks: RankSet,
     /// Empty where it is no call to MPI.
     pub function: String,
     pub place: P,
     /// What it is to the misuse, such as "sent".
-    pub role: &'static str,
+    #[serde(deserialize_with = "crate::word::read")]
+    pub role: Word,
     /// What it does, such as "sends 4 MPI_INT to rank 1". Empty where the flaw says it all.
     pub deed: String,
 }
 
 /// One fault, on however many ranks and in however many steps. The calls are those of its first time.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Misuse<P = Place> {
     pub flaw: Flaw,
     pub ranks: RankSet,
@@ -50,13 +54,15 @@ pub struct Misuse<P = Place> {
     pub calls: Vec<Call<P>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Flaw {
     /// The signatures first differ in this element, from 0: the blamed call's type, and the other's.
     Types {
         element: u64,
-        own: &'static str,
-        other: &'static str,
+        #[serde(deserialize_with = "crate::word::read")]
+        own: Word,
+        #[serde(deserialize_with = "crate::word::read")]
+        other: Word,
         is_collective: bool,
     },
     Truncated {
@@ -73,8 +79,10 @@ pub enum Flaw {
         other: i32,
     },
     Reductions {
-        own: &'static str,
-        other: &'static str,
+        #[serde(deserialize_with = "crate::word::read")]
+        own: Word,
+        #[serde(deserialize_with = "crate::word::read")]
+        other: Word,
     },
     /// Of user-defined operations.
     ReductionFunctions,
@@ -133,15 +141,18 @@ pub enum Flaw {
     Argument(String),
     /// The library has returned an error of this class.
     Error {
-        name: &'static str,
-        meaning: &'static str,
+        #[serde(deserialize_with = "crate::word::read")]
+        name: Word,
+        #[serde(deserialize_with = "crate::word::read")]
+        meaning: Word,
     },
     /// It is not certain where several requests had one handle.
     LostRequest {
         is_certain: bool,
     },
     ThreadLevel {
-        level: &'static str,
+        #[serde(deserialize_with = "crate::word::read")]
+        level: Word,
         is_concurrent: bool,
     },
     Restarted,

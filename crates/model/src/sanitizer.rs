@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::frame::{Frame, Location};
 use crate::gpu::{ThreadId, Verb};
 use crate::rank::Rank;
 use crate::report::Excerpt;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
     /// For each rank and each of its processes, the errors in the order of their first report.
     pub logs: BTreeMap<(Rank, usize), Vec<Error>>,
@@ -24,7 +26,7 @@ impl Observed {
 }
 
 /// One flaw at one place, however many threads and launches have it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Error {
     pub flaw: Flaw,
     /// On the GPU, from the innermost to the kernel. Empty for an error in a call of the host's.
@@ -40,7 +42,7 @@ pub struct Error {
     pub is_capped: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Flaw {
     Access {
         verb: Verb,
@@ -72,7 +74,7 @@ impl Default for Flaw {
 }
 
 /// The details of one report.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Example {
     pub thread: Option<ThreadId>,
     /// Of a race: the thread that made the other access.

@@ -18,7 +18,7 @@ pub struct Stack {
     pub worker: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stacks {
     groups: BTreeMap<(bool, Vec<Site>), Stack>,
 }

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::rank::RankSet;
 use crate::report::Variable;
 
 /// With more different values than this, no rank stands out.
 const MOST_GISTS: usize = 4;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Readings {
     pub variables: Vec<Variable>,
     /// What the failing line does that can fault.
@@ -18,7 +20,7 @@ pub struct Readings {
     pub samples: Vec<Sample>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Use {
     /// The line reaches `bytes` through a pointer that is null or leads to no memory.
     BadPointer { name: String, address: u64, bytes: Range<u64> },
@@ -28,7 +30,7 @@ pub enum Use {
     Subscripted(Subscripted),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subscripted {
     pub array: String,
     /// As the source writes it.
@@ -45,7 +47,7 @@ pub struct Subscripted {
 }
 
 /// An expression, and where to evaluate it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Question {
     /// None for a global.
     pub function: Option<String>,
@@ -53,14 +55,14 @@ pub struct Question {
 }
 
 /// A value in a form that means the same in every process.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Gist {
     Equals(String),
     /// A predicate, such as "has 3 elements".
     Described(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub question: Question,
     pub gist: Gist,
@@ -68,14 +70,14 @@ pub struct Sample {
     pub shown_as: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answers {
     Few(BTreeMap<Gist, RankSet>),
     Varied(RankSet),
 }
 
 /// Its size does not grow with the number of ranks.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparisons {
     answers: BTreeMap<Question, Answers>,
 }

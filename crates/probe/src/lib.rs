@@ -15,6 +15,7 @@ mod ending;
 mod exec;
 mod float;
 mod gpu;
+mod guest;
 mod handler;
 mod heap;
 mod kill;

@@ -132,7 +132,9 @@ pub fn start() -> bool {
     settings.pmi_descriptor = descriptor.unwrap_or(-1);
     OWNER.store(pid(), Relaxed);
     STARTED.store(true, Release);
-    if register().is_none() {
+    let is_rank = settings.placement.is_rank();
+    let as_guest = || is_rank.then(|| crate::guest::start_agent(agent))?.and_then(|()| register());
+    if register().or_else(as_guest).is_none() {
         STARTED.store(false, Release);
         return false;
     }
@@ -149,22 +151,30 @@ extern "C" fn leave_record() {
 
 /// A memfd needs no cleaning up, is private, and is not affected by a full `/dev/shm`.
 fn map_record() -> Option<(Descriptor, *mut Record)> {
+    /// All but the details of MPI calls, which the process keeps to itself if a file may not be so large.
+    const ESSENTIAL: usize = core::mem::offset_of!(Record, mpi.threads).next_multiple_of(4096);
     let size = size_of::<Record>();
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointers are valid, and the mapping is new, so it replaces nothing.
+    // SAFETY: the pointers are valid, and the second mapping replaces only a part of the first, which is new.
     unsafe {
         // Growing a file past this limit would raise SIGXFSZ.
-        if libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) != 0 || limit.rlim_cur < size as u64 {
+        if libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) != 0 || limit.rlim_cur < ESSENTIAL as u64 {
             return None;
         }
+        let shared = if limit.rlim_cur < size as u64 { ESSENTIAL } else { size };
         let file =
             Descriptor::new(libc::syscall(libc::SYS_memfd_create, c"rankscope".as_ptr(), libc::MFD_CLOEXEC))?;
-        if libc::ftruncate(file.raw(), size as i64) != 0 {
+        if libc::ftruncate(file.raw(), shared as i64) != 0 {
             return None;
         }
-        let record =
-            libc::mmap(null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.raw(), 0);
-        (record != libc::MAP_FAILED).then_some((file, record.cast()))
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let record = libc::mmap(null_mut(), size, access, libc::MAP_SHARED, file.raw(), 0);
+        let rest = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        let is_mapped = record != libc::MAP_FAILED
+            && (shared == size
+                || libc::mmap(record.byte_add(shared), size - shared, access, rest, -1, 0)
+                    != libc::MAP_FAILED);
+        is_mapped.then_some((file, record.cast()))
     }
 }
 

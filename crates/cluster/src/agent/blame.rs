@@ -90,7 +90,7 @@ impl Agent<'_> {
         let launch = self.launches.entry(index).or_default();
         launch.holds.push(hold);
         launch.survey_at.get_or_insert(Instant::now() + SETTLING);
-        if launch.holds.len() >= living.max(launch.local_size as usize) {
+        if launch.holds.len() >= living.max(launch.local_size as usize) && launch.afar.since.is_none() {
             launch.survey_at = Some(Instant::now());
         }
     }
@@ -137,6 +137,7 @@ impl Agent<'_> {
         let (launcher, known_since) = (launch.launcher, launch.seen.known_since);
         if launch.seen.stop.is_none() && !launch.had_casualty && launch.ends.iter().all(is_clean) {
             launch.report_at = Some(Instant::now() + QUIET_EXIT_GRACE);
+            self.survey_other_nodes(index);
         } else {
             self.publish(Occasion::Failure);
         }
@@ -171,6 +172,7 @@ impl Agent<'_> {
             if is_sudden && self.form == Form::Inside && launch.holds.is_empty() {
                 launch.seen.known_since = Some(at);
                 self.survey(index);
+                self.survey_other_nodes(index);
             }
         }
     }
@@ -209,6 +211,11 @@ impl Agent<'_> {
             let launch = self.launches.entry(self.launches.keys().last().copied().unwrap_or(0)).or_default();
             if has_ranks {
                 launch.seen.notes.insert(format!("the launcher {fate}, but no watched rank failed"));
+                return;
+            }
+            if self.peers.has_gone_out() && start_failure::of_launch_line(&self.options.command).is_none() {
+                let why = "none was started, or the nodes do not share the probe's folder (RANKSCOPE_CACHE)";
+                launch.seen.notes.insert(format!("the launcher {fate}, and no rank was seen: {why}"));
                 return;
             }
             let refused = format!("it {fate} before it had started a rank on this node");

@@ -45,6 +45,7 @@ pub struct Launch {
     pub stop_took_effect: bool,
     /// Some rank was killed, or ended with another status than 0.
     pub had_casualty: bool,
+    pub afar: super::peers::Afar,
     pub vigil: super::vigil::Vigil,
     /// The ranks that have finalized and ended, for which others may still wait.
     pub departed: std::collections::BTreeMap<rankscope_model::Rank, Departed>,
@@ -73,7 +74,21 @@ impl Launch {
 
     /// Whether a rank has failed, or something has begun to end them all.
     pub fn is_over(&self) -> bool {
-        !self.ends.is_empty() || self.seen.stop.is_some() || self.seen.standstill.is_some()
+        !self.ends.is_empty()
+            || self.seen.stop.is_some()
+            || self.seen.standstill.is_some()
+            || self.afar.is_over()
+    }
+
+    pub fn troubled_since(&self) -> Option<rankscope_model::end::Moment> {
+        let (stop, standstill) = (self.seen.stop.as_ref(), self.seen.standstill.as_ref());
+        self.ends
+            .first()
+            .map(|it| it.at)
+            .into_iter()
+            .chain(stop.map(|it| it.at))
+            .chain(standstill.map(|it| it.at))
+            .min()
     }
 
     pub fn is_troubled(&self) -> bool {
@@ -84,6 +99,7 @@ impl Launch {
     pub fn has_news(&self) -> bool {
         self.is_troubled()
             || self.seen.misuse.is_troubled()
+            || self.afar.has_finding()
             || self.seen.gpu.is_troubled()
             || self.seen.sanitized.is_troubled()
     }
@@ -91,6 +107,7 @@ impl Launch {
     pub fn observation(&self) -> Observation {
         let mut seen = self.seen.clone();
         self.ends.iter().for_each(|end| seen.add_end(end.clone()));
+        self.afar.complete(&mut seen);
         let unwatched = RankSet::below(seen.size).without(&seen.watched);
         if !unwatched.is_empty() && self.is_troubled() {
             seen.missing.insert("not watched: on another node, or never started".to_owned(), unwatched);
@@ -100,16 +117,22 @@ impl Launch {
 
     /// Takes back what looked like trouble, for a job that has ended well.
     pub fn forgive(&mut self) {
+        // Only the root knows how the other nodes have fared.
+        if self.afar.uplink.as_ref().is_some_and(|it| it.has_joined()) {
+            return;
+        }
+        let mut ranks = self.afar.forgive(self.stop_took_effect, self.had_casualty);
         if !self.stop_took_effect {
             self.seen.stop = None;
         }
-        if !self.ends.is_empty() && !self.had_casualty && self.ends.iter().all(is_clean) {
-            let ranks: RankSet = self.ends.iter().map(|end| &end.ranks).collect();
+        if !self.had_casualty && self.ends.iter().all(is_clean) {
+            self.ends.drain(..).for_each(|end| ranks.add(&end.ranks));
+        }
+        if !ranks.is_empty() {
             self.seen.notes.insert(format!(
                 "{} ended without calling MPI_Finalize, which the launcher allowed",
                 ranks.phrase()
             ));
-            self.ends.clear();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The agent: one process, with one thread, for all ranks of a node.
+//! The agent: one process for all ranks of a node, with a second thread only if there are other nodes.
 //!
 //! It sleeps until a probe speaks, a process dies or it is time to sample memory. Nothing in the job
 //! depends on it: whoever waits for it does so with a deadline, and goes on at once if it dies.
@@ -14,6 +14,7 @@ mod launch;
 mod limits;
 mod memory;
 mod news;
+mod peers;
 mod processes;
 mod record;
 mod sanitizer;
@@ -97,6 +98,7 @@ struct Agent<'a> {
     checks: checks::State,
     gpu: gpu::State,
     sanitizer: sanitizer::State,
+    peers: peers::State,
 }
 
 fn wall_clock() -> (i64, i64) {
@@ -124,6 +126,7 @@ fn take_signals() -> io::Result<File> {
 pub fn serve(
     listener: OwnedFd,
     form: Form,
+    venue: crate::venue::Venue,
     options: &Options,
     mut reporter: impl Reporter,
 ) -> io::Result<()> {
@@ -162,6 +165,7 @@ pub fn serve(
         checks: checks::State::default(),
         gpu: gpu::State::default(),
         sanitizer: sanitizer::State::default(),
+        peers: peers::State::new(venue),
     };
     agent.run(children)
 }
@@ -198,6 +202,7 @@ impl Agent<'_> {
                 self.on_halt(halt);
             }
             self.ring_alarms(Instant::now());
+            self.hear_peers();
             if self.has_ranks_alive() {
                 last_busy = Instant::now();
             }
@@ -319,6 +324,7 @@ impl Agent<'_> {
             .iter()
             .filter(|(_, it)| it.is_top && it.launch != 0)
             .map(|(_, it)| it.launch)
+            .chain(self.launches.iter().filter(|(_, it)| it.afar.has_members()).map(|(index, _)| *index))
             .collect();
         active.sort();
         active.dedup();
@@ -342,12 +348,14 @@ impl Agent<'_> {
                 };
                 !self.has_ranks_alive()
                     && !self.outer_wrappers.iter().any(is_alive)
+                    && !self.is_needed_by_peers(last_busy.elapsed())
                     && (self.launches.values().any(Launch::is_complete) || last_busy.elapsed() > LATECOMERS)
             }
         }
     }
 
     fn finish(&mut self) {
+        self.await_members();
         let wait_status = self.job_ended.as_ref().map(|(_, status)| *status);
         let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0).map(|(id, _)| id);
         self.sweep();
@@ -370,6 +378,7 @@ impl Agent<'_> {
         }
         self.finish_sanitizer();
         let has_failed = self.publish(Occasion::Finished);
+        self.stop_being_root();
         if let Some((waiter, _)) = self.job_ended.take() {
             waiter.answer(match (self.has_ended_job, has_failed) {
                 (true, _) => Answer::Hung,
@@ -399,7 +408,7 @@ impl Agent<'_> {
     }
 
     /// Returns whether the job has failed.
-    fn publish(&mut self, occasion: Occasion) -> bool {
+    fn write_report(&mut self, occasion: Occasion) -> bool {
         self.read_sanitizer_logs();
         if occasion != Occasion::Routine {
             self.settle_checks();
@@ -407,7 +416,7 @@ impl Agent<'_> {
         let latest = self.launches.keys().last().copied().unwrap_or(0);
         let told = self.launches.iter().filter(|(index, launch)| launch.has_news() || **index == latest);
         let mut told: Vec<&Launch> = told.map(|(_, launch)| launch).collect();
-        told.sort_by_key(|launch| (!launch.is_troubled(), launch.ends.first().map(|end| end.at)));
+        told.sort_by_key(|launch| (!launch.is_troubled(), launch.troubled_since()));
         let mut launches: Vec<_> = told.iter().map(|launch| launch.observation()).collect();
         if let Some(first) = launches.first_mut().filter(|_| told[0].is_troubled()) {
             // An overwritten library breaks a program in places that have nothing to do with it.
@@ -422,7 +431,8 @@ impl Agent<'_> {
         launches.iter_mut().for_each(|it| it.compilers.extend(self.observer.context.compilers.names()));
         let state = JobState {
             occasion,
-            leads: self.form != Form::Inside || launches.iter().any(|it| it.watched.contains(Rank(0))),
+            leads: self.form != Form::Inside
+                || (!self.is_guest() && launches.iter().any(|it| it.watched.contains(Rank(0)))),
             launches,
             memory: if occasion == Occasion::Routine {
                 self.node_memory(latest, None)

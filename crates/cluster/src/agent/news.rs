@@ -100,8 +100,9 @@ impl Agent<'_> {
         // A script may run its launcher thousands of times. Of those that went well, nothing is kept.
         let (next, active) = (self.launches.keys().last().map_or(1, |last| last + 1), self.active_launches());
         let may_go_on = |it: &Launch| it.launcher == launcher && !it.is_complete();
-        self.launches
-            .retain(|index, it| *index == 0 || it.has_news() || may_go_on(it) || active.contains(index));
+        self.launches.retain(|index, it| {
+            *index == 0 || it.has_news() || it.afar.is_linked() || may_go_on(it) || active.contains(index)
+        });
         self.launches.insert(next, Launch { launcher, ..Launch::default() });
         next
     }
@@ -147,6 +148,7 @@ impl Agent<'_> {
         }
         process.is_launcher |= start_failure::is_launcher(&process.program);
         self.watch_for_death(id, descriptors.next());
+        self.look_for_other_nodes(id, message.topic == Topic::Hello);
     }
 
     fn on_mpi_started(&mut self, id: Id) {

@@ -86,7 +86,8 @@ impl Process {
     }
 
     pub fn is_system_tool(&self) -> bool {
-        (is_system_tool(self.program.as_bytes()) || self.stand_in.as_ref() == Some(&self.program)) && !self.uses_mpi
+        (is_system_tool(self.program.as_bytes()) || self.stand_in.as_ref() == Some(&self.program))
+            && !self.uses_mpi
     }
 
     /// Of a process that has died: `/proc` has it until the parent reaps it, and the pidfd after that.

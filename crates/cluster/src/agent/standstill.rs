@@ -28,7 +28,7 @@ const MOST_EXAMINED: usize = 3;
 const STILLNESS: Duration = Duration::from_millis(100);
 
 /// Names the sites in ranks' records.
-struct Sites<'a> {
+pub(super) struct Sites<'a> {
     observer: &'a Observer,
     launch: Option<&'a Launch>,
     processes: BTreeMap<Rank, &'a Process>,
@@ -36,7 +36,7 @@ struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
-    fn new(agent: &'a Agent, index: usize) -> Self {
+    pub(super) fn new(agent: &'a Agent, index: usize) -> Self {
         let ranks = agent.processes.ranks(index).into_iter();
         let processes = ranks.filter_map(|(rank, id)| Some((rank, agent.processes.get(id)?))).collect();
         Self {
@@ -57,7 +57,7 @@ impl<'a> Sites<'a> {
         }
     }
 
-    fn locate(&self, rank: Rank, addresses: &[u64]) -> Option<Location> {
+    pub(super) fn locate(&self, rank: Rank, addresses: &[u64]) -> Option<Location> {
         let mut targets = self.targets.borrow_mut();
         rankscope_mpi::location_in(
             targets.entry(rank).or_insert_with(|| self.target(rank)).as_ref()?,
@@ -89,7 +89,7 @@ impl Agent<'_> {
     }
 
     /// Stops the ranks for a moment, to give their threads exact stacks.
-    fn add_stacks(&mut self, vigil: &mut Vigil, job: &mut Job) -> HashMap<i32, ThreadState> {
+    pub(super) fn add_stacks(&mut self, vigil: &mut Vigil, job: &mut Job) -> HashMap<i32, ThreadState> {
         let mut living = Vec::new();
         for (rank, view) in &mut job.ranks {
             let Some(pace) = vigil.paces.get_mut(rank) else { continue };
@@ -128,7 +128,7 @@ impl Agent<'_> {
     }
 
     /// Every rank's record as it is now.
-    fn views(&self, index: usize) -> BTreeMap<Rank, View> {
+    pub(super) fn views(&self, index: usize) -> BTreeMap<Rank, View> {
         let view = |id| View {
             record: self.processes.get(id).and_then(|it| it.record.as_ref()?.mpi().read()),
             threads: Vec::new(),
@@ -137,7 +137,7 @@ impl Agent<'_> {
     }
 
     /// The same, with which threads poll and which wait for others.
-    fn whole_job(&mut self, index: usize, vigil: &mut Vigil) -> Job {
+    pub(super) fn whole_job(&mut self, index: usize, vigil: &mut Vigil) -> Job {
         let mut views = self.views(index);
         for is_first in [true, false] {
             for (pace, view) in vigil
@@ -229,14 +229,28 @@ impl Agent<'_> {
         vigil: &Vigil,
         job: &Job,
         states: &HashMap<i32, ThreadState>,
-        mut standstill: Standstill,
+        standstill: Standstill,
     ) {
         let rigour = if Analysis::of(job, Rigour::Proof).stuck().is_empty() || standstill.quiet_ms.is_some() {
             Rigour::Suspicion
         } else {
             Rigour::Proof
         };
-        let (blame, waits) = self.judge(index, job, rigour);
+        self.record_standstill(index, vigil, job, states, standstill, self.judge(index, job, rigour));
+        self.publish(Occasion::Failure);
+        self.terminate(index);
+    }
+
+    /// Examines those of the blamed threads that are on this node, and surveys the others.
+    pub(super) fn record_standstill(
+        &mut self,
+        index: usize,
+        vigil: &Vigil,
+        job: &Job,
+        states: &HashMap<i32, ThreadState>,
+        mut standstill: Standstill,
+        (blame, waits): (Blame, Waits),
+    ) {
         let living = job.ranks.keys().filter_map(|&rank| self.process_of(vigil, rank));
         let crashes: Vec<(i32, End)> =
             living.filter_map(|process| self.unfinished_crash(process, states)).collect();
@@ -275,8 +289,6 @@ impl Agent<'_> {
             .or_default()
             .ends
             .extend(kernels.into_iter().map(|end| End { at: known_since, ..end }));
-        self.publish(Occasion::Failure);
-        self.terminate(index);
     }
 
     /// Returns false if the stacks refute the proof, as when a rank is busy in a callback.

@@ -10,8 +10,8 @@ use rankscope_model::units::file_name;
 
 use super::processes::Exec;
 
-const LAUNCHERS: [&str; 9] =
-    ["mpirun", "mpiexec", "orterun", "prterun", "srun", "aprun", "jsrun", "lrun", "ibrun"];
+const LAUNCHERS: [&str; 10] =
+    ["mpirun", "mpiexec", "orterun", "prterun", "prte", "srun", "aprun", "jsrun", "lrun", "ibrun"];
 
 /// The interpreter of a script, or the dynamic loader of an ELF file.
 fn interpreter(program: &Path) -> Option<String> {

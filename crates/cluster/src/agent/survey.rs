@@ -38,7 +38,8 @@ impl Agent<'_> {
             seen.stacks.add(Stack { ranks: end.ranks.clone(), frames: end.frames[from..].to_vec(), worker });
             failed.add(&end.ranks);
         }
-        let failure = launch.ends.first().filter(|end| !end.frames.is_empty());
+        let failure =
+            launch.ends.first().filter(|end| !end.frames.is_empty()).or(launch.afar.failure.as_ref());
         let folder = self.options.save_cores.as_deref().filter(|_| !launch.ends.is_empty());
         let living = ranks.iter().filter_map(|(&rank, &id)| Some((rank, id, self.processes.get(id)?)));
         let living: Vec<_> =

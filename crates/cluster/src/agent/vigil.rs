@@ -1,5 +1,7 @@
 //! Keeps watch over a running launch for progress and for deadlocks. Nothing is stopped for this.
 
+pub mod shared;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -298,7 +300,9 @@ impl Agent<'_> {
         let now = Instant::now();
         vigil.rounds += 1;
         self.update_paces(index, vigil, now);
-        if let Some(job) = self.find_deadlock(index, vigil, now) {
+        if let Some(job) = self.find_deadlock(index, vigil, now)
+            && !self.leaves_to_root(index, vigil, now)
+        {
             if self.end_deadlock(index, vigil, job) {
                 return;
             }
@@ -318,7 +322,7 @@ impl Agent<'_> {
             let over_tcp = rankscope_control::tcp::quiet_time(self.kin_of(index).map(|(_, it)| it.pid()));
             vigil.quiet = vigil.quiet.min(over_tcp.unwrap_or(Duration::MAX));
         }
-        if vigil.quiet < limit {
+        if vigil.quiet < limit || self.sees_only_part(index) {
             return;
         }
         let is_starting = self.is_starting(index, vigil);

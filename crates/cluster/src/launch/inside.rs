@@ -53,11 +53,18 @@ fn agent_name() -> String {
 }
 
 /// Unless another process of this node has.
-pub fn start_agent(name: &str, venue: Venue, options: &Options, reporter: impl Reporter) -> Result<(), String> {
+pub fn start_agent(
+    name: &str,
+    venue: Venue,
+    options: &Options,
+    reporter: impl Reporter,
+) -> Result<(), String> {
     match socket::listen(name) {
         // By way of a second fork, so that the program does not find a child that it never started.
         Ok(listener) => match fork() {
-            Ok(None) if matches!(fork(), Ok(None)) => become_agent(listener, Form::Inside, venue, options, reporter),
+            Ok(None) if matches!(fork(), Ok(None)) => {
+                become_agent(listener, Form::Inside, venue, options, reporter)
+            }
             Ok(None) => leave(0),
             // SAFETY: a null status is allowed.
             Ok(Some(child)) => drop(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }),
@@ -68,7 +75,7 @@ pub fn start_agent(name: &str, venue: Venue, options: &Options, reporter: impl R
             let is_listening = || Connection::open(name.as_bytes()).is_some();
             let pause = |_| std::thread::sleep(std::time::Duration::from_millis(2));
             let has_waited = (0..100).take_while(|_| !is_listening()).map(pause).last().is_some();
-            if has_waited && socket::is_foreign(&name) {
+            if has_waited && socket::is_foreign(name) {
                 run_unwatched(options, "another user's process holds the name of the agent's socket");
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! The caller must have a single thread: this forks, and changes the environment.
 
+mod guest;
 mod inside;
 mod outer;
 
@@ -17,6 +18,7 @@ use rankscope_record::placement::Placement;
 use rankscope_record::{AGENT_VARIABLE, CHECK_MPI_VARIABLE, TRAP_FP_VARIABLE, program};
 
 use crate::agent::{self, Form};
+use crate::venue::{GUEST_VARIABLE, Venue};
 use crate::{Options, Reporter, probe_file};
 
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +45,17 @@ pub fn run(options: &Options, reporter: impl Reporter) -> Result<i32, LaunchErro
     if options.command.is_empty() {
         return Err(LaunchError::NoCommand);
     }
+    let host = env::var(GUEST_VARIABLE).ok();
     let probe = probe_file::install().unwrap_or_else(|tried| {
+        if host.is_some() {
+            leave(1);
+        }
         let help = "set RANKSCOPE_CACHE to a folder of yours from which libraries may be loaded";
         run_unwatched(options, &format!("there is no place for the probe ({tried})\nhelp: {help}"))
     });
-    if is_inside_launcher() {
+    if let Some(name) = host {
+        guest::run(&name, options, &probe, reporter)
+    } else if is_inside_launcher() {
         inside::run(options, &probe, reporter)
     } else {
         outer::run(options, &probe, reporter)
@@ -108,7 +116,12 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
         env::set_var("LD_PRELOAD", preload);
         env::set_var("ASAN_OPTIONS", sanitizer);
         env::set_var(name(AGENT_VARIABLE), agent);
-        options.gpu.sanitizer.iter().flat_map(|it| it.variables()).for_each(|(name, it)| env::set_var(name, it));
+        options
+            .gpu
+            .sanitizer
+            .iter()
+            .flat_map(|it| it.variables())
+            .for_each(|(name, it)| env::set_var(name, it));
         if options.trap_fp {
             env::set_var(name(TRAP_FP_VARIABLE), "1");
         }
@@ -138,7 +151,13 @@ fn fork() -> io::Result<Option<i32>> {
 
 /// Turns a forked child into the agent. It keeps none of the job's descriptors but standard error,
 /// and leaves the job's session, so that signals for the job pass it by.
-fn become_agent(listener: OwnedFd, form: Form, options: &Options, reporter: impl Reporter) -> ! {
+fn become_agent(
+    listener: OwnedFd,
+    form: Form,
+    venue: Venue,
+    options: &Options,
+    reporter: impl Reporter,
+) -> ! {
     let _ = rustix::process::setsid();
     let listener = rustix::io::fcntl_dupfd_cloexec(&listener, 3).unwrap_or(listener);
     let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
@@ -155,7 +174,7 @@ fn become_agent(listener: OwnedFd, form: Form, options: &Options, reporter: impl
     }
     // A panic must not unwind into the code that this process was forked from.
     let served = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        agent::serve(listener, form, options, reporter)
+        agent::serve(listener, form, venue, options, reporter)
     }));
     if let Ok(Err(error)) = &served {
         eprintln!("rankscope: the job runs on unwatched, because the agent failed: {error}");

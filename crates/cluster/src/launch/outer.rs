@@ -11,6 +11,7 @@ use rankscope_record::message::{Answer, SENT_BY_KERNEL, Topic};
 
 use super::{LaunchError, ask, become_agent, become_job, fork, run_unwatched};
 use crate::agent::Form;
+use crate::venue::Venue;
 use crate::{Options, Reporter, socket};
 
 /// The status of a job that we have ended, as `timeout` has it.
@@ -129,11 +130,15 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i
         .unwrap_or_else(|error| run_unwatched(options, &format!("the agent cannot listen: {error}")));
     let signals = Signals::take();
     let Some(agent) = fork().map_err(LaunchError::Fork)? else {
-        become_agent(listener, Form::Outer { waiter }, options, reporter)
+        become_agent(listener, Form::Outer { waiter }, Venue::new(probe, Some(&name)), options, reporter)
     };
     drop(listener);
     let Some(launcher) = fork().map_err(LaunchError::Fork)? else {
         signals.restore();
+        for (variable, value) in super::guest::open_mpi_variables(options, probe, &name) {
+            // SAFETY: the process has one thread.
+            unsafe { std::env::set_var(variable, value) };
+        }
         become_job(options, probe, &name)
     };
     let status = wait_for(launcher, &signals, &name);

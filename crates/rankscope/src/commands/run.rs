@@ -160,7 +160,11 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
     let Arguments { verdict, trap_fp, save_cores, hang_after, notice_after, check, gpu, command } = arguments;
     let (check_mpi, mut gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
     gpu.watches_for_hangs = hang_after.is_some();
-    let outputs = Output::checked(&verdict.output)?;
+    let outputs = match Output::checked(&verdict.output) {
+        // The files need not be within reach of the other nodes.
+        Err(_) if rankscope_cluster::is_guest() => Vec::new(),
+        outputs => outputs?,
+    };
     if let Some(folder) = &save_cores {
         crate::output::check_folder(folder)?;
     }

@@ -1,6 +1,8 @@
 //! Builds real programs in a folder of their own, and runs the real binary on them.
 #![allow(dead_code, reason = "each test file uses another part")]
 
+mod cluster;
+
 use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};

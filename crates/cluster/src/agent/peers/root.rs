@@ -1,0 +1,243 @@
+//! The agent that has all nodes surveyed, and reports.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use rankscope_model::{Location, Rank, RankSet};
+use rankscope_mpi::Locate;
+use rankscope_tree::{Gathered, Node, Protocol, Root, RootEvent};
+use rankscope_waits::{Analysis, Job, Rigour};
+
+use super::afar::Peer;
+use super::answers::ONE_TROUBLE;
+use super::protocol::{Agents, Answer, Notice, Part, Question, Shown, Trouble};
+use super::{BREATH, GATHERING, MEETING, SHORT_MEETING};
+use crate::Occasion;
+use crate::agent::Agent;
+use crate::agent::launch::Launch;
+
+/// The records of a larger launch are not brought to one place.
+pub const MOST_RECORDS: u32 = 4096;
+/// What is asked for depends on the places that are known.
+const LOCATING_ROUNDS: usize = 4;
+
+/// Whether some agent has each of the launch's ranks.
+pub fn has_all(launch: &Launch) -> bool {
+    launch.afar.ranks().len() + launch.seen.watched.len() >= launch.afar.size.max(launch.seen.size).into()
+}
+
+impl Agent<'_> {
+    pub(super) fn become_root(&mut self, name: &str) {
+        if self.peers.root.is_none() {
+            self.peers.root = Root::open(&self.peers.venue.folder(name), self.bell()).ok();
+            let _ = self.peers.venue.invite();
+            self.peers.venue.remove_forgotten();
+        }
+    }
+
+    pub(super) fn size_of(&mut self, index: usize) -> u32 {
+        let launch = self.launch_mut(index);
+        launch.afar.size.max(launch.seen.size)
+    }
+
+    fn on_joined(&mut self, node: Node, name: String, host: String) {
+        let next = self.launches.keys().last().map_or(1, |last| last + 1);
+        let afar = self.afar(self.launch_named(&name).unwrap_or(next));
+        afar.since.get_or_insert_with(Instant::now);
+        afar.name = Some(name.clone());
+        afar.roster
+            .insert(node, Peer { host, ranks: RankSet::default(), is_connected: true, last_part: None });
+        afar.watch.note_answer();
+        self.peers.launch_names.insert(node, name);
+        // With no rank on this node, nothing else tells that the wrappers around a launcher are no ranks.
+        let launchers = self.processes.iter().filter(|(_, it)| it.launch == 0 && it.is_launcher);
+        let above: Vec<_> =
+            launchers.flat_map(|(id, _)| self.processes.ancestors(id).map(|it| it.0)).collect();
+        for id in above {
+            self.processes.get_mut(id).into_iter().for_each(|it| it.is_launcher = true);
+        }
+    }
+
+    pub(super) fn localized(&mut self, index: usize, part: Part) -> Part {
+        let launch = self.launch_mut(index);
+        launch.had_casualty |= part.had_casualty;
+        launch.stop_took_effect |= part.stop_took_effect;
+        part.shifted(-self.peers.epoch)
+    }
+
+    /// Takes in what members have said, and leaves their troubles with their launches.
+    fn read_members(&mut self, mut patience: Duration) {
+        while let Some(Ok(event)) = self.peers.root.as_ref().map(|root| root.events.recv_timeout(patience)) {
+            patience = Duration::ZERO;
+            let (node, notice) = match event {
+                RootEvent::Joined { node, group, host } => {
+                    self.on_joined(node, group, host);
+                    continue;
+                }
+                RootEvent::Notice(node, notice) => (node, Some(notice)),
+                RootEvent::Left(node) => (node, None),
+            };
+            let Some(index) = self.peers.launch_names.get(&node).and_then(|it| self.launch_named(it)) else {
+                continue;
+            };
+            let afar = self.afar(index);
+            let Some(peer) = afar.roster.get_mut(&node) else { continue };
+            match notice {
+                Some(Notice::Ranks { watched, size }) => {
+                    (peer.ranks, afar.size) = (watched, size.max(afar.size))
+                }
+                Some(Notice::Trouble(new)) => {
+                    let trouble = afar.watch.trouble.get_or_insert_default();
+                    trouble.is_known |= new.is_known;
+                    trouble.failure = trouble.failure.take().or(new.failure);
+                    if trouble.occasion != Some(Occasion::Failure) {
+                        trouble.occasion = new.occasion.or(trouble.occasion);
+                    }
+                }
+                Some(Notice::Finding) => afar.watch.wanted = Some(Occasion::Failure),
+                Some(Notice::Finished(part)) => {
+                    peer.is_connected = false;
+                    let part = self.localized(index, *part);
+                    self.afar(index).take_leave(node, part);
+                }
+                None => {
+                    peer.is_connected = false;
+                    self.peers.launch_names.remove(&node);
+                }
+            }
+        }
+    }
+
+    pub(super) fn hear_members(&mut self) {
+        self.read_members(Duration::ZERO);
+        for index in self.shared_launches() {
+            if let Some(trouble) = self.afar(index).watch.trouble.take() {
+                self.settle(index, trouble);
+            }
+        }
+    }
+
+    /// All nodes' answers, our own included.
+    pub(super) fn ask_all(&mut self, index: usize, question: Question) -> Gathered<Answer> {
+        let name = self.afar(index).name.clone().unwrap_or_default();
+        let pending = self.peers.root.as_ref().map(|root| root.ask(&name, question.clone(), GATHERING));
+        let own = self.answer(index, &question);
+        let mut gathered = loop {
+            match pending.as_ref().map(|it| it.recv_timeout(BREATH)) {
+                Some(Ok(gathered)) => break gathered,
+                Some(Err(RecvTimeoutError::Timeout)) => self.read_news(),
+                _ => break Gathered::default(),
+            }
+        };
+        Agents::merge(&mut gathered.answer, own);
+        self.read_members(Duration::ZERO);
+        gathered
+    }
+
+    /// Only a rank's own node can name the places in its record. So `work` is first run to learn
+    /// which it needs.
+    pub(super) fn with_places<T>(&mut self, index: usize, work: impl Fn(Locate) -> T) -> T {
+        let mut known: HashMap<(Rank, Vec<u64>), Option<Location>> = HashMap::new();
+        let mut rounds = 0..LOCATING_ROUNDS;
+        loop {
+            let wanted = RefCell::new(BTreeSet::new());
+            let result = work(&|rank, trace| {
+                let key = (rank, trace.to_vec());
+                known.get(&key).cloned().unwrap_or_else(|| {
+                    wanted.borrow_mut().insert(key);
+                    None
+                })
+            });
+            let wanted: Vec<_> = wanted.into_inner().into_iter().collect();
+            if wanted.is_empty() || rounds.next().is_none() {
+                return result;
+            }
+            known.extend(wanted.iter().map(|key| (key.clone(), None)));
+            let places = self.ask_all(index, Question::Locate(wanted)).answer.places;
+            known.extend(places.into_iter().map(|(key, place)| (key, Some(place))));
+        }
+    }
+
+    pub(super) fn job_from(&mut self, index: usize, views: &[Shown]) -> Job {
+        Job { size: self.size_of(index), ranks: views.iter().map(|it| (it.rank, it.view())).collect() }
+    }
+
+    fn add_all_waits(&mut self, index: usize, views: &[Shown]) {
+        let (job, seen) = (self.job_from(index, views), self.launch_mut(index).observation());
+        let analysis = Analysis::of(&job, Rigour::Suspicion);
+        let threads: BTreeMap<Rank, i32> =
+            views.iter().filter_map(|it| Some((it.rank, it.failed_thread?))).collect();
+        self.afar(index).waits = Some(self.with_places(index, |locate| {
+            let mishap = |rank| Some((rank, analysis.mishap(rank, threads.get(&rank).copied(), locate)?));
+            let mishaps = seen.ends.iter().filter_map(|end| end.ranks.iter().find_map(mishap)).collect();
+            (analysis.waits(locate), mishaps)
+        }));
+    }
+
+    /// Has all nodes surveyed, reports, and only then lets their failing ranks go.
+    pub(super) fn settle(&mut self, index: usize, trouble: Trouble) {
+        let afar = self.afar(index);
+        let Some((name, since)) = afar.name.clone().zip(afar.since) else { return };
+        let is_first = afar.watch.settled_at.is_none_or(|at| at.elapsed() > ONE_TROUBLE);
+        while !has_all(self.launch_mut(index)) && since.elapsed() < MEETING {
+            self.read_members(BREATH);
+            self.read_news();
+        }
+        let with_records = is_first && self.size_of(index) <= MOST_RECORDS && !self.is_pronounced(index);
+        let occasion = trouble.occasion;
+        let Gathered { answer, nodes, .. } = self.ask_all(index, Question::Survey { trouble, with_records });
+        let part = self.localized(index, answer.part);
+        self.afar(index).take_in(part, nodes, true);
+        if answer.views.iter().any(|it| it.tape.is_some()) {
+            self.add_all_waits(index, &answer.views);
+        }
+        self.afar(index).watch.settled_at = Some(Instant::now());
+        occasion.into_iter().for_each(|occasion| _ = self.write_report(occasion));
+        self.peers.root.iter().for_each(|root| root.tell(&name, Question::Release));
+        if self.is_pronounced(index) {
+            self.peers.root.iter().for_each(|root| root.tell(&name, Question::Terminate));
+            self.answer(index, &Question::Terminate);
+        }
+    }
+
+    fn is_pronounced(&mut self, index: usize) -> bool {
+        self.launch_mut(index).seen.standstill.is_some() || self.afar(index).has_standstill()
+    }
+
+    /// Returns whether the report has been written.
+    pub(super) fn publish_as_root(&mut self, occasion: Occasion) -> bool {
+        let mut is_written = false;
+        self.read_members(Duration::ZERO);
+        for index in self.shared_launches() {
+            let launch = self.launch_mut(index);
+            let is_open = launch.afar.has_members() || launch.afar.watch.settled_at.is_none();
+            match occasion {
+                Occasion::Routine => _ = launch.afar.watch.wanted.get_or_insert(occasion),
+                Occasion::Failure | Occasion::StopRequested if launch.is_over() && is_open => {
+                    let trouble = self.trouble_here(index, Some(occasion));
+                    self.settle(index, trouble);
+                    is_written = true;
+                }
+                _ => {}
+            }
+        }
+        is_written
+    }
+
+    /// The launcher has ended, and the members' last words are on their way.
+    pub(in crate::agent) fn await_members(&mut self) {
+        let started = Instant::now();
+        self.hear_peers();
+        while self.launches.values().any(|it| it.afar.has_members()) && started.elapsed() < SHORT_MEETING {
+            self.read_members(BREATH);
+            self.hear_peers();
+        }
+    }
+
+    /// Before anyone can learn that we are done, and kill us.
+    pub(in crate::agent) fn stop_being_root(&mut self) {
+        self.peers.root = None;
+    }
+}

@@ -1,0 +1,139 @@
+//! One verdict for a job on several nodes, on the private cluster.
+
+mod support;
+
+use rankscope_model::Kind;
+use support::{Run, Sandbox};
+
+const RUN: &str = "rankscope run -o report.json";
+/// Each puts two ranks on each of three nodes, and comes with the program for its MPI.
+const SRUN: (&str, &str) = ("srun -K -N3 --ntasks-per-node=2 --mpi=pmix", "./openmpi");
+const OPEN_MPI: (&str, &str) = ("mpirun.openmpi -H node1:2,node2:2,node3:2", "./openmpi");
+const HYDRA: (&str, &str) = ("mpirun.mpich -hosts node1,node2,node3 -ppn 2 -n 6", "./mpich");
+
+fn outer((launcher, program): (&str, &str), options: &str, arguments: &str) -> String {
+    format!("{RUN} {options} -- {launcher} {program} {arguments}")
+}
+
+fn inside((launcher, program): (&str, &str), options: &str, arguments: &str) -> String {
+    format!("{launcher} {RUN} {options} {program} {arguments}")
+}
+
+fn on_cluster(options: &str, script: &str) -> Option<(Sandbox, Run)> {
+    let sandbox = Sandbox::with(&["nodes/spread.c"]);
+    let mpi = if script.contains("./mpich") { "mpich" } else { "openmpi" };
+    sandbox.sh(&format!("mpicc.{mpi} -g spread.c -o {mpi}"));
+    let run = sandbox.on_cluster(&format!("--nodes 3 {options}"), script)?;
+    let files = std::fs::read_dir(sandbox.path(".")).unwrap().flatten();
+    let reports = files.filter(|it| it.file_name().to_string_lossy().ends_with(".json"));
+    assert_eq!(reports.count(), 1, "{run}");
+    Some((sandbox, run))
+}
+
+fn missing(run: &Run) -> Vec<String> {
+    run.report().missing.iter().map(|it| format!("{}: {}", it.ranks, it.reason)).collect()
+}
+
+fn crash_has_one_verdict(line: &str) {
+    let Some((sandbox, run)) = on_cluster("", line) else { return };
+    run.blames(Kind::Segfault, "3").at(sandbox.line_of("spread.c", "@crash")).says("rank 3 ran on node2");
+    assert_eq!((run.ranks_in("main"), missing(&run)), ("0-5".into(), vec![]), "{run}");
+    let hosts: Vec<_> =
+        run.report().job.hosts.iter().map(|(host, ranks)| format!("{host} {ranks}")).collect();
+    assert_eq!(hosts, ["node1 0-1", "node2 2-3", "node3 4-5"]);
+    assert_eq!(run.stderr.matches("*halo = rank;").count(), 1, "{run}");
+}
+
+#[test]
+fn a_crash_under_srun() {
+    crash_has_one_verdict(&inside(SRUN, "", "crash 3 3"));
+    crash_has_one_verdict(&outer(SRUN, "", "crash 3 3"));
+}
+
+#[test]
+fn a_crash_under_open_mpi_over_ssh() {
+    crash_has_one_verdict(&inside(OPEN_MPI, "", "crash 3 3"));
+    crash_has_one_verdict(&outer(OPEN_MPI, "", "crash 3 3"));
+}
+
+#[test]
+fn a_crash_under_hydra_over_ssh() {
+    crash_has_one_verdict(&inside(HYDRA, "", "crash 3 3"));
+    crash_has_one_verdict(&outer(HYDRA, "", "crash 3 3"));
+}
+
+#[test]
+fn ranks_that_the_launcher_kills_afterwards_are_not_blamed() {
+    let Some((_, run)) = on_cluster("", &inside(HYDRA, "", "kill 5 5")) else { return };
+    run.blames(Kind::Killed, "5");
+}
+
+#[test]
+fn a_deadlock_round_all_nodes_is_proven() {
+    let Some((sandbox, run)) = on_cluster("", &outer(SRUN, "", "receive 0 5")) else { return };
+    run.blames(Kind::Deadlock, "0-5").at(sandbox.line_of("spread.c", "@receive"));
+    assert_eq!(run.status, 124, "{run}");
+}
+
+#[test]
+fn a_hang_is_blamed_on_the_rank_that_the_other_nodes_wait_for() {
+    let Some((sandbox, run)) = on_cluster("", &inside(OPEN_MPI, "--hang-after 3", "wait 4 4")) else {
+        return;
+    };
+    run.blames(Kind::Hang, "4").at(sandbox.line_of("spread.c", "@await"));
+}
+
+#[test]
+fn nodes_that_wait_for_work_on_another_do_not_hang() {
+    let script = format!(
+        "{} && test -z \"$(ls ~/.cache/rankscope/jobs)\"",
+        outer(OPEN_MPI, "--hang-after 3", "work 5 5")
+    );
+    let Some((_, run)) = on_cluster("", &script) else { return };
+    run.is_clean();
+}
+
+#[test]
+fn a_signal_for_the_job_finds_all_ranks() {
+    let line = inside(SRUN, "", "wait 2 2");
+    let script = format!("{line} & until [ -e ready ]; do sleep 0.1; done; scancel -u alice; wait $!");
+    let Some((_, run)) = on_cluster("--set KillWait=30", &script) else { return };
+    assert_eq!((run.cause().ranks.to_string(), run.report().findings.len()), ("0-5".into(), 1), "{run}");
+    assert_eq!((run.ranks_in("main"), run.ranks_in("await")), ("0-5".into(), "2".into()), "{run}");
+}
+
+#[test]
+fn a_cut_link_costs_only_that_node() {
+    let line = outer(OPEN_MPI, "", "late-crash 1 1");
+    let script = format!(
+        "on login {line} & until grep -qs node3 report.json && [ -e ready ]; do sleep 0.1; done
+         ip link set node3 down; touch go
+         until grep -qs segfault report.json; do sleep 0.1; done; cp report.json first
+         ip link set node3 up; wait $!; status=$?; mv first report.json; exit $status"
+    );
+    let Some((_, run)) = on_cluster("--admin", &script) else { return };
+    run.blames(Kind::Segfault, "1");
+    assert_eq!(missing(&run), ["4-5: no answer from the agent on node3"]);
+    assert_eq!(run.ranks_in("main"), "0-3");
+}
+
+#[test]
+fn nodes_without_a_route_to_the_root_answer_through_the_folder() {
+    let line =
+        format!("on login srun -K -N3 {RUN} sh -c 'sleep 1; [ $SLURM_PROCID = 1 ] && exit 3; sleep 60'");
+    let script = format!(
+        "root=$(on node1 ip -4 -br address show eth0 | grep -o '10[0-9.]*')
+         for node in node2 node3; do on --user root $node ip route add blackhole $root/32 || exit; done
+         {line}"
+    );
+    let Some((_, run)) = on_cluster("--admin", &script) else { return };
+    run.blames(Kind::Exit, "1").says("rank 1 ran on node2");
+    assert_eq!((missing(&run), run.report().job.hosts.len()), (vec![], 3), "{run}");
+}
+
+#[test]
+fn mpirun_may_start_its_daemons_through_slurm() {
+    let line = outer(("mpirun.openmpi -n 6 --map-by ppr:2:node", "./openmpi"), "", "crash 2 3");
+    let Some((_, run)) = on_cluster("", &format!("salloc -N3 {line}")) else { return };
+    run.blames(Kind::Segfault, "2-3").says("all failures are on one of the 3 nodes: node2");
+}
