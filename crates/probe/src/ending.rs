@@ -143,6 +143,7 @@ pub fn watch_exit() {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn _exit(status: c_int) {
+    gpu::before_quick_exit();
     exiting(status);
     // SAFETY: passed on unchanged.
     unsafe { next::_exit(status) }
@@ -156,6 +157,7 @@ pub unsafe extern "C" fn _Exit(status: c_int) {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quick_exit(status: c_int) {
+    gpu::before_quick_exit();
     exiting(status);
     // SAFETY: passed on unchanged.
     unsafe { next::quick_exit(status) }

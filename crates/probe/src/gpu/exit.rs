@@ -98,6 +98,13 @@ fn bring_out_all_faults() {
     contexts::all().for_each(|context| bring_out_faults(context, true));
 }
 
+/// For `_exit`, which runs no exit handlers. A blocked signal means that we may be in its handler.
+pub fn before_quick_exit() {
+    if may_hide_fault() && process::change_signal_mask(libc::SIG_BLOCK, 0) == 0 {
+        bring_out_all_faults();
+    }
+}
+
 /// Registered at a context's first launch, our handler runs before that of the runtime which made it.
 pub fn watch() {
     unsafe extern "C" {
@@ -118,8 +125,8 @@ fn is_drivers_thread() -> bool {
     name.starts_with(b"cuda-EvtHandlr")
 }
 
-/// For ends that run no exit handlers. The driver may not be called in a signal handler, so this gives
-/// it the time to notice by itself: a wrong result that makes the host abort may be a fault's doing.
+/// The driver may not be called in a signal handler, so for other ends this gives it the time to notice
+/// by itself: a wrong result that makes the host abort may be a fault's doing.
 pub fn before_end() {
     if !may_hide_fault() || !contexts::all().any(|it| it.is_dirty.load(Relaxed)) || is_drivers_thread() {
         return;

@@ -18,4 +18,4 @@ mod memory;
 mod site;
 mod variables;
 
-pub use exit::{after_hold, before_end};
+pub use exit::{after_hold, before_end, before_quick_exit};
