@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rankscope_inspect::stack::PROBE_PREFIX;
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use rustix::process::{geteuid, getpid};
+use rustix::process::{Resource, geteuid, getpid, getrlimit};
 
 static PROBE: &[u8] = include_bytes!(env!("RANKSCOPE_PROBE"));
 
@@ -41,6 +41,10 @@ pub fn install_in(folder: &Path, name: &str) -> io::Result<PathBuf> {
     let path = folder.join(name);
     if fs::read(&path).is_ok_and(|bytes| bytes == PROBE) {
         return Ok(path);
+    }
+    // Writing beyond the limit would end this process, which is to become the job.
+    if getrlimit(Resource::Fsize).current.is_some_and(|most| most < PROBE.len() as u64) {
+        return Err(io::Error::other("`ulimit -f` is too low"));
     }
     // Many ranks on many nodes may get here at once. None may replace a file that another has loaded.
     let draft = folder.join(format!(".{name}.{}.{}", crate::host_name(), getpid().as_raw_nonzero()));

@@ -84,6 +84,7 @@ fn a_filtered_system_call_limits_only_what_needs_it() {
     }
     let run = doctor(&sandbox, &format!("./deny refuse {}", libc::SYS_bind), "probe");
     grades(&run, "probe", "broken", "the agent cannot listen");
+    grades(&doctor(&sandbox, "ulimit -f 20;", "probe"), "probe", "broken", "`ulimit -f` is too low");
     has_left_nothing(&sandbox);
 }
 

@@ -100,7 +100,9 @@ fn what_cannot_be_read_does_not_fall_back_on_a_setting_that_would_end_the_job() 
         &warning("RANKSCOPE_TRAP_FP=never"),
         "the variable RANKSCOPE_TRAP_FP is ignored: give true or false",
     );
-    sandbox.sh("mkfifo pipe");
+    sandbox.sh("mkfifo pipe; seq -f 'key%g = 1' 4000 > many.toml; seq -f 'key%g = 1' 9000 > large.toml");
+    assert_eq!(run(&sandbox, "RANKSCOPE_SITE_SETTINGS=many.toml", "./divide").stderr.lines().count(), 10);
+    shows(&warning("RANKSCOPE_SITE_SETTINGS=large.toml"), "larger than 64 kB");
     shows(&warning("RANKSCOPE_SITE_SETTINGS=pipe"), "pipe is ignored: not a regular file");
     shows(&warning("RANKSCOPE_SITE_SETTINGS=gone.toml"), "gone.toml is ignored: No such file");
 }

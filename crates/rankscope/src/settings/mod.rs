@@ -18,6 +18,8 @@ pub use sources::files;
 use sources::{Entry, File, Origin};
 
 const IGNORE_ALL: &str = "no-settings";
+/// A file with more is probably another program's.
+const MOST_MISFITS: usize = 10;
 
 pub struct Setting {
     pub name: String,
@@ -65,7 +67,7 @@ impl Settings {
         }
         let misfits =
             written.iter().filter_map(|it| Some(ignored(&it.origin, &options::misfit(grammar, it)?)));
-        settings.problems.extend(misfits);
+        settings.problems.extend(misfits.take(MOST_MISFITS));
         for (name, option) in options::of(command).filter(|(name, option)| is_open(name, option)) {
             let variables = [Some(command.get_name()), None].map(|command| sources::variable(command, name));
             let is_meant = |it: &&Entry| it.name == name && options::applies(it, command.get_name());

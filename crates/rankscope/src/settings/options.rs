@@ -43,7 +43,9 @@ pub fn misfit(grammar: &Command, entry: &Entry) -> Option<String> {
     let nearest = known.into_iter().map(|it| (strsim::damerau_levenshtein(it, wrong), it)).min();
     match nearest {
         Some((0, _)) => None,
-        Some((..=3, near)) => Some(format!("there is no {what} `{wrong}`; did you mean `{near}`?")),
+        Some((distance, near)) if distance <= wrong.len() / 3 => {
+            Some(format!("there is no {what} `{wrong}`; did you mean `{near}`?"))
+        }
         _ => Some(format!("there is no {what} `{wrong}`")),
     }
 }

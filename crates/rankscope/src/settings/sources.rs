@@ -7,7 +7,7 @@ use std::{env, fmt, io};
 use toml::de::{DeTable, DeValue};
 
 const SITE_VARIABLE: &str = "RANKSCOPE_SITE_SETTINGS";
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub enum Value {
@@ -80,7 +80,8 @@ pub fn list(text: &str) -> Value {
 }
 
 fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, String> {
-    let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let line = |offset: usize| 1 + ends.partition_point(|&end| end < offset);
     let document = DeTable::parse(text).map_err(|error| {
         let number = line(error.span().map_or(0, |span| span.start));
         let shown: String =
@@ -105,7 +106,7 @@ fn read(path: &Path) -> io::Result<String> {
     let mut text = String::new();
     let length =
         rankscope_inspect::elf::open_regular(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
-    if length as u64 > LARGEST_FILE { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(text) }
+    if length as u64 > LARGEST_FILE { Err(io::Error::other("it is larger than 64 kB")) } else { Ok(text) }
 }
 
 fn load(path: PathBuf, is_required: bool) -> File {
