@@ -54,7 +54,7 @@ pub fn explain(stop: &StopRequest, seen: &Observation) -> Finding {
             finding.evidence.push(format!(
                 "{scheduler} did not state the limit, and sends the same signal to cancel a job"
             ));
-            format!("has probably reached its time limit: it got SIGTERM{by}")
+            format!("has reached its time limit or was cancelled: it got SIGTERM{by}")
         }
         _ => {
             match stop.seconds_left.filter(|_| at_limit == Some(false)) {
