@@ -76,7 +76,7 @@ pub fn start_agent(
             let pause = |_| std::thread::sleep(std::time::Duration::from_millis(2));
             let has_waited = (0..100).take_while(|_| !is_listening()).map(pause).last().is_some();
             if has_waited && socket::is_foreign(name) {
-                run_unwatched(options, "another user's process holds the name of the agent's socket");
+                return Err("another user's process holds the name of the agent's socket".to_owned());
             }
         }
         Err(error) => return Err(format!("the agent cannot listen: {error}")),
