@@ -68,6 +68,15 @@ fn wait_for(stream: usize, patience_ns: u64) -> Result<(), u32> {
     }
 }
 
+/// Now and then the driver loses a late fault, and the context stands still for good. A kernel that
+/// was left running looks the same, so this is no finding.
+fn warn_of_silence() {
+    const WARNING: &[u8] = b"rankscope: the GPU did not answer at the end, so a kernel either still runs \
+        or has faulted unreported; --no-gpu-dump tells which\n";
+    // SAFETY: the pointer comes with its own length.
+    unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, WARNING.as_ptr(), WARNING.len()) };
+}
+
 /// Runs our empty kernel, which makes the driver look. `is_last` allows a wait for the program's own.
 pub fn bring_out_faults(context: &Context, is_last: bool) {
     let kernel = context.empty_kernel.load(Relaxed);
@@ -80,7 +89,11 @@ pub fn bring_out_faults(context: &Context, is_last: bool) {
     let run = || {
         let own = if is_last { wait_for(0, KERNEL_PATIENCE_NS) } else { Ok(()) };
         let patience = if own.is_ok() && is_last { TURN_PATIENCE_NS } else { KERNEL_PATIENCE_NS };
-        own.and(driver::run_aside(kernel, |stream| wait_for(stream, patience)))
+        let ours = driver::run_aside(kernel, |stream| wait_for(stream, patience));
+        if ours == Err(driver::NOT_READY) && patience == TURN_PATIENCE_NS {
+            warn_of_silence();
+        }
+        own.and(ours)
     };
     match driver::in_context(context.handle.load(Relaxed), || driver::beside_captures(run)) {
         Some(Ok(())) => context.is_dirty.store(false, Relaxed),
