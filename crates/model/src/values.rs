@@ -123,6 +123,7 @@ mod tests {
     use crate::Rank;
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]
         fn neither_order_nor_grouping_changes_a_merge(values in prop::collection::vec(0..6u8, 0..12), cut in 0..12usize) {
             let answers: Vec<_> = values.iter().zip(0..).collect();

@@ -145,6 +145,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]
         fn no_table_has_a_line_beyond_its_end(table: Vec<u8>, first: i32) {
             prop_assert_eq!(line_in_ranges(&table, first.into(), i64::MAX), None);

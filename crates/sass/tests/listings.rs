@@ -100,6 +100,7 @@ fn bad_input_gets_an_error_that_says_what_is_wrong() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
     #[test]
     fn no_text_makes_it_panic(
         guard in "(@!?U?P[0-9T] )?",

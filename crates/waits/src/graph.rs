@@ -115,3 +115,30 @@ impl Graph {
         knots
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const NODES: usize = 12;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #[test]
+        fn stuck_are_those_that_no_round_of_freeing_reaches(
+            nodes in prop::collection::vec((any::<bool>(), prop::collection::vec(0..NODES, 0..4)), NODES - 2),
+        ) {
+            let mut graph = Graph::new(0);
+            for (needs_any, needs) in nodes.clone() {
+                if needs_any { graph.any(needs) } else { graph.all(needs) };
+            }
+            let mut is_free: Vec<bool> = (0..NODES).map(|node| node == ALWAYS).collect();
+            for (node, (needs_any, needs)) in (0..NODES).flat_map(|_| (2..).zip(&nodes)) {
+                is_free[node] = if *needs_any { needs.iter().any(|&it| is_free[it]) } else { needs.iter().all(|&it| is_free[it]) };
+            }
+            prop_assert_eq!(graph.stuck(), is_free.iter().map(|it| !it).collect::<Vec<_>>());
+        }
+    }
+}

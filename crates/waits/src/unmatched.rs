@@ -73,6 +73,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]
         fn tags_among_recent_sends_are_found(messages in prop::collection::vec((tag(), any::<bool>()), 0..12)) {
             let (difference, left) = difference(&messages);

@@ -105,6 +105,7 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]
         fn a_note_of_any_bytes_yields_no_more_than_it_holds(
             kind in prop::sample::select(vec![NT_PRSTATUS, NT_FPREGSET, NT_SIGINFO, NT_PRPSINFO, NT_AUXV, NT_FILE]),

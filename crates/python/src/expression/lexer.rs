@@ -89,6 +89,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]
         fn tokens_are_pieces_of_any_text(source in r#"(\PC|['"\\#\n.0e-]){0,40}"#) {
             for token in super::tokens(&source) {

@@ -167,6 +167,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]
         fn any_expression_gives_a_value_or_a_reason(
             text in r"(grid|-|~|\*\*|//|%|<<|>>|\*|\[|\]|\(|\)|:|,|0|1|1e308|170141183460469231731687303715884105727|'é'|sum|abs|round| ){0,14}"
