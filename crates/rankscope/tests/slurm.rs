@@ -86,13 +86,28 @@ fn crashes_and_deadlocks_are_explained_on_one_node() {
 }
 
 #[test]
+fn crashes_and_deadlocks_are_explained_on_four_nodes() {
+    let script = "
+        srun -N4 --ntasks-per-node=2 --mpi=pmix rankscope run -o crash.json ./openmpi crash 5
+        salloc -N4 rankscope run -o deadlock.json srun --mpi=pmi2 ./mpich deadlock 2
+        true";
+    let Some(session) = Session::of("", script) else { return };
+    let crash = session.blames("crash", Kind::Segfault, "5", "@crash");
+    assert_eq!((ranks_in(&crash, "MPI_Barrier"), crash.job.hosts.len()), ("0-4,6-7".to_owned(), 4));
+    assert_eq!(
+        ranks_in(&session.blames("deadlock", Kind::Deadlock, "2", "@receive"), "MPI_Barrier"),
+        "0-1,3"
+    );
+}
+
+#[test]
 fn the_time_limit_and_scancel_leave_a_report() {
     // The shortest limit is a minute, so the job's end is brought forward.
     let script = "
-        limited=$(sbatch --parsable -t5 -N1 -n3 -o limit.out --wrap 'srun --mpi=pmix rankscope run -o limit.json ./openmpi linger 1')
-        await test -e ready && rm ready
+        limited=$(sbatch --parsable -t5 -N4 -o limit.out --wrap 'srun --mpi=pmix rankscope run -o limit.json ./openmpi linger 1')
+        await test -e ready && rm ready && sleep 2
         scontrol update job=$limited EndTime=now+2
-        cancelled=$(sbatch --parsable -N1 -n3 --wrap 'rankscope run -o cancel.json srun --mpi=pmi2 ./mpich linger 1')
+        cancelled=$(sbatch --parsable -N4 --wrap 'rankscope run -o cancel.json srun --mpi=pmi2 ./mpich linger 1')
         await test -e ready && sleep 2
         scancel $cancelled
         await has_ended $cancelled && await has_ended $limited
@@ -101,7 +116,7 @@ fn the_time_limit_and_scancel_leave_a_report() {
     session.says("DUE TO TIME LIMIT");
     session.says("rankscope: the job has reached its time limit or was cancelled");
     for name in ["limit", "cancel"] {
-        let report = session.blames(name, Kind::TimeLimit, "0-2", "@doze");
+        let report = session.blames(name, Kind::TimeLimit, "0-3", "@doze");
         assert_eq!(ranks_in(&report, "linger"), "1");
     }
 }

@@ -35,12 +35,14 @@ fn local(job: LocalJob) -> [String; 4] {
 }
 
 pub fn execute() -> crate::Outcome {
-    let (in_slurm, status) = match slurm::own_jobs() {
-        Ok(jobs) => (jobs, 0),
-        Err(slurm::Error::NotInstalled(_)) => (Vec::new(), 0),
+    let (in_slurm, status, of_slurm) = match slurm::own_jobs() {
+        Ok(jobs) => (jobs, 0, ", and no job in Slurm"),
+        Err(slurm::Error::NotInstalled(_)) => {
+            (Vec::new(), 0, ", and there is no squeue to ask for your jobs")
+        }
         Err(error) => {
             text::tell(&format!("rankscope: {error}\n"));
-            (Vec::new(), 1)
+            (Vec::new(), 1, "")
         }
     };
     let tables = [
@@ -57,8 +59,8 @@ pub fn execute() -> crate::Outcome {
     ];
     let tables: Vec<String> = tables.into_iter().flatten().collect();
     let text = match tables.is_empty() {
-        true if status == 0 => "rankscope: you have no job in Slurm, and no ranks on this node\n".to_owned(),
-        _ => tables.join("\n"),
+        true => format!("rankscope: you have no ranks on this node{of_slurm}\n"),
+        false => tables.join("\n"),
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(status)

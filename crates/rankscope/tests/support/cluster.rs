@@ -19,7 +19,7 @@ impl Sandbox {
         let run = self.run(&format!("exec '{cluster}' --bin '{binary}' {options} bash on-cluster"));
         if run.status == UNAVAILABLE {
             // Not `eprintln`, which the harness hides in a test that passes.
-            write!(std::io::stderr(), "SKIPPED, for want of a cluster: {}", run.stderr).unwrap();
+            let _ = write!(std::io::stderr(), "SKIPPED, for want of a cluster: {}", run.stderr);
             return None;
         }
         assert_ne!(run.status, BROKEN, "{run}");
