@@ -153,7 +153,9 @@ fn deadlock_in_mpi(standstill: &Standstill, core: &RankSet, seen: &Observation) 
         return from_clue.unwrap_or(format!("{who} cannot go on"));
     };
     // Blamed ranks may wait at several places, and the sentence is about the first.
-    let is_everyone = ranks == core && ranks.len() > 1;
+    let are_deserted = seen.waits.clues.iter().any(|it| matches!(it, Clue::Departed(_)))
+        && !waiters.waits_for.intersects(ranks);
+    let is_everyone = ranks == core && ranks.len() > 1 && !are_deserted;
     let ranks = &if is_everyone { ranks.clone() } else { ranks.without(&ranks.without(&waiters.ranks)) };
     let who = subject(ranks, seen);
     let (function, wait) = (&waiters.call.function, ranks.agree("waits", "wait"));

@@ -137,3 +137,10 @@ fn mpirun_may_start_its_daemons_through_slurm() {
     let Some((_, run)) = on_cluster("", &format!("salloc -N3 {line}")) else { return };
     run.blames(Kind::Segfault, "2-3").says("all failures are on one of the 3 nodes: node2");
 }
+
+#[test]
+fn a_node_whose_ranks_have_finalized_and_gone_is_part_of_a_deadlock() {
+    let Some((_, run)) = on_cluster("", &outer(SRUN, "", "skip 4 5")) else { return };
+    assert_eq!((run.cause().kind, run.status), (Kind::Deadlock, 124), "{run}");
+    assert!(!run.cause().summary.contains("each other"), "{run}");
+}

@@ -11,7 +11,7 @@ use rankscope_tree::{Node, Nodes};
 use rankscope_waits::Job;
 
 use super::member::Uplink;
-use super::protocol::{Part, is_kill, merge_seen};
+use super::protocol::{Part, Shown, is_kill, merge_seen};
 use super::watch::Watch;
 use crate::agent::launch::is_clean;
 
@@ -21,6 +21,7 @@ pub struct Peer {
     pub is_connected: bool,
     /// What it said as it left.
     pub last_part: Option<Part>,
+    pub departed: Vec<Shown>,
 }
 
 #[derive(Default)]

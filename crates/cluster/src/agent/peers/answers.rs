@@ -70,7 +70,7 @@ impl Agent<'_> {
     }
 
     /// Reads the records of `job` once more, to be sent, and remembers what they said.
-    fn show(&mut self, index: usize, job: Job) -> Vec<Shown> {
+    pub(super) fn show(&mut self, index: usize, job: Job) -> Vec<Shown> {
         let (living, launch) = (self.processes.ranks(index), self.launches.get(&index));
         let show = |(rank, view): (Rank, View)| {
             let own = living.get(&rank).and_then(|&id| self.processes.get(id)?.record.as_ref());

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rankscope_tree::{Member, MemberEvent};
 
 use super::protocol::{Agents, Notice, Part, Question, Trouble, is_kill};
+use super::root::MOST_RECORDS;
 use super::{BREATH, MEETING};
 use crate::Occasion;
 use crate::agent::Agent;
@@ -165,8 +166,10 @@ impl Agent<'_> {
             } else if occasion == Occasion::Finished {
                 self.introduce_ranks(index, true);
                 let part = Box::new(self.part(index));
+                let is_wanted = !is_over && self.size_of(index) <= MOST_RECORDS;
+                let departed = is_wanted.then(|| self.show(index, self.job_of(index, Default::default())));
                 if let Some(uplink) = self.afar(index).uplink.take().filter(Uplink::has_joined) {
-                    uplink.member.notify(Notice::Finished(part));
+                    uplink.member.notify(Notice::Finished(part, departed.unwrap_or_default()));
                     uplink.member.leave();
                 }
             }

@@ -79,7 +79,8 @@ pub enum Notice {
     Trouble(Trouble),
     /// A check has found something, and the ranks go on.
     Finding,
-    Finished(Box<Part>),
+    /// With the records of its ranks, for which others may still wait.
+    Finished(Box<Part>, Vec<Shown>),
 }
 
 /// What some nodes have seen.

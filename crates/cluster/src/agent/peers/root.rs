@@ -47,8 +47,16 @@ impl Agent<'_> {
         let afar = self.afar(self.launch_named(&name).unwrap_or(next));
         afar.since.get_or_insert_with(Instant::now);
         afar.name = Some(name.clone());
-        afar.roster
-            .insert(node, Peer { host, ranks: RankSet::default(), is_connected: true, last_part: None });
+        afar.roster.insert(
+            node,
+            Peer {
+                host,
+                ranks: RankSet::default(),
+                is_connected: true,
+                last_part: None,
+                departed: Vec::new(),
+            },
+        );
         afar.watch.note_answer();
         self.peers.launch_names.insert(node, name);
         // With no rank on this node, nothing else tells that the wrappers around a launcher are no ranks.
@@ -97,8 +105,8 @@ impl Agent<'_> {
                     }
                 }
                 Some(Notice::Finding) => afar.watch.wanted = Some(Occasion::Failure),
-                Some(Notice::Finished(part)) => {
-                    peer.is_connected = false;
+                Some(Notice::Finished(part, departed)) => {
+                    (peer.is_connected, peer.departed) = (false, departed);
                     let part = self.localized(index, *part);
                     self.afar(index).take_leave(node, part);
                 }
@@ -161,7 +169,9 @@ impl Agent<'_> {
     }
 
     pub(super) fn job_from(&mut self, index: usize, views: &[Shown]) -> Job {
-        Job { size: self.size_of(index), ranks: views.iter().map(|it| (it.rank, it.view())).collect() }
+        let size = self.size_of(index);
+        let departed = self.afar(index).roster.values().flat_map(|peer| &peer.departed);
+        Job { size, ranks: departed.chain(views).map(|it| (it.rank, it.view())).collect() }
     }
 
     fn add_all_waits(&mut self, index: usize, views: &[Shown]) {

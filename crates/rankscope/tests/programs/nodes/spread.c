@@ -36,6 +36,6 @@ int main(int argc, char **argv) {
   if (!strcmp(what, "receive"))
     MPI_Recv(&cell, 1, MPI_INT, (rank + 1) % size, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE); // @receive
   *halo = rank; // @crash
-  MPI_Barrier(MPI_COMM_WORLD); // @barrier
+  if (strcmp(what, "skip")) MPI_Barrier(MPI_COMM_WORLD); // @barrier
   MPI_Finalize();
 }
