@@ -32,7 +32,8 @@ const RUNTIME_FUNCTIONS: &str = "abort raise exit malloc calloc realloc free mem
 pub const INSTALLED: &str = "spack spack-stage spack-src easybuild _deps vcpkg_installed .conan2";
 /// These hold other people's software even below a folder that the user has named.
 const PYTHON_PACKAGES: &str = "site-packages dist-packages";
-pub const SYSTEM_HEADERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
+pub const SYSTEM_HEADERS: [&str; 5] =
+    ["/usr/include/", "/usr/lib/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
 const REPOSITORY_MARKS: [&str; 3] = [".git", ".hg", ".svn"];
 const BUILD_FILES: [&str; 7] =
     ["CMakeLists.txt", "Makefile", "makefile", "configure", "meson.build", "fpm.toml", "pyproject.toml"];

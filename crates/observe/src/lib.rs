@@ -3,8 +3,8 @@
 
 pub mod checks;
 mod live;
-pub mod printing;
 mod offload;
+pub mod printing;
 mod python;
 mod values;
 

@@ -7,7 +7,7 @@ use rankscope_inspect::{Registers, Stack, Target, ThreadState, names};
 use rankscope_model::end::{End, Ending, FailedAllocation, MpiLibrary, MpiPhase, Sender, Thrown};
 use rankscope_model::{Owner, Signal};
 use rankscope_observe::{Observer, Subject, Thread};
-use rankscope_record::layout::{Event, Head, THROWS, abi, event, handler, phase};
+use rankscope_record::layout::{Event, Head, THROWS, event, handler};
 use rankscope_record::message::SENT_BY_KERNEL;
 
 use super::processes::Process;
@@ -77,20 +77,11 @@ pub fn sender(pid: i32, receiver: i32) -> Sender {
 }
 
 pub fn mpi_library(head: &Head) -> MpiLibrary {
-    match head.mpi.abi {
-        abi::OPEN_MPI => MpiLibrary::OpenMpi,
-        abi::MPICH => MpiLibrary::Mpich,
-        _ => MpiLibrary::Unknown,
-    }
+    rankscope_mpi::library_of(&head.mpi)
 }
 
 pub fn mpi_phase(head: &Head) -> MpiPhase {
-    match head.mpi.phase {
-        phase::STARTING => MpiPhase::Starting,
-        phase::RUNNING => MpiPhase::Running,
-        phase::FINALIZED => MpiPhase::Finalized,
-        _ => MpiPhase::Unused,
-    }
+    rankscope_mpi::phase_of(&head.mpi)
 }
 
 /// One process under examination.

@@ -55,6 +55,8 @@ pub struct Vigil {
     /// Changes with any progress.
     odometer: u64,
     pub quiet: Duration,
+    /// What `quiet` was when sockets were last asked.
+    quiet_at_last_ask: Duration,
     /// Something has changed since the graph was last built, or it was about to give a proof.
     is_stale: bool,
     /// A closer look has refuted a proof: when to try again, and how long that pause is.
@@ -318,9 +320,13 @@ impl Agent<'_> {
         else {
             return;
         };
-        if vigil.quiet >= limit {
+        // Several times on the way to the limit, since a socket may be closed by then.
+        let quarters = |quiet: Duration| (4.0 * quiet.div_duration_f64(limit)) as u64;
+        if quarters(vigil.quiet) > quarters(vigil.quiet_at_last_ask) || vigil.quiet_at_last_ask > vigil.quiet
+        {
             let over_tcp = rankscope_control::tcp::quiet_time(self.kin_of(index).map(|(_, it)| it.pid()));
             vigil.quiet = vigil.quiet.min(over_tcp.unwrap_or(Duration::MAX));
+            vigil.quiet_at_last_ask = vigil.quiet;
         }
         if vigil.quiet < limit || self.sees_only_part(index) {
             return;

@@ -64,8 +64,9 @@ pub fn post_receive(tables: &mut Tables, entry: &mut Call) {
 /// A message is counted before the call, which may be the one that never returns.
 #[inline(always)]
 fn begin_send(call: &Invocation, recorder: &mut Recorder) -> (Call, Option<usize>) {
-    let (mut entry, mut tables) = (call.describe_side(*b"ntpg"), recorder.tables());
-    let object = objects::identify(&mut tables, call, &mut entry);
+    let mut entry = call.describe_side(*b"ntpg");
+    let object = objects::recall(recorder, call, &mut entry);
+    let mut tables = recorder.tables();
     if call.function.mode != Mode::Persistent {
         count_sent(&mut tables, object, &mut entry, 1);
     }
@@ -78,7 +79,7 @@ fn begin_send(call: &Invocation, recorder: &mut Recorder) -> (Call, Option<usize
 fn send_plainly(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     let mut entry = call.describe_side(*b"ntpg");
     entry.flags |= flag::COUNTED_LATE;
-    let object = objects::identify(&mut recorder.tables(), call, &mut entry);
+    let object = objects::recall(recorder, call, &mut entry);
     recorder.enter(call, &entry);
     let error = call.run();
     if error == 0 {
@@ -138,10 +139,8 @@ pub fn receive(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
             (entry.count, entry.datatype) = (sent.count, sent.datatype);
         }
     }
-    let mut tables = recorder.tables();
-    let object = objects::identify(&mut tables, call, &mut entry);
-    post_receive(&mut tables, &mut entry);
-    drop(tables);
+    let object = objects::recall(recorder, call, &mut entry);
+    post_receive(&mut recorder.tables(), &mut entry);
     let takes_now =
         function.signature.has(b's') && (function.action != Action::Probe || function.signature.has(b'm'));
     let mut own_status = Status::default();
@@ -157,7 +156,6 @@ pub fn receive(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     } else if error != 0 && function.action == Action::SendReceive {
         objects::lose_track(&mut recorder.tables(), object);
     }
-    core::hint::black_box(&own_status);
     requests::open(call, recorder, &entry, object, error);
     recorder.leave(call, error)
 }

@@ -34,6 +34,7 @@ pub struct Local {
     /// The index of its slot in the record, plus one.
     slot: Cell<usize>,
     outer: Cell<Outer>,
+    last_object: Cell<objects::Remembered>,
     /// For copies of requests, and for statuses that the program does not want.
     handles: scratch::Scratch,
     statuses: scratch::Scratch,
@@ -98,7 +99,8 @@ extern "C" fn dispatch<const INDEX: usize>(frame: &mut Frame, entry: Entry, fram
             &mut recorder,
         );
         recorder.pulse.current = 0;
-        own.outer.set(Outer { return_slot: 0, ..own.outer.get() });
+        // SAFETY: the cell is this thread's, and nothing refers into it.
+        unsafe { (*own.outer.as_ptr()).return_slot = 0 };
         return error;
     }
     intercept(frame, entry, frame_pointer)

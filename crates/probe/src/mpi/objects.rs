@@ -19,6 +19,35 @@ use crate::process::KeepErrno;
 static RETIRED: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
 static RETIRED_COUNT: AtomicUsize = AtomicUsize::new(0);
 
+/// Changes whenever a handle may have come to mean another object. Never 0.
+static GENERATION: AtomicUsize = AtomicUsize::new(1);
+
+/// The object of a thread's last call, which is mostly that of its next.
+#[derive(Clone, Copy)]
+pub struct Remembered {
+    generation: usize,
+    handle: u64,
+    index: usize,
+    id: u64,
+}
+
+/// As `identify`, mostly without the tables.
+#[inline(always)]
+pub fn recall(recorder: &Recorder, call: &Invocation, entry: &mut Call) -> Option<usize> {
+    let (handle, memory) = (call.object()?, &crate::arch::local().mpi.last_object);
+    if memory.get().handle != handle || memory.get().generation != GENERATION.load(Relaxed) {
+        memory.set(look_up(&mut recorder.tables(), handle)?);
+    }
+    entry.object = memory.get().id;
+    Some(memory.get().index)
+}
+
+#[inline(always)]
+fn look_up(tables: &mut Tables, handle: u64) -> Option<Remembered> {
+    let index = tables.objects.find(handle)?;
+    Some(Remembered { generation: GENERATION.load(Relaxed), handle, index, id: tables.objects.at(index).id })
+}
+
 /// Finds the object that `call` is on, and names it in `entry`.
 #[inline(always)]
 pub fn identify(tables: &mut Tables, call: &Invocation, entry: &mut Call) -> Option<usize> {
@@ -86,6 +115,7 @@ pub fn retire(tables: &mut Tables, index: usize) {
     if core::mem::replace(&mut tables.objects.at(index).is_freed, 1) != 0 {
         return;
     }
+    GENERATION.fetch_add(1, Relaxed);
     tables.objects.hide(index);
     let turn = RETIRED_COUNT.fetch_add(1, Relaxed) % RETIRED.len();
     let Some(oldest) = RETIRED[turn].swap(index + 1, Relaxed).checked_sub(1) else { return };

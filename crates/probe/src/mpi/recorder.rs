@@ -197,7 +197,9 @@ impl Recorder {
             self.pulse.polls += 1;
             return error;
         }
-        if let Some(index) = self.pulse.current.checked_sub(POLLING) {
+        if call.function.mode == Mode::Poll
+            && let Some(index) = self.pulse.current.checked_sub(POLLING)
+        {
             self.append(&Call { number: 0, ..self.thread.polls[index as usize % POLLS] });
         }
         if error != 0 {

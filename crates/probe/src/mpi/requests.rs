@@ -3,13 +3,13 @@
 use core::ffi::c_int;
 use core::slice;
 
-use rankscope_record::mpi::functions::{Action, COUNT, FUNCTIONS, Function, Mode, Quorum};
-use rankscope_record::mpi::{ABSENT, AWAITED, Call, Request, Tables, flag};
+use rankscope_record::mpi::functions::{Action, COUNT, FUNCTIONS, Function, Id, Mode, Quorum};
+use rankscope_record::mpi::{ABSENT, AWAITED, Call, Request, Tables, Tally, flag};
 
 use super::invocation::Invocation;
 use super::library::Library;
 use super::messages::{count_received, count_sent, has_wildcard, post_receive};
-use super::recorder::Recorder;
+use super::recorder::{Guard, Recorder};
 use super::{lifecycle, objects};
 use crate::arch::local;
 
@@ -93,6 +93,31 @@ enum Outcome {
 fn finish(library: &Library, recorder: &mut Recorder, handle: u64, outcome: Outcome) -> bool {
     let mut tables = recorder.tables();
     let Some(index) = find(&tables, handle) else { return true };
+    let Request { call: Call { function, flags, peer, tag, object: id, .. }, object } =
+        *tables.requests.at(index);
+    let is_plain = flags & (flag::INACTIVE | flag::CANCELLED) == 0 && matches!(outcome, Outcome::Done(_));
+    if is_plain && function == Id::MPI_Isend as u16 {
+        tables.requests.remove(index);
+    } else if is_plain && function == Id::MPI_Irecv as u16 && peer >= 0 && tag >= 0 {
+        let object = Some(object as usize).filter(|&it| id != 0 && tables.objects.at(it).id == id);
+        if let Some(channel) = objects::channel(&mut tables, object, peer, false) {
+            channel.received[Tally::index_of(tag)].add(tag, 1);
+        }
+        tables.requests.remove(index);
+    } else {
+        return finish_any(library, recorder, tables, index, outcome);
+    }
+    true
+}
+
+#[inline(never)]
+fn finish_any(
+    library: &Library,
+    recorder: &Recorder,
+    mut tables: Guard,
+    index: usize,
+    outcome: Outcome,
+) -> bool {
     let mut request = *tables.requests.at(index);
     if request.call.flags & flag::INACTIVE != 0 {
         return false;
