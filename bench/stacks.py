@@ -20,23 +20,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+from overhead import ENVIRONMENT, HERE
+
 FORBID = HERE.parent / "crates/rankscope/tests/programs/attach/forbid.c"
 RUNS = 5
 START_SECONDS = 300
-LOCAL_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "HYDRA_IFACE": "lo",
-    "UCX_TLS": "self,sm",
-    "DEBUGINFOD_URLS": "",
-}
+LOCAL_MPI = ENVIRONMENT | {"HYDRA_IFACE": "lo", "UCX_TLS": "self,sm", "DEBUGINFOD_URLS": ""}
 
 
 @dataclass

@@ -85,9 +85,16 @@ fn a_bad_report_gets_a_clear_error() {
 
 #[test]
 fn reports_of_format_1_still_open() {
-    let sandbox = Sandbox::with(&["../reports/format-1.json"]);
-    let shown = sandbox.sh("rankscope report format-1.json -o again.json; rankscope report format-1.json");
-    assert!(shown.contains("rank 11 of 16 crashed") && shown.contains("MPI_Allreduce"), "{shown}");
-    let read = |name| serde_json::from_str::<serde_json::Value>(&sandbox.read(name)).unwrap();
-    assert_eq!(read("again.json"), read("format-1.json"));
+    let kept = [
+        ("format-1.json", ["rank 11 of 16 crashed", "MPI_Allreduce"]),
+        ("format-1-deadlock.json", ["waits for tag 71", "sent, and not received"]),
+        ("format-1-gpu.json", ["faulted on the GPU", "H100"]),
+    ];
+    for (name, words) in kept {
+        let sandbox = Sandbox::with(&[&format!("../reports/{name}")]);
+        let shown = sandbox.sh(&format!("rankscope report {name} -o again.json; rankscope report {name}"));
+        assert!(words.iter().all(|it| shown.contains(it)), "{shown}");
+        let read = |name| serde_json::from_str::<serde_json::Value>(&sandbox.read(name)).unwrap();
+        assert_eq!(read("again.json"), read(name));
+    }
 }
