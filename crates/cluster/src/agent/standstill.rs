@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rankscope_control::Pid;
 use rankscope_inspect::{Target, ThreadState};
-use rankscope_model::activity::{Activity, Doing, Needs};
+use rankscope_model::activity::{Activity, Doing, Needs, Primitive};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::waits::{Shape, Standstill, Waits};
 use rankscope_model::{Location, Observation, Rank, RankSet, frame};
@@ -81,6 +81,18 @@ fn alike(job: &Job, threads: &[(Rank, i32)]) -> Vec<(RankSet, Rank, i32)> {
     }
     groups.sort_by_key(|(_, ranks, _)| ranks.len());
     groups.into_iter().map(|(_, ranks, tid)| (ranks.iter().copied().collect(), ranks[0], tid)).collect()
+}
+
+/// A thread that waits for the GIL wakes all the time, so one short look can miss what a long watch has seen.
+fn keep_wait_for_gil(job: &Job, ranks: &RankSet, examined: &mut Activity) {
+    let threads = ranks.first().and_then(|rank| job.ranks.get(&rank)).map_or(&[][..], |view| &view.threads);
+    let is_for_gil =
+        |it: &&Activity| matches!(&it.doing, Doing::Waiting(wait) if wait.primitive == Primitive::Gil);
+    if let Some(watched) =
+        threads.iter().filter(is_for_gil).find(|it| it.tid == examined.tid && it.needs != Needs::Nobody)
+    {
+        (examined.doing, examined.needs) = (watched.doing.clone(), watched.needs.clone());
+    }
 }
 
 impl Agent<'_> {
@@ -274,6 +286,7 @@ impl Agent<'_> {
             .first()
             .and_then(|(rank, tid)| self.scene(self.process_of(vigil, *rank)?, states.get(tid)?));
         standstill.activities = self.examine(vigil, groups);
+        standstill.activities.iter_mut().for_each(|(ranks, it)| keep_wait_for_gil(job, ranks, it));
         (standstill.shape, standstill.at) = (blame.shape, self.now());
         let blamed: Vec<_> =
             standstill.blamed.iter().filter_map(|rank| Some(vigil.paces.get(&rank)?.id)).collect();
