@@ -88,7 +88,7 @@ fn reports_of_format_1_still_open() {
     let kept = [
         ("format-1.json", ["rank 11 of 16 crashed", "MPI_Allreduce"]),
         ("format-1-deadlock.json", ["waits for tag 71", "sent, and not received"]),
-        ("format-1-gpu.json", ["faulted on the GPU", "H100"]),
+        ("format-1-gpu.json", ["failed an assertion on the GPU", "H100"]),
     ];
     for (name, words) in kept {
         let sandbox = Sandbox::with(&[&format!("../reports/{name}")]);
