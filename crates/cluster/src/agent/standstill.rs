@@ -243,11 +243,7 @@ impl Agent<'_> {
         states: &HashMap<i32, ThreadState>,
         standstill: Standstill,
     ) {
-        let rigour = if Analysis::of(job, Rigour::Proof).stuck().is_empty() || standstill.quiet_ms.is_some() {
-            Rigour::Suspicion
-        } else {
-            Rigour::Proof
-        };
+        let rigour = if standstill.quiet_ms.is_some() { Rigour::Suspicion } else { Rigour::Proof };
         self.record_standstill(index, vigil, job, states, standstill, self.judge(index, job, rigour));
         self.publish(Occasion::Failure);
         self.terminate(index);

@@ -51,9 +51,9 @@ fn look_up(tables: &mut Tables, handle: u64) -> Option<Remembered> {
 /// Finds the object that `call` is on, and names it in `entry`.
 #[inline(always)]
 pub fn identify(tables: &mut Tables, call: &Invocation, entry: &mut Call) -> Option<usize> {
-    let index = tables.objects.find(call.object()?)?;
-    entry.object = tables.objects.at(index).id;
-    Some(index)
+    let found = look_up(tables, call.object()?)?;
+    entry.object = found.id;
+    Some(found.index)
 }
 
 /// The object's counts cannot be trusted from now on.
