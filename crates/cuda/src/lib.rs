@@ -9,16 +9,18 @@
 mod arguments;
 mod assertion;
 mod blame;
-mod code;
+pub mod code;
 mod contrast;
 mod crowds;
-mod cubin;
+pub mod cubin;
 mod dump;
 mod elf;
 mod examine;
+pub mod fatbin;
 mod memory;
-mod names;
-mod owners;
+pub mod names;
+mod occupancy;
+pub mod owners;
 mod stops;
 mod thread;
 mod values;
@@ -27,10 +29,12 @@ use std::ops::Range;
 use std::path::Path;
 
 pub use dump::{Dump, is_dump};
+pub use elf::Fields;
 use rankscope_model::Rank;
 use rankscope_model::end::End;
 use rankscope_model::units::Bytes;
 use rankscope_observe::Observer;
+pub use thread::register_named;
 
 /// What the host knows and a dump does not.
 #[derive(Clone, Debug, Default)]

@@ -261,6 +261,7 @@ fn details(fault: &GpuFault) -> Details {
         instructions: fault.instructions.clone(),
         explanation: fault.explanation.clone(),
         crowds: fault.crowds.clone(),
+        occupancy: fault.occupancy.clone(),
     }
 }
 

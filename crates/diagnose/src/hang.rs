@@ -1,9 +1,9 @@
 //! Deadlocks, and jobs that make no progress.
 
-use rankscope_model::activity::Activity;
+use rankscope_model::activity::{Activity, Needs};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::units::Millis;
-use rankscope_model::waits::{Call, Clue, Difference, Shape, Standstill, Waiters, at};
+use rankscope_model::waits::{Call, Clue, Difference, Shape, Standstill, ThreadWait, Waiters, at};
 use rankscope_model::{Confidence, Finding, Kind, Location, Observation, Rank, RankSet, frame};
 
 use crate::finding::{at_end, relate, subject, user_location};
@@ -74,6 +74,18 @@ fn add_thread(
     if location != finding.location {
         relate(finding, "waiting", location);
     }
+}
+
+fn thread_waits(standstill: &Standstill) -> Vec<ThreadWait> {
+    let describe = |(ranks, it): &(RankSet, Activity)| ThreadWait {
+        ranks: ranks.clone(),
+        thread: it.tid,
+        main: it.is_main,
+        predicate: activity::predicate(it),
+        waits_for: if let Needs::Thread(other) = it.needs { Some(other) } else { None },
+        location: user_location(&it.frames),
+    };
+    standstill.activities.iter().map(describe).collect()
 }
 
 fn blamed_waiters<'a>(standstill: &Standstill, seen: &'a Observation) -> Option<&'a Waiters> {
@@ -273,6 +285,8 @@ fn deadlock(standstill: &Standstill, seen: &Observation) -> Option<Finding> {
     if standstill.activities.len() > 1 || standstill.scene.is_some() {
         add_threads(&mut finding, &standstill.activities, seen);
     }
+    finding.cycle.clone_from(cycle);
+    finding.threads = thread_waits(standstill);
     finding.evidence.extend((cycle.len() > 2).then(|| cycle_in_words(cycle)));
     waits::add_waiters(&mut finding, &seen.waits);
     advise_on_deadlock(&mut finding, standstill, *is_up_to_library, seen);
@@ -308,6 +322,7 @@ fn straggler(standstill: &Standstill, seen: &Observation) -> Finding {
         String::new()
     };
     finding.summary = format!("hang: {what}{tail}");
+    finding.threads = thread_waits(standstill);
     add_threads(&mut finding, standstill.activities.get(1..).unwrap_or_default(), seen);
     waits::add_clues(&mut finding, &seen.waits);
     waits::add_waiters(&mut finding, &seen.waits);

@@ -4,6 +4,7 @@
 
 mod abort;
 mod activity;
+mod checker;
 mod exit;
 mod fault;
 mod finding;
@@ -17,6 +18,7 @@ mod mpi;
 mod nodes;
 mod sanitizer;
 mod stop;
+mod usage;
 mod values;
 mod waits;
 
@@ -24,6 +26,7 @@ pub use activity::{explain as explain_activity, predicate};
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::{Finding, Observation, Signal};
+pub use usage::usage;
 pub use waits::{add_clues, sentence};
 
 /// The ends that no other end can have caused, in the order in which to tell them.
@@ -74,9 +77,9 @@ fn explain(end: &End, seen: &Observation) -> Finding {
     finding
 }
 
-/// What `--check mpi` finds is no failure: it leaves the job's status alone.
+/// What `--check mpi`, Valgrind or a sanitizer finds is no failure: it leaves the job's status alone.
 pub fn has_failed(seen: &Observation) -> bool {
-    !diagnose(&Observation { misuse: Default::default(), ..seen.clone() }).is_empty()
+    !diagnose(&Observation { misuse: Default::default(), checkers: Default::default(), ..seen.clone() }).is_empty()
 }
 
 /// The root cause comes first. Ranks that only waited, or were killed afterwards, are left out.
@@ -91,6 +94,7 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     misuse::add_to(&mut findings, seen);
     findings.extend(gpu_host::explain(seen));
     sanitizer::add_to(&mut findings, seen);
+    checker::add_to(&mut findings, seen);
     nodes::add_to(&mut findings, seen);
     findings.iter_mut().for_each(finding::advise_debug_info);
     findings

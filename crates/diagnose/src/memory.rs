@@ -21,7 +21,7 @@ fn hogs(node: &NodeMemory) -> Vec<&RankMemory> {
     node.ranks.iter().filter(stands_out).collect()
 }
 
-fn median_of(ranks: &[&RankMemory]) -> Option<Growth> {
+pub fn median_of(ranks: &[&RankMemory]) -> Option<Growth> {
     let mut by_size = ranks.to_vec();
     by_size.sort_by_key(|rank| (rank.last().bytes, rank.rank));
     let samples = by_size.get(by_size.len() / 2)?.history.clone();

@@ -4,6 +4,7 @@
 
 use rankscope_model::end::{End, Ending};
 use rankscope_model::fault::{Cause, Fault};
+use rankscope_model::glimpse::{Printed, Value};
 use rankscope_model::report::Variable;
 use rankscope_model::values::{Answers, Comparisons, Gist, Sample, Subscripted, Use};
 use rankscope_model::{Finding, RankSet, frame};
@@ -114,6 +115,21 @@ fn others(ranks: &RankSet) -> String {
     if ranks.len() > 2 { format!("{} other ranks", ranks.len()) } else { ranks.phrase() }
 }
 
+/// None where several ranks failed alike, since only one of those was read.
+fn by_rank(name: &str, sample: &Sample, answers: &Answers, end: &End) -> Option<Printed> {
+    let Answers::Few(groups) = answers else { return None };
+    let own = Some(&end.ranks).filter(|ranks| ranks.len() == 1)?;
+    let mut groups = groups.clone();
+    groups.entry(sample.gist.clone()).or_default().add(own);
+    let value = |(gist, ranks)| match gist {
+        Gist::Equals(value) => Value { ranks, value, note: None },
+        Gist::Described(predicate) => Value { ranks, value: format!("<{predicate}>"), note: None },
+    };
+    let mut values: Vec<Value> = groups.into_iter().map(value).collect();
+    values.sort_by_key(|it| (it.ranks.len(), it.ranks.first()));
+    Some(Printed { name: name.to_owned(), values })
+}
+
 fn contrast(sample: &Sample, answers: &Answers) -> String {
     let Answers::Few(groups) = answers else {
         return format!("it varies among {}", others(&answers.ranks()));
@@ -152,6 +168,7 @@ fn compare(finding: &mut Finding, end: &End, comparisons: &Comparisons) {
             Some(name) => {
                 noted.push(name);
                 add_note(finding, name, &contrast(sample, answers));
+                finding.compared.extend(by_rank(name, sample, answers, end));
             }
             // Of two ranks, neither is the odd one.
             None if odd_ones < MOST_ODD_ONES && agreed.is_some_and(|(_, ranks)| ranks.len() > 1) => {
@@ -166,7 +183,10 @@ fn compare(finding: &mut Finding, end: &End, comparisons: &Comparisons) {
                 // A report has one variable of each name.
                 match finding.variables.iter().any(|variable| variable.name == name) {
                     true => odd_ones -= 1,
-                    false => finding.variables.push(Variable { name, value, note }),
+                    false => {
+                        finding.compared.extend(by_rank(&name, sample, answers, end));
+                        finding.variables.push(Variable { name, value, note });
+                    }
                 }
             }
             None => {}

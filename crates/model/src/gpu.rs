@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, is_default};
+use crate::rank::RankSet;
 
 /// The size of a grid or block, or an index into one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -175,6 +176,27 @@ pub struct Meaning {
     pub meaning: String,
 }
 
+/// The blocks of a launch that were on the device, and the lanes of one of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Occupancy {
+    /// Blocks by their number, in which x runs fastest. They are written as ranks are.
+    pub resident: RankSet,
+    pub failed: RankSet,
+    pub block: Dim,
+    /// Those of `block` that have not ended.
+    pub warps: Vec<WarpLanes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WarpLanes {
+    pub warp: u32,
+    /// A letter for each lane: active in a warp that `f`ailed, `r`unning, `w`aiting, on another
+    /// `b`ranch, or `.` for one that has ended.
+    pub lanes: String,
+}
+
 /// The part of a [`GpuFault`] that a report keeps as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -198,6 +220,8 @@ pub struct Details {
     /// Where the threads of a running kernel are, or the other places at which threads failed.
     #[serde(skip_serializing_if = "is_default")]
     pub crowds: Vec<Crowd>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub occupancy: Option<Occupancy>,
 }
 
 /// The device's stack, source and values are in the [`End`](crate::end::End) that has this.
@@ -240,6 +264,7 @@ pub struct GpuFault {
     pub instructions: Vec<Instruction>,
     pub explanation: Vec<Meaning>,
     pub crowds: Vec<Crowd>,
+    pub occupancy: Option<Occupancy>,
 }
 
 impl GpuFault {

@@ -71,3 +71,17 @@ pub struct Growth {
     pub ranks: RankSet,
     pub samples: Vec<Sample>,
 }
+
+/// A chart of one node's memory over time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub host: String,
+    /// The largest ranks, and then all others together.
+    pub lines: Vec<Growth>,
+    /// The sum over the node's ranks, which is what the limit is for.
+    pub total: Vec<Sample>,
+    pub limit: Option<u64>,
+    /// The file or variable that states the limit, unless that is the node's memory.
+    pub limit_from: Option<String>,
+}

@@ -26,6 +26,18 @@ pub struct Report {
     /// In the report of a look into a running job.
     #[serde(skip_serializing_if = "is_default")]
     pub glimpse: Option<Glimpse>,
+    /// Under `--profile`: one for each thing that the tool measures.
+    #[serde(skip_serializing_if = "is_default")]
+    pub profiles: Vec<crate::profile::Profile>,
+    /// Memory over time, on a node where a rank was killed or in the report of a running job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory_usage: Vec<crate::memory::Usage>,
+    /// The lines around the places in the user's code.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: Vec<Passage>,
+    /// What `--trace-at`, `--break-at` and snapshots have logged.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trace: crate::trace::Trace,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,6 +99,9 @@ pub struct Finding {
     pub ranks: RankSet,
     pub summary: String,
     pub confidence: Confidence,
+    /// The value of `--check`, or the sanitizer, that found it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub check: Option<String>,
     pub evidence: Vec<String>,
     pub advice: Vec<String>,
     /// The innermost place in the user's own code.
@@ -100,10 +115,32 @@ pub struct Finding {
     #[serde(skip_serializing_if = "is_default")]
     pub gpu: Option<crate::gpu::Details>,
     #[serde(skip_serializing_if = "is_default")]
+    pub stacks: Vec<OtherStack>,
+    /// A sanitizer's own report.
+    #[serde(skip_serializing_if = "is_default")]
+    pub original: Option<String>,
+    /// In a deadlock: ranks of which each waits for the next, and the last for the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cycle: Vec<crate::Rank>,
+    /// In a deadlock or hang: the threads outside MPI that have a part in it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub threads: Vec<crate::waits::ThreadWait>,
+    /// The variables that other ranks have too, with what each rank has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compared: Vec<crate::glimpse::Printed>,
+    #[serde(skip_serializing_if = "is_default")]
     pub memory: Vec<Growth>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A stack that has a part in a finding, such as that of a block's allocation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OtherStack {
+    pub role: String,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Segfault,
@@ -131,6 +168,10 @@ pub enum Kind {
     GpuHang,
     DataRace,
     Uninitialized,
+    HeapOverflow,
+    UseAfterFree,
+    InvalidFree,
+    Leak,
 }
 
 /// How sure the summary is.
@@ -167,4 +208,19 @@ pub struct Excerpt {
     pub lines: Vec<String>,
     /// Why the lines are missing, or may not be the ones that were compiled.
     pub warning: Option<String>,
+}
+
+impl Excerpt {
+    pub fn line(&self, number: u32) -> Option<&str> {
+        self.lines.get(number.checked_sub(self.first_line)? as usize).map(String::as_str)
+    }
+}
+
+/// Consecutive lines of a source file, which are known to be the ones that were compiled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Passage {
+    pub file: String,
+    pub first_line: u32,
+    pub lines: Vec<String>,
 }

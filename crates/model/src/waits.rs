@@ -211,3 +211,17 @@ pub struct Overflow {
     pub sender: Rank,
     pub send: Call,
 }
+
+/// A thread outside MPI in a standstill. That of the first of `ranks` stands for its like.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ThreadWait {
+    pub ranks: RankSet,
+    pub thread: i32,
+    pub main: bool,
+    /// Follows "thread 12".
+    pub predicate: String,
+    /// The one thread of its process that it needs.
+    pub waits_for: Option<i32>,
+    pub location: Option<Location>,
+}

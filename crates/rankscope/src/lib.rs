@@ -4,6 +4,7 @@ mod commands;
 mod doctor;
 mod output;
 mod settings;
+mod sources;
 mod text;
 mod verdict;
 
@@ -36,6 +37,7 @@ enum Command {
     Explain(commands::explain::Arguments),
     Doctor(commands::doctor::Arguments),
     Sanitized(commands::gpu_check::Arguments),
+    UnderValgrind(commands::checkers::Arguments),
 }
 
 fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Error>> {
@@ -47,6 +49,7 @@ fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Err
         Command::Report(arguments) => Box::new(move || commands::report::execute(arguments)),
         Command::Explain(arguments) => Box::new(move || commands::explain::execute(arguments)),
         Command::Doctor(arguments) => Box::new(move || commands::doctor::execute(arguments)),
+        Command::UnderValgrind(arguments) => Box::new(move || commands::checkers::execute(arguments)),
         Command::Sanitized(arguments) => Box::new(move || commands::gpu_check::execute(arguments)),
     })
 }

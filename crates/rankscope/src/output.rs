@@ -11,7 +11,7 @@ use crate::text::{self, Detail, Style};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
-    #[error("cannot tell a format from the name {0}\nhelp: end it with .json or .txt")]
+    #[error("cannot tell a format from the name {0}\nhelp: end it with .html, .xml, .json or .txt")]
     UnknownFormat(PathBuf),
     #[error("cannot write {0}: {1}\nhelp: name a file in a folder that exists and that you may write to")]
     Unwritable(PathBuf, io::Error),
@@ -21,6 +21,8 @@ pub enum OutputError {
 enum Format {
     Json,
     Text,
+    Html,
+    Xml,
 }
 
 #[derive(Clone)]
@@ -58,6 +60,8 @@ impl Output {
         let format = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
             Some("json") => Format::Json,
             Some("txt") => Format::Text,
+            Some("html" | "htm") => Format::Html,
+            Some("xml") => Format::Xml,
             _ => return Err(OutputError::UnknownFormat(path.to_owned())),
         };
         // Renaming over a link would replace the link, not the file that it names.
@@ -93,6 +97,11 @@ impl Output {
         Self { path: self.path.with_extension(format!("{host}.{extension}")), ..*self }
     }
 
+    /// The page of the same name.
+    pub fn as_page(&self) -> Self {
+        Self { path: self.path.with_extension("html"), format: Format::Html, ..*self }
+    }
+
     pub fn name(&self) -> String {
         self.path.display().to_string()
     }
@@ -103,6 +112,11 @@ impl Output {
             let contents = match self.format {
                 Format::Json => serde_json::to_string_pretty(report)? + "\n",
                 Format::Text => text::render(report, Detail::Full, Style::PLAIN),
+                Format::Html => {
+                    let brief = text::render(report, Detail::Brief, Style::PLAIN);
+                    rankscope_page::html::render(serde_json::to_value(report)?, text::title(&brief), &brief)?
+                }
+                Format::Xml => rankscope_page::xml::render(&serde_json::to_value(report)?),
             };
             create(&draft, self.mode)?.write_all(contents.as_bytes())?;
             fs::rename(&draft, &self.path)
@@ -113,7 +127,7 @@ impl Output {
         })
     }
 
-    /// Takes back a report that said only that the job was running.
+    /// Takes back a report that said only that the job was running, and its page.
     pub fn remove(&self) {
         let is_ours = |report: Report| report.findings.is_empty() || !report.job.finished;
         if fs::read(&self.path)
@@ -122,6 +136,7 @@ impl Output {
             .is_some_and(is_ours)
         {
             let _ = fs::remove_file(&self.path);
+            let _ = fs::remove_file(self.as_page().path);
         }
     }
 }

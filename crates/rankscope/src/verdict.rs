@@ -11,7 +11,7 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         first.missing.iter().map(|(reason, ranks)| Missing { ranks: ranks.clone(), reason: reason.clone() });
     let findings: Vec<_> = launches.iter().flat_map(rankscope_diagnose::diagnose).collect();
     let compilers = first.compilers.iter().filter(|_| !findings.is_empty()).cloned().collect();
-    Report {
+    let mut report = Report {
         format: FORMAT,
         findings,
         stacks: first.stacks.to_vec(),
@@ -19,6 +19,12 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         mpi: first.waits.clone(),
         notes: launches.iter().flat_map(|launch| launch.notes.iter().cloned()).collect(),
         job: Job { size: first.size, hosts: first.hosts.clone(), compilers, ..job },
-        glimpse: None,
+        memory_usage: first.memory.iter().filter_map(rankscope_diagnose::usage).collect(),
+        profiles: launches.iter().flat_map(|launch| launch.checkers.profiles.iter().cloned()).collect(),
+        ..Report::default()
+    };
+    if !report.findings.is_empty() {
+        crate::sources::add(&mut report);
     }
+    report
 }

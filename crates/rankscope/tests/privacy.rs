@@ -16,7 +16,7 @@ fn whatever_the_umask_others_can_neither_change_the_probe_nor_read_an_unasked_re
         let entries = std::fs::read_dir(sandbox.path(folder)).unwrap().flatten();
         entries.map(|it| it.metadata().unwrap().permissions().mode() & 0o777).collect()
     };
-    assert_eq!((modes("cache"), modes("work"), modes("tmp")), (vec![0o644], vec![0o600; 2], vec![]));
+    assert_eq!((modes("cache"), modes("work"), modes("tmp")), (vec![0o644], vec![0o600; 3], vec![]));
 }
 
 #[test]

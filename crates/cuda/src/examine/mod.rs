@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use rankscope_inspect::Target;
 use rankscope_model::end::{End, Ending, Sender};
-use rankscope_model::gpu::{Event, GpuFault, Kernel};
+use rankscope_model::gpu::{Event, GpuFault, Guilt, Kernel};
 use rankscope_model::report::Variable;
 use rankscope_model::{Rank, Signal, frame};
 use rankscope_observe::Observer;
@@ -19,7 +19,7 @@ use crate::dump::{Dump, Grid, Lane, Warp, kind};
 use crate::stops::{self, Stop};
 use crate::thread::{self, Thread};
 use crate::values::View;
-use crate::{DumpError, HostFacts, crowds};
+use crate::{DumpError, HostFacts, crowds, occupancy};
 
 const MOST_CROWDS: usize = 32;
 const MOST_ARGUMENTS_SHOWN: usize = 8;
@@ -113,6 +113,14 @@ impl<'a> Examination<'a> {
         self.end.readings.variables = variables;
     }
 
+    fn map_blocks(&mut self, stops: &[Stop], device: u32) {
+        let on_device = stops.iter().filter(|stop| stop.multiprocessor.device == device);
+        let failed: Vec<Warp> = on_device.flat_map(|stop| &stop.warps).copied().collect();
+        let in_warp = if let Guilt::InWarp { first, .. } = self.fault.guilt { Some(first) } else { None };
+        let map = |(grid, shown)| occupancy::of(self.dump, self.code, &grid, device, &failed, shown);
+        self.fault.occupancy = self.grid.zip(self.fault.thread.or(in_warp)).map(map);
+    }
+
     fn running(&mut self, device: u32) {
         let crowds = crowds::of_running(self.dump, self.code, device);
         let Some(first) = crowds.first() else { return };
@@ -179,6 +187,7 @@ impl Dump {
             Some((stop, others)) => examination.failed(stop, others),
             None => examination.running(device),
         }
+        examination.map_blocks(&stops, device);
         let Examination { end, mut fault, .. } = examination;
         if stops.is_empty() && fault.crowds.is_empty() {
             return Err(nothing);

@@ -1,5 +1,6 @@
 //! One file for each command, and the options that several share.
 
+pub mod checkers;
 pub mod core;
 pub mod doctor;
 pub mod explain;
@@ -15,7 +16,7 @@ use std::path::PathBuf;
 /// Options of the commands that give a verdict.
 #[derive(clap::Args)]
 pub struct VerdictOptions {
-    /// Save the report, as .json or .txt; may be repeated
+    /// Save the report, as .html, .xml, .json or .txt; may be repeated
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
 

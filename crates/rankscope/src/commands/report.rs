@@ -14,10 +14,10 @@ const LARGEST_REPORT: u64 = 1 << 30;
 /// Show a saved report, or convert it
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A report that was saved as .json
+    /// A report that was saved as .json or .html
     file: PathBuf,
 
-    /// Convert it to .json or .txt instead of showing it; may be repeated
+    /// Convert it to .html, .xml, .json or .txt instead of showing it; may be repeated
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
 }
@@ -26,7 +26,9 @@ pub struct Arguments {
 enum ReadError {
     #[error("cannot read {0}: {1}")]
     Unreadable(PathBuf, std::io::Error),
-    #[error("{0} is not a report of rankscope's: {1}\nhelp: give the file that `--output FILE.json` wrote")]
+    #[error(
+        "{0} is not a report of rankscope's: {1}\nhelp: give the file that `--output` wrote as .json or .html"
+    )]
     NotAReport(PathBuf, String),
     #[error(
         "{0} has format {1}, and this rankscope reads up to {FORMAT}\nhelp: use the rankscope that wrote it, or a newer one"
@@ -40,7 +42,9 @@ fn read(path: &Path) -> Result<Report, ReadError> {
     read.map_err(|error| ReadError::Unreadable(path.to_owned(), error))?;
     let refuse = |why: &dyn ToString| ReadError::NotAReport(path.to_owned(), why.to_string());
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let value: serde_json::Value = serde_json::from_slice(json).map_err(|error| refuse(&error))?;
+    let in_page = rankscope_page::html::extract(json, LARGEST_REPORT);
+    let value =
+        in_page.unwrap_or_else(|| Ok(serde_json::from_slice(json)?)).map_err(|error| refuse(&error))?;
     match value["format"].as_u64() {
         None => Err(refuse(&"it has no `format`")),
         Some(format) if format > FORMAT.into() => Err(ReadError::TooNew(path.to_owned(), format)),

@@ -46,6 +46,9 @@ pub struct Arguments {
     #[command(flatten)]
     gpu: super::gpu_options::GpuArguments,
 
+    #[command(flatten)]
+    checkers: super::checkers::CheckerArguments,
+
     /// The launch line, or the program
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -57,6 +60,10 @@ enum Check {
     Mpi,
     /// Overruns, races and unset memory in GPU kernels, through compute-sanitizer
     Gpu,
+    /// Unset values, bad accesses and leaks, through Valgrind's memcheck
+    Memcheck,
+    /// Data races, also in OpenMP, through Valgrind's helgrind
+    Threads,
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -72,6 +79,8 @@ struct Publisher {
     /// The findings that have been shown.
     shown: BTreeSet<String>,
     has_complained: bool,
+    suppressions: rankscope_checkers::Suppressions,
+    has_check_found: bool,
 }
 
 /// `rankscope-48213.json`, after the scheduler's job where there is one.
@@ -86,9 +95,10 @@ fn default_output() -> Option<Output> {
 }
 
 impl Publisher {
-    /// Returns the name of a file that now has the report.
+    /// Returns the names of the files that now have the report.
     fn save(&mut self, report: &Report, state: &JobState) -> Option<String> {
         let is_needed = !report.findings.is_empty()
+            || !report.profiles.is_empty()
             || (state.occasion != Occasion::Finished && state.elapsed_ms > DEFAULT_REPORT_AFTER_MS);
         if let Some(default) = self.default.as_mut().filter(|_| !is_needed) {
             default.remove();
@@ -97,16 +107,17 @@ impl Publisher {
         if !state.leads && report.findings.is_empty() {
             return None;
         }
-        let mut saved = None;
-        for output in self.outputs.iter().chain(self.default.iter().filter(|_| is_needed)) {
+        let page = self.default.as_ref().filter(|_| !report.findings.is_empty()).map(Output::as_page);
+        let mut saved = Vec::new();
+        for output in self.outputs.iter().chain(&page).chain(self.default.iter().filter(|_| is_needed)) {
             let output = if state.leads { output.clone() } else { output.for_host(&self.job.host) };
             match output.write(report) {
-                Ok(()) => _ = saved.get_or_insert(output.name()),
+                Ok(()) => saved.push(output.name()),
                 Err(_) if self.default.is_some() || std::mem::replace(&mut self.has_complained, true) => {}
                 Err(error) => text::tell(&format!("rankscope: {error}\n")),
             }
         }
-        saved
+        (!saved.is_empty()).then(|| saved.join(" and "))
     }
 
     /// Shows what is new. The launcher's own messages may follow by the page, so the last line says it again.
@@ -116,7 +127,11 @@ impl Publisher {
         report.findings.retain(|it| {
             self.shown.insert(format!("{:?} {:?}", it.kind, it.location.as_ref().map(|it| it.to_string())))
         });
+        report.profiles.retain(|_| is_last);
         let mut shown = match (report.findings.is_empty(), headline) {
+            (true, headline) if !report.profiles.is_empty() => {
+                text::profiles(&report, Detail::Brief, style) + &headline.unwrap_or_default()
+            }
             (false, _) => text::render(&report, Detail::Brief, style),
             (true, Some(headline)) if is_last && report.job.size > 1 => headline,
             (true, None) if is_last && report.job.status.is_some_and(|status| status != 0) => {
@@ -130,6 +145,10 @@ impl Publisher {
 }
 
 impl Reporter for Publisher {
+    fn has_check_found(&self) -> bool {
+        self.has_check_found
+    }
+
     fn notice(&mut self, seen: &rankscope_model::Observation) {
         text::tell(&text::notice(&rankscope_diagnose::diagnose(seen), Style::of(&std::io::stderr())));
     }
@@ -144,7 +163,12 @@ impl Reporter for Publisher {
             memory,
             ..self.job.clone()
         };
-        let report = verdict::report(&state.launches, job);
+        let mut report = verdict::report(&state.launches, job);
+        if report.memory_usage.is_empty() {
+            report.memory_usage.extend(rankscope_diagnose::usage(&state.memory));
+        }
+        super::checkers::suppress(&mut report, &self.suppressions, &state.launches);
+        self.has_check_found = report.findings.iter().any(|it| it.check.is_some());
         let has_failed =
             !report.findings.is_empty() && state.launches.iter().any(rankscope_diagnose::has_failed);
         let saved = self.save(&report, &state);
@@ -157,7 +181,8 @@ impl Reporter for Publisher {
 
 /// Checks the arguments, and gives what starts the job. It is called again if a setting has to be left out.
 pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error::Error>> {
-    let Arguments { verdict, trap_fp, save_cores, hang_after, notice_after, check, gpu, command } = arguments;
+    let Arguments { verdict, trap_fp, save_cores, hang_after, notice_after, check, gpu, checkers, command } = arguments;
+    let checkers = checkers.checked(&check, &command)?;
     let (check_mpi, mut gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
     gpu.watches_for_hangs = hang_after.is_some();
     let outputs = match Output::checked(&verdict.output) {
@@ -175,7 +200,7 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
         ..rankscope_model::surroundings::job(|name| std::env::var(name).ok())
     };
     let default = outputs.is_empty().then(default_output).flatten().map(Output::private);
-    let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false };
+    let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false, suppressions: checkers.suppressions.clone(), has_check_found: false };
     let (prints, my_code, debug_folders) = (verdict.print, verdict.my_code, verdict.debug_dir);
     Ok(Box::new(move || {
         Ok(rankscope_cluster::run(
@@ -186,6 +211,7 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
                 hang_after,
                 notice_after,
                 gpu,
+                checkers,
                 prints,
                 my_code,
                 debug_folders,

@@ -59,12 +59,17 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 
 /// Ctrl-C waits for this, so that it leaves no draft behind.
 fn save(outputs: &[Output], report: &Report) -> Result<(), OutputError> {
+    if outputs.is_empty() {
+        return Ok(());
+    }
+    let mut report = report.clone();
+    crate::sources::add(&mut report);
     // SAFETY: zeros are a valid `sigset_t`, and both sets outlive the calls.
     unsafe {
         let (mut all, mut before): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_BLOCK, &all, &mut before);
-        let saved = outputs.iter().try_for_each(|output| output.write(report));
+        let saved = outputs.iter().try_for_each(|output| output.write(&report));
         libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         saved
     }

@@ -3,6 +3,7 @@
 mod chart;
 mod glimpse;
 mod gpu;
+mod profile;
 mod stacks;
 mod style;
 mod surroundings;
@@ -34,6 +35,11 @@ impl Detail {
 pub fn tell(text: &str) {
     // Nobody may be reading any more, and there is nowhere else to say so.
     let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// The first sentence of what [`render`] gave without colour.
+pub fn title(text: &str) -> &str {
+    text.trim_start().lines().next().unwrap_or("").trim_start_matches("rankscope: ")
 }
 
 /// The summary and its place, on one line.
@@ -173,6 +179,16 @@ fn add(text: &mut String, paragraph: Vec<String>) {
     }
 }
 
+pub fn profiles(report: &Report, detail: Detail, style: Style) -> String {
+    let mut text = String::new();
+    for lines in report.profiles.iter().map(|it| profile::render(it, detail, style)) {
+        text += &format!("\n{} {}\n", style.strong("rankscope:"), lines[0]);
+        add(&mut text, lines[1..].to_vec());
+    }
+    add(&mut text, profile::files(&report.profiles));
+    text
+}
+
 pub fn render(report: &Report, detail: Detail, style: Style) -> String {
     if let Some(glimpse) = &report.glimpse {
         return glimpse::render(report, glimpse, detail, style);
@@ -196,9 +212,16 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
             add(&mut text, gpu::render(finding, detail, style));
             add(&mut text, chart::render(&finding.memory));
             add(&mut text, reasons(finding, style));
+            for other in finding.stacks.iter().filter(|_| detail == Detail::Full) {
+                let frames = other.frames.iter().map(|it| format!("  {}", stacks::frame(it, style)));
+                add(&mut text, [printable(&format!("{}:", other.role))].into_iter().chain(frames).collect());
+            }
+            let original = finding.original.iter().filter(|_| detail == Detail::Full).flat_map(|it| it.lines());
+            add(&mut text, original.map(|line| style.faint(line)).collect());
         }
     }
     add(&mut text, bystanders(report, detail, style));
+    text += &profiles(report, detail, style);
     if detail == Detail::Full {
         add(&mut text, waits::render(&report.mpi, detail, style));
         add(&mut text, chart::render(&report.job.memory));

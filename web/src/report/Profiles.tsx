@@ -1,0 +1,191 @@
+// Amounts by source line: of the heap, and of what Valgrind's profilers count.
+
+import { useMemo, useState } from "preact/hooks";
+import type { Location } from "../common/model";
+import { type Line, Plot } from "../common/Plot";
+import { Choice, Some } from "../common/parts";
+import { fileAndLine, functionName } from "../common/places";
+import { Ranks } from "../common/ranks";
+import { hue } from "../common/theme";
+import { bytes, counted, grouped } from "../common/units";
+import { BYTES, TIME } from "./Memory";
+import type { Heap, Profile, Report } from "./model";
+import { Source } from "./Source";
+import { OverRanks } from "./Values";
+
+const MOST_LINES = 6;
+
+interface Row {
+  location: Location | null;
+  sum: number;
+  least: number;
+  most: number;
+  mostOn: number;
+}
+
+interface TableProps {
+  report: Report;
+  rows: Row[];
+  /** What the shares are of. */
+  whole: number;
+  text: (amount: number) => string;
+  hasRanks: boolean;
+}
+
+function Amounts({ report, rows, whole, text, hasRanks }: TableProps) {
+  const [opened, open] = useState<number>();
+  const largest = rows.reduce((most, row) => Math.max(most, row.sum), 1);
+  return (
+    <table class="amounts">
+      <thead>
+        <tr>
+          <th>Line</th>
+          <th colSpan={3}>{hasRanks ? "All ranks together" : "Amount"}</th>
+          {hasRanks && <th>Least on a rank</th>}
+          {hasRanks && <th>Most</th>}
+        </tr>
+      </thead>
+      <tbody>
+        <Some items={rows} most={10} columns={6}>
+          {({ location, sum, least, most, mostOn }, index) => [
+            <tr key={index}>
+              <td class="mono wrapped">
+                <button
+                  type="button"
+                  class="link"
+                  disabled={!location?.line}
+                  aria-expanded={opened === index}
+                  onClick={() => open(opened === index ? undefined : index)}
+                >
+                  {fileAndLine(location)}
+                </button>{" "}
+                {location ? functionName(location) : "outside your code"}
+              </td>
+              <td class="bar">
+                <div style={{ width: `${(100 * sum) / largest}%` }} />
+              </td>
+              <td>{text(sum)}</td>
+              <td class="faint">{((100 * sum) / Math.max(whole, 1)).toFixed(1)}%</td>
+              {hasRanks && <td>{text(least)}</td>}
+              {hasRanks && (
+                <td>
+                  {text(most)} {most > least && <span class="faint">on rank {mostOn}</span>}
+                </td>
+              )}
+            </tr>,
+            opened === index && location && (
+              <tr key={`source ${index}`}>
+                <td colSpan={6}>
+                  <Source report={report} place={location} around={4} isFault={false} />
+                </td>
+              </tr>
+            ),
+          ]}
+        </Some>
+      </tbody>
+    </table>
+  );
+}
+
+export function Profiles({ report, profiles }: { report: Report; profiles: Profile[] }) {
+  const [profile, choose] = useState(profiles[0]);
+  if (!profile) return null;
+  const count = Ranks.parse(profile.ranks).count;
+  const text = profile.is_bytes ? bytes : grouped;
+  const rows = profile.lines.map(({ location, spread: { sum, least, most, most_on, ranks } }) => {
+    return { location, sum, most, mostOn: most_on, least: Ranks.parse(ranks).count < count ? 0 : least };
+  });
+  return (
+    <>
+      <div class="row">
+        <span class="grow">
+          {profile.measure}, by {profile.tool}: <strong>{text(profile.total.sum)}</strong> on{" "}
+          {counted(count, "rank")}
+        </span>
+        {profiles.length > 1 && (
+          <Choice
+            label="Measure"
+            options={profiles.map((it) => [it, it.measure])}
+            value={profile}
+            onChoose={choose}
+          />
+        )}
+      </div>
+      <Amounts
+        key={profile.measure}
+        report={report}
+        rows={rows}
+        whole={profile.total.sum}
+        text={text}
+        hasRanks={count > 1}
+      />
+    </>
+  );
+}
+
+/** The largest ranks and the smallest. */
+function heapLines({ ranks }: Heap): Line[] {
+  const sampled = ranks
+    .filter((it) => (it.samples?.length ?? 0) > 1)
+    .sort((a, b) => b.peak_bytes - a.peak_bytes);
+  const shown =
+    sampled.length > MOST_LINES ? [...sampled.slice(0, MOST_LINES - 1), ...sampled.slice(-1)] : sampled;
+  return shown.map(({ rank, samples = [] }, index) => ({
+    label: `rank ${rank}`,
+    colour: hue((index + 1) % MOST_LINES),
+    points: samples.map((it) => [it.ms, it.bytes]),
+  }));
+}
+
+export function HeapView({
+  report,
+  heap,
+  onPick,
+}: {
+  report: Report;
+  heap: Heap;
+  onPick: (rank: number) => void;
+}) {
+  const [moment, setMoment] = useState<"peak" | "last">("peak");
+  const lines = useMemo(() => heapLines(heap), [heap]);
+  const peaks = useMemo(() => {
+    const values = heap.ranks.map((it) => ({
+      ranks: `${it.rank}`,
+      value: bytes(it.peak_bytes),
+      number: it.peak_bytes,
+    }));
+    return { name: "The heap's peak", values: values.sort((a, b) => b.number - a.number) };
+  }, [heap]);
+  const rows = heap.lines.map(({ location, [moment]: it }) => ({
+    location,
+    sum: it.total,
+    least: it.least,
+    most: it.most,
+    mostOn: it.most_rank,
+  }));
+  const whole = heap.ranks.reduce((sum, it) => sum + it[`${moment}_bytes`], 0);
+  const moments = [
+    ["peak", "At each rank's peak"],
+    ["last", "At its last sample"],
+  ] as const;
+  return (
+    <>
+      {lines.length > 0 && <Plot lines={lines} x={TIME} y={BYTES} height={240} fromZero />}
+      {heap.ranks.length > 1 && (
+        <OverRanks printed={peaks} size={report.job.size} text={bytes} onPick={onPick} />
+      )}
+      <div class="row">
+        <h3 class="grow">Who holds it, estimated from sampled allocations</h3>
+        <Choice label="Moment" options={moments} value={moment} onChoose={setMoment} />
+      </div>
+      <Amounts
+        key={moment}
+        report={report}
+        rows={rows.filter((it) => it.sum > 0).sort((a, b) => b.sum - a.sum)}
+        whole={whole}
+        text={bytes}
+        hasRanks={heap.ranks.length > 1}
+      />
+    </>
+  );
+}
