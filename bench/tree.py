@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
-"""Time from a crash until the report has the stacks of many real agents, against a job on one node.
+"""How the tree of agents scales: 128 real ones, and a SIMULATED job of 1,048,576 ranks on 8,192 nodes.
 
-    bench/tree.py [--bin PATH] [--agents N]
+    bench/tree.py [--bin PATH] [--agents N] [--no-simulation]
 
-Needs root and gcc. Each agent has one rank and a host name of its own. All share this machine's cores,
-and a network namespace that has only loopback. The time includes the 150 ms for which a failure settles.
+The first figure is the time from a crash until the report has all ranks' stacks, against the same job on
+one node. It includes the 150 ms for which a failure settles. Each agent has one rank, a host name and a
+network namespace of its own, and all share one bridge and this machine's cores.
+
+Needs root, gcc and ip. The simulations are bench/tree.rs and bench/waits.rs, which Cargo builds first.
 """
 
 import argparse
@@ -34,6 +37,21 @@ int main(void) {
 """
 
 
+def ip(commands: list[str], *options: str) -> None:
+    subprocess.run(["ip", *options, "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+def lay_out_network(nodes: int) -> None:
+    """Only in this process's own namespaces."""
+    subprocess.run(["mount", "-t", "tmpfs", "run", "/run"], check=True)
+    ip(["link add switch type bridge", "link set switch up"])
+    for node in range(nodes):
+        name = f"node{node}"
+        ip([f"netns add {name}", f"link add {name} up master switch type veth peer name eth0 netns {name}"])
+        address = f"10.0.{node // 250}.{node % 250 + 1}/16"
+        ip(["link set eth0 addrgenmode none", f"address add {address} dev eth0", "link set eth0 up"], "-n", name)
+
+
 def start(binary: Path, folder: Path, rank: int, size: int, agents: int) -> subprocess.Popen[bytes]:
     node = rank * agents // size
     as_from_open_mpi = {
@@ -45,7 +63,7 @@ def start(binary: Path, folder: Path, rank: int, size: int, agents: int) -> subp
         "RANKSCOPE_CACHE": str(folder / "cache"),
     }
     line = f'ulimit -c 0; hostname node{node}; exec "$0" run --output report.json ./rank'
-    command = ["unshare", "--uts", "sh", "-c", line, str(binary)]
+    command = ["nsenter", f"--net=/run/netns/node{node}", "unshare", "--uts", "sh", "-c", line, str(binary)]
     return subprocess.Popen(command, cwd=folder, env=os.environ | as_from_open_mpi, stderr=subprocess.DEVNULL)
 
 
@@ -79,18 +97,24 @@ def measure(binary: Path, size: int, agents: int) -> float:
             for rank in ranks:
                 rank.kill()
                 rank.wait()
-            time.sleep(3)
+            time.sleep(1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--bin", type=Path, default=Path("target/release/rankscope"))
     parser.add_argument("--agents", type=int, default=128)
+    parser.add_argument("--no-simulation", action="store_true")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.isolated:
-        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--isolated"])
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        apart = ["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
+        subprocess.run([*apart, sys.executable, *sys.argv, "--isolated"], check=True)
+        for name in () if options.no_simulation else ("tree", "waits"):
+            example = ["cargo", "run", "--quiet", "--release", "-p", f"rankscope-{name}", "--example", name]
+            subprocess.run(example, cwd=Path(__file__).parent.parent, check=True)
+        return
+    lay_out_network(options.agents)
     for agents in (1, options.agents):
         times = [measure(options.bin.resolve(), options.agents, agents) for _ in range(RUNS)]
         print(f"{options.agents} ranks under {agents:>4} agents: {statistics.median(times) * 1000:.0f} ms")

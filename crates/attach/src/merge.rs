@@ -9,6 +9,7 @@ use rankscope_model::{Rank, RankSet, Report, frame};
 use serde::{Deserialize, Serialize};
 
 use crate::summary::{SKEW, in_order};
+use crate::waits::Calls;
 
 /// One node's look at one launch.
 #[derive(Serialize, Deserialize)]
@@ -17,6 +18,7 @@ pub struct Part {
     pub name: String,
     pub size: u32,
     pub report: Report,
+    pub calls: Option<Calls>,
 }
 
 fn ranks_of(report: &Report) -> RankSet {
@@ -61,6 +63,7 @@ fn printed(name: &str, all: Vec<&Value>) -> Printed {
 /// Adds the other nodes' ranks to the first's report.
 fn joined(parts: &[Report]) -> Report {
     let mut whole = Report { notes: notes(parts), ..parts[0].clone() };
+    whole.heap.extend(parts[1..].iter().map(|part| part.heap.clone()));
     let glimpses = || parts.iter().filter_map(|part| part.glimpse.as_ref());
     let (mut stacks, mut threads, mut sources) = (Stacks::default(), BTreeMap::new(), BTreeMap::new());
     for (part, glimpse) in parts.iter().filter_map(|part| Some((part, part.glimpse.as_ref()?))) {
@@ -84,11 +87,6 @@ fn joined(parts: &[Report]) -> Report {
     if values.iter().any(|it| it.values.len() > 1) && !whole.notes.iter().any(|it| it == SKEW) {
         whole.notes.push(SKEW.to_owned());
     }
-    // Each node has worked out the waits of its own ranks only, and those do not add up.
-    if parts.iter().any(|part| part.mpi != Default::default()) {
-        whole.notes.push("who waits for whom in MPI is not shown for ranks on several nodes".to_owned());
-    }
-    whole.mpi = Default::default();
     let count =
         |it: &rankscope_model::stacks::Stack| threads.get(&(it.worker, frame::sites(&it.frames))).copied();
     whole.glimpse = Some(Glimpse {
@@ -104,7 +102,7 @@ fn joined(parts: &[Report]) -> Report {
     whole
 }
 
-fn launch(parts: &[Report], found: &RankSet, silence: Option<&str>) -> Report {
+fn launch(parts: &[Report], calls: Vec<Calls>, found: &RankSet, silence: Option<&str>) -> Report {
     let mut whole = if parts.len() == 1 { parts[0].clone() } else { joined(parts) };
     let mut missing: BTreeMap<String, RankSet> = BTreeMap::new();
     for part in parts {
@@ -119,6 +117,10 @@ fn launch(parts: &[Report], found: &RankSet, silence: Option<&str>) -> Report {
     missing.insert(why_absent, RankSet::below(whole.job.size).without(found));
     let missing = missing.into_iter().filter(|(_, ranks)| !ranks.is_empty());
     whole.missing = missing.map(|(reason, ranks)| Missing { ranks, reason }).collect();
+    if calls.len() > 1 {
+        whole.notes.push("each node's MPI calls were read at a moment of its own".to_owned());
+    }
+    calls.into_iter().reduce(Calls::merge).into_iter().for_each(|calls| calls.add_to(&mut whole));
     whole
 }
 
@@ -129,18 +131,21 @@ pub fn launches(mut parts: Vec<Part>, silence: Option<&str>) -> Vec<Report> {
     if parts.iter().any(has_ranks) {
         parts.retain(has_ranks);
     }
-    let mut groups: Vec<((String, u32), RankSet, Vec<Report>)> = Vec::new();
-    for Part { name, size, report } in parts {
+    let mut groups: Vec<(_, RankSet, Vec<Report>, Vec<Calls>)> = Vec::new();
+    for Part { name, size, report, calls } in parts {
         let (key, ranks) = ((name, size), ranks_of(&report));
-        let index = groups.iter().position(|(its, taken, _)| *its == key && !taken.intersects(&ranks));
+        let index = groups.iter().position(|(its, taken, ..)| *its == key && !taken.intersects(&ranks));
         let index = index.unwrap_or_else(|| {
-            groups.push((key, RankSet::default(), Vec::new()));
+            groups.push((key, RankSet::default(), Vec::new(), Vec::new()));
             groups.len() - 1
         });
         groups[index].1.add(&ranks);
         groups[index].2.push(report);
+        groups[index].3.extend(calls);
     }
-    let mut reports = Vec::from_iter(groups.iter().map(|(_, found, parts)| launch(parts, found, silence)));
+    let mut reports = Vec::from_iter(
+        groups.into_iter().map(|(_, found, parts, calls)| launch(&parts, calls, &found, silence)),
+    );
     reports.sort_by_key(|report| std::cmp::Reverse(report.job.elapsed_ms));
     reports
 }

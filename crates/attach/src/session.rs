@@ -14,7 +14,7 @@ use crate::launch::{self, Launch};
 use crate::reading::{self, Member};
 use crate::summary::{self, Status};
 use crate::tree::{Tree, living_thread};
-use crate::waits::Records;
+use crate::waits::{Calls, Records};
 
 /// A process, told apart from a later one with its pid.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,7 +59,12 @@ fn job(observer: &mut Observer, host: &str, tree: &Tree, launch: &Launch) -> Job
 }
 
 /// The process that calls this must have no other thread.
-pub(crate) fn look_at(observer: &mut Observer, host: &str, tree: &Tree, launch: &Launch) -> Report {
+pub(crate) fn look_at(
+    observer: &mut Observer,
+    host: &str,
+    tree: &Tree,
+    launch: &Launch,
+) -> (Report, Option<Calls>) {
     let job = job(observer, host, tree, launch);
     let observer = &*observer;
     let read = || {
@@ -74,8 +79,9 @@ pub(crate) fn look_at(observer: &mut Observer, host: &str, tree: &Tree, launch: 
     let (statuses, members, records) =
         std::iter::repeat_with(read).take(2).find(is_current).unwrap_or_else(read);
     let mut report = summary::report(observer, launch, &members, statuses, job);
-    records.add_to(&mut report, &members);
-    report
+    let calls = records.read(&report, &members);
+    report.heap = crate::heap::profile(&members);
+    (report, calls)
 }
 
 /// A launch that has ranks on this node.
@@ -157,8 +163,12 @@ impl Session {
         let launches = launch::find(&tree, anchor)?;
         let identity = |&pid| Some(Identity { pid, start_time: tree.stat(pid)?.start_time });
         self.ranks = launches.iter().flat_map(|launch| launch.ranks.values()).filter_map(identity).collect();
-        let mut reports: Vec<Report> =
-            launches.iter().map(|launch| look_at(&mut self.observer, &self.host, &tree, launch)).collect();
+        let look = |launch| {
+            let (mut report, calls) = look_at(&mut self.observer, &self.host, &tree, launch);
+            calls.into_iter().for_each(|calls| calls.add_to(&mut report));
+            report
+        };
+        let mut reports: Vec<Report> = launches.iter().map(look).collect();
         let before = std::mem::take(&mut self.places);
         reports.iter_mut().for_each(|report| self.note_places(report, &before));
         let mut reports = reports.into_iter();

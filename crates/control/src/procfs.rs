@@ -4,6 +4,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rankscope_inspect::maps::Maps;
 use rankscope_inspect::{Context, Memory, Registers, Target};
@@ -23,10 +24,35 @@ pub struct Stat {
     pub parent: Pid,
     pub group: Pid,
     pub is_exiting: bool,
+    /// Of the whole process, in its own code and in the kernel.
+    pub processor_time: Duration,
     /// With the pid, this identifies the process.
     pub start_time: u64,
     /// As `waitpid` gives it, once the process is exiting.
     pub wait_status: Option<i32>,
+}
+
+/// Bytes, as `/proc/PID/io` counts them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Transfers {
+    /// Through `read`, `write` and their like. `send` and `recv` do not count.
+    pub by_calls: u64,
+    /// With what has come from storage or gone there, as through a mapping.
+    pub all: u64,
+}
+
+impl Transfers {
+    fn parse(text: &str) -> Option<Self> {
+        let mut sums = Self::default();
+        for (name, value) in
+            text.lines().filter_map(|line| line.split_once(": ")).filter(|it| !it.0.starts_with("sysc"))
+        {
+            let bytes: u64 = value.parse().ok()?;
+            sums.all = sums.all.wrapping_add(bytes);
+            sums.by_calls = sums.by_calls.wrapping_add(if name.ends_with("char") { bytes } else { 0 });
+        }
+        Some(sums)
+    }
 }
 
 /// What a thread is doing, as far as can be seen without stopping it.
@@ -46,8 +72,36 @@ impl Pid {
     }
 
     pub fn stat(self) -> Option<Stat> {
+        Self::parse_stat(&self.read("stat")?)
+    }
+
+    /// A file that would otherwise sum up the whole process.
+    fn read_own(self, name: &str) -> Option<String> {
+        self.read(&format!("task/{}/{name}", self.0))
+    }
+
+    /// Of this thread alone, and as exactly as the kernel has it.
+    pub fn own_processor_time(self) -> Option<Duration> {
+        let exact =
+            self.read("schedstat").and_then(|it| it.split(' ').next()?.parse().ok()).filter(|&it| it != 0);
+        exact
+            .map(Duration::from_nanos)
+            .or_else(|| Some(Self::parse_stat(&self.read_own("stat")?)?.processor_time))
+    }
+
+    /// Of the whole process.
+    pub fn transfers(self) -> Option<Transfers> {
+        Transfers::parse(&self.read("io")?)
+    }
+
+    /// Of this thread alone.
+    pub fn own_transfers(self) -> Option<Transfers> {
+        Transfers::parse(&self.read_own("io")?)
+    }
+
+    fn parse_stat(text: &str) -> Option<Stat> {
         const PF_EXITING: u64 = 4;
-        let text = self.read("stat")?;
+        const MILLISECONDS_PER_TICK: u64 = 10;
         // The name may contain anything, parentheses too.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
         let fields: Vec<&str> = rest.split_ascii_whitespace().collect();
@@ -59,6 +113,9 @@ impl Pid {
             parent: Pid(number(4)? as i32),
             group: Pid(number(5)? as i32),
             is_exiting,
+            processor_time: Duration::from_millis(
+                number(14)?.saturating_add(number(15)?).saturating_mul(MILLISECONDS_PER_TICK),
+            ),
             start_time: number(22)?,
             wait_status: number(52).filter(|_| is_exiting).map(|status| status as i32),
         })
@@ -99,8 +156,19 @@ impl Pid {
     }
 
     pub fn executable(self) -> Option<String> {
+        if self.is_valgrind() {
+            // It maps the program below all other files.
+            return self.maps().all().iter().find(|it| it.is_file()).map(|it| it.path.clone());
+        }
         let path = fs::read_link(self.path("exe")).ok()?;
         Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+    }
+
+    /// Whether it is one of Valgrind's tools, which runs a program on a processor of its own making.
+    pub fn is_valgrind(self) -> bool {
+        let is_tool =
+            |path: PathBuf| rankscope_record::checkers::is_valgrind_tool(path.as_os_str().as_encoded_bytes());
+        fs::read_link(self.path("exe")).is_ok_and(is_tool)
     }
 
     /// The soft limit of the main thread's stack; `None` if there is none.
@@ -228,7 +296,16 @@ impl SystemCall {
 impl Pid {
     /// `None` while the thread runs or waits for a core, and where we may not know.
     pub fn system_call(self) -> Option<SystemCall> {
-        let Some(text) = self.read("syscall") else { return crate::recall::wait_of(self) };
+        self.read("syscall")
+            .map_or_else(|| crate::recall::wait_of(self), |text| Self::parse_system_call(&text))
+    }
+
+    /// As `system_call`, but only on the kernel's present word.
+    pub fn current_system_call(self) -> Option<SystemCall> {
+        Self::parse_system_call(&self.read("syscall")?)
+    }
+
+    fn parse_system_call(text: &str) -> Option<SystemCall> {
         let mut words = text.split_ascii_whitespace();
         let number = words.next()?.parse().ok()?;
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();

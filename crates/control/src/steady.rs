@@ -54,22 +54,8 @@ impl Steady {
     }
 }
 
-/// A file that would otherwise sum up the whole process.
-fn read_own(thread: Pid, name: &str) -> Option<String> {
-    thread.read(&format!("task/{}/{name}", thread.0))
-}
-
-fn processor_time(thread: Pid) -> Option<Duration> {
-    const TICK: Duration = Duration::from_millis(10);
-    let exact = || thread.read("schedstat")?.split(' ').next()?.parse().ok().filter(|&it| it != 0);
-    let ticks = || read_own(thread, "stat")?.rsplit_once(") ")?.1.split(' ').nth(11)?.parse().ok();
-    exact().map(Duration::from_nanos).or_else(|| Some(TICK.saturating_mul(ticks()?)))
-}
-
-/// Through `read`, `write` and their like. `send` and `recv` do not count.
 fn bytes_moved(thread: Pid) -> Option<u64> {
-    let text = read_own(thread, "io")?;
-    text.lines().take(2).map(|line| line.split_once(": ")?.1.parse::<u64>().ok()).sum()
+    Some(thread.own_transfers()?.by_calls)
 }
 
 fn file_type(thread: Pid, descriptor: u32) -> Option<std::fs::FileType> {
@@ -97,13 +83,9 @@ fn has_blocking_socket(thread: Pid) -> Option<bool> {
 /// Whether the kernel restarts the call that the thread sleeps in, with what is left of its timeout.
 fn is_in_restartable_call(thread: Pid) -> Option<bool> {
     use libc::*;
-    let text = thread.read("syscall")?;
-    let mut words = text.split(' ');
-    let call: i64 = words.next()?.parse().ok()?;
+    let crate::procfs::SystemCall { number: call, arguments, .. } = thread.current_system_call()?;
     // A `read` of a pipe returns as soon as it has any bytes, so one that sleeps has none.
-    let mut is_pipe = || {
-        Some(file_type(thread, u32::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?)?.is_fifo())
-    };
+    let is_pipe = || Some(file_type(thread, arguments[0].try_into().ok()?)?.is_fifo());
     let waits =
         [SYS_futex, SYS_nanosleep, SYS_clock_nanosleep, SYS_pause, SYS_rt_sigsuspend, SYS_wait4, SYS_waitid];
     let polls = [SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_restart_syscall];
@@ -119,7 +101,7 @@ struct Spell {
 
 impl Spell {
     fn begin(thread: Pid, steady: Steady) -> Self {
-        Self { steady, since: Instant::now(), processor_time: processor_time(thread) }
+        Self { steady, since: Instant::now(), processor_time: thread.own_processor_time() }
     }
 }
 
@@ -161,7 +143,7 @@ impl Candidate {
             && (now.state, spell.steady.state) == ('R', 'R')
             && now.times_blocked == spell.steady.times_blocked + 1
         {
-            (spell.steady, spell.processor_time) = (now, processor_time(self.thread));
+            (spell.steady, spell.processor_time) = (now, self.thread.own_processor_time());
         }
     }
 
@@ -174,7 +156,8 @@ impl Candidate {
         }
         let spell = self.spell.as_ref()?;
         let (length, has_passed) = (spell.since.elapsed(), watched >= PROBATION);
-        let has_run = || Some(processor_time(thread)?.checked_sub(spell.processor_time?)? >= SHORTEST_RUN);
+        let has_run =
+            || Some(thread.own_processor_time()?.checked_sub(spell.processor_time?)? >= SHORTEST_RUN);
         let is_safe = match now.state {
             'T' => return Some(Ok(now)),
             'S' if is_in_restartable_call(thread)? => {

@@ -1,12 +1,15 @@
 //! Turns a backtrace into the frames that a user reads.
 
+use std::rc::Rc;
+
 use rankscope_model::end::Thread;
 use rankscope_model::frame::{self, Frame, Location, Owner};
 
 use crate::dwarf::{Language, SourceFrame};
 use crate::elf::image::hex;
+use crate::elf::{ElfAddr, Wanted};
 use crate::ownership::{is_python_executable, is_runtime_library};
-use crate::target::{Module, Target};
+use crate::target::{Context, Module, Target};
 use crate::unwind::{Backtrace, PhysicalFrame};
 use crate::{Registers, names};
 
@@ -65,7 +68,7 @@ fn describe_in(target: &Target, module: &Module, physical: &PhysicalFrame) -> Ve
         let mut function = source.function.clone().or(symbol.map(|symbol| names::of_symbol(symbol.name)));
         let file = source.line.map(|line| line.file.path.clone());
         let owner = target.user_code().owner(path, file.as_deref(), function.as_deref());
-        if owner == Owner::User {
+        if owner == Owner::User && !target.context.is_frugal() {
             target.context.compilers.note(loaded.binary, address);
         }
         if owner == Owner::Runtime {
@@ -95,6 +98,10 @@ fn describe(target: &Target, physical: &PhysicalFrame) -> Vec<(Frame, SourceFram
             vec![(Frame { location, ..Frame::default() }, SourceFrame::default())]
         }
     }
+}
+
+fn unhex(text: &str) -> Option<Vec<u8>> {
+    (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
 }
 
 /// Frames that a compiler or the probe adds around what the user wrote once.
@@ -164,6 +171,55 @@ impl Stack {
                 last.frame.omitted += physical.omitted;
             }
         }
+        Self::assemble(backtrace, entries, is_main)
+    }
+
+    /// Completes frames that a frugal context has described, perhaps on another node. `None` if one of
+    /// their binaries is not here.
+    pub fn reread(context: &Rc<Context>, program: &str, frames: &[Frame]) -> Option<Self> {
+        const MODULE_SPACE: u64 = 1 << 40;
+        let is_open =
+            |it: &Frame| it.location.module.as_deref().is_some_and(|path| !is_runtime_library(path));
+        let mut modules: Vec<Module> = Vec::new();
+        let known =
+            frames.iter().filter(|it| is_open(it)).map(|it| (it.location.module.as_deref(), Some(it)));
+        for (path, frame) in known.chain([(Some(program), None)]) {
+            if modules.iter().all(|it| Some(it.path()) != path) {
+                let build_id = match frame {
+                    Some(frame) => Some(unhex(frame.build_id.as_deref()?)?),
+                    None => None,
+                };
+                let wanted = Wanted { path: path?.to_owned(), build_id, ..Wanted::default() };
+                context.binaries.find(&wanted).ok()?;
+                let start = (modules.len() as u64 + 1) * MODULE_SPACE;
+                modules.push(Module::new(start, start + MODULE_SPACE, wanted));
+            }
+        }
+        let (target, mut entries) = (Target::without_memory(context, modules, program), Vec::new());
+        for (physical, frame) in frames.iter().enumerate() {
+            let mut described = vec![(frame.clone(), SourceFrame::default())];
+            if is_open(frame) {
+                let module =
+                    target.modules().iter().find(|it| Some(it.path()) == frame.location.module.as_deref())?;
+                let address = target.load(module)?.live(ElfAddr(frame.location.offset?));
+                described = describe_in(&target, module, &PhysicalFrame::at(address));
+                described.iter_mut().for_each(|(it, _)| it.guessed = frame.guessed);
+                let (first, _) = described.first_mut()?;
+                (first.interrupted, first.repeat) = (frame.interrupted, frame.repeat);
+                described.last_mut()?.0.omitted = frame.omitted;
+            }
+            entries.extend(described.into_iter().map(|(frame, source)| Entry { frame, physical, source }));
+        }
+        Some(Self::assemble(Backtrace::default(), entries, true))
+    }
+
+    /// For frames whose binaries are not here.
+    pub fn of_frames(frames: Vec<Frame>) -> Self {
+        let entry = |(physical, frame)| Entry { frame, physical, source: SourceFrame::default() };
+        Self { entries: frames.into_iter().enumerate().map(entry).collect(), ..Self::default() }
+    }
+
+    fn assemble(backtrace: Backtrace, mut entries: Vec<Entry>, is_main: bool) -> Self {
         entries.dedup_by(|outer, inner| is_scaffolding(inner, outer));
         // A cycle was counted in the processor's frames.
         for index in 0..entries.len() {

@@ -19,7 +19,7 @@ pub struct Context {
     pub my_code: Vec<PathBuf>,
     /// Of the user's frames in all stacks so far.
     pub compilers: Compilers,
-    user_code: RefCell<HashMap<String, Rc<UserCode>>>,
+    user_code: RefCell<HashMap<(String, bool), Rc<UserCode>>>,
     unavailable: RefCell<BTreeSet<String>>,
 }
 
@@ -37,6 +37,16 @@ impl Context {
             user_code: RefCell::default(),
             unavailable: RefCell::default(),
         })
+    }
+
+    /// While it is frugal, no debug info is read: frames have only their symbols, build ids and offsets,
+    /// and `Stack::reread` can complete them elsewhere. Returns what it was before.
+    pub fn set_frugal(&self, is_frugal: bool) -> bool {
+        self.binaries.is_frugal.replace(is_frugal)
+    }
+
+    pub fn is_frugal(&self) -> bool {
+        self.binaries.is_frugal.get()
     }
 
     /// What kept us from reading binaries that were needed.
@@ -192,7 +202,7 @@ impl Target {
         }
     }
 
-    pub(crate) fn user_code(&self) -> Rc<UserCode> {
+    pub fn user_code(&self) -> Rc<UserCode> {
         let find = || {
             Rc::new(UserCode::find(
                 &self.program,
@@ -200,6 +210,7 @@ impl Target {
                 &self.context.my_code,
             ))
         };
-        self.context.user_code.borrow_mut().entry(self.program.clone()).or_insert_with(find).clone()
+        let key = (self.program.clone(), self.context.is_frugal());
+        self.context.user_code.borrow_mut().entry(key).or_insert_with(find).clone()
     }
 }

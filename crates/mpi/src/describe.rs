@@ -2,7 +2,7 @@
 
 use rankscope_inspect::{Stack, Target};
 use rankscope_model::waits::{self, at};
-use rankscope_model::{Location, Rank, frame};
+use rankscope_model::{Frame, Location, Rank, frame};
 use rankscope_record::mpi::functions::{Action, COUNT, FUNCTIONS, Function};
 use rankscope_record::mpi::{ABSENT, Call, Object, WORLD, flag};
 use rankscope_record::until_nul;
@@ -99,7 +99,10 @@ impl RankRecord {
 
 /// The user's line in a trace, or else a library's.
 pub fn location_in(target: &Target, addresses: &[u64]) -> Option<Location> {
-    let mut frames = Stack::of_addresses(target, addresses).frames();
+    location_among(Stack::of_addresses(target, addresses).frames())
+}
+
+pub fn location_among(mut frames: Vec<Frame>) -> Option<Location> {
     let index =
         frame::user_frame(&frames).or_else(|| frames.iter().position(|it| it.location.file.is_some()))?;
     Some(frames.swap_remove(index).location)

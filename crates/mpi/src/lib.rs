@@ -5,10 +5,11 @@
 
 mod describe;
 mod read;
+mod tape;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use describe::{Locate, function_of, location_in};
+pub use describe::{Locate, function_of, location_among, location_in};
 use rankscope_model::Rank;
 use rankscope_model::end::{MpiLibrary, MpiPhase};
 pub use rankscope_record::mpi as raw;
@@ -16,6 +17,7 @@ use raw::functions::{Action, Mode};
 use raw::predefined::Constants;
 use raw::{Call, Channel, Group, Object, Pulse, Run};
 pub use read::{Source, address_in, library_of, phase_of};
+pub use tape::Tape;
 
 /// A copy of one rank's record.
 #[derive(Clone)]
@@ -90,6 +92,28 @@ impl ThreadRecord {
 }
 
 impl RankRecord {
+    /// Of a rank that has only initialised MPI, for simulations to fill.
+    pub fn initial(rank: Rank, size: u32) -> Self {
+        let members = Group { size, start: 0, length: 1, hash: 0 };
+        let world = Object { id: raw::WORLD, rank: rank.0, members, ..bytemuck::Zeroable::zeroed() };
+        Self {
+            library: MpiLibrary::OpenMpi,
+            constants: raw::predefined::constants(rankscope_record::layout::abi::OPEN_MPI),
+            phase: MpiPhase::Running,
+            rank,
+            size,
+            is_concurrent: false,
+            is_reliable: true,
+            live_objects: 0,
+            threads: Vec::new(),
+            objects: [(world.id, world)].into(),
+            channels: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            types: HashMap::new(),
+            runs: vec![Run { first: 0, stride: 1, count: size }],
+        }
+    }
+
     /// Marks the threads that have polled since `earlier` was read.
     pub fn note_polling(&mut self, earlier: &[Pulse]) {
         for (thread, before) in self.threads.iter_mut().zip(earlier) {

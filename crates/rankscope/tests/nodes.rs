@@ -2,7 +2,7 @@
 
 mod support;
 
-use rankscope_model::Kind;
+use rankscope_model::{Kind, Report};
 use support::{Run, Sandbox};
 
 const RUN: &str = "rankscope run -o report.json";
@@ -66,6 +66,13 @@ fn a_crash_under_hydra_over_ssh() {
 fn ranks_that_the_launcher_kills_afterwards_are_not_blamed() {
     let Some((_, run)) = on_cluster("", &inside(HYDRA, "", "kill 5 5")) else { return };
     run.blames(Kind::Killed, "5");
+}
+
+#[test]
+fn an_early_exit_is_told_before_the_launcher_stops_listening() {
+    let Some((sandbox, run)) = on_cluster("", &inside(OPEN_MPI, "", "leave 3 3")) else { return };
+    run.blames(Kind::Exit, "3").at(sandbox.line_of("spread.c", "@leave"));
+    assert!(run.stderr.contains("exit(0);"), "{run}");
 }
 
 #[test]
@@ -143,4 +150,118 @@ fn a_node_whose_ranks_have_finalized_and_gone_is_part_of_a_deadlock() {
     let Some((_, run)) = on_cluster("", &outer(SRUN, "", "skip 4 5")) else { return };
     assert_eq!((run.cause().kind, run.status), (Kind::Deadlock, 124), "{run}");
     assert!(!run.cause().summary.contains("each other"), "{run}");
+}
+
+/// Sends a small job the way that one above 4,096 ranks goes.
+const AS_IF_HUGE: &str = "export RANKSCOPE_FULL_RECORDS=2";
+
+#[test]
+fn a_job_too_large_for_its_records_gets_the_same_verdicts() {
+    let script = format!(
+        "{AS_IF_HUGE}; {}; mv report.json ring; {}; mv report.json hang; {}",
+        outer(SRUN, "", "receive 0 5"),
+        outer(SRUN, "--hang-after 3", "wait 4 4"),
+        inside(SRUN, "", "crash 3 3")
+    );
+    let Some((sandbox, run)) = on_cluster("", &script) else { return };
+    for (name, kind, ranks, marker, waiters) in [
+        ("ring", Kind::Deadlock, "0-5", "@receive", "0-5 for 0-5"),
+        ("hang", Kind::Hang, "4", "@await", "0-3,5 for 4"),
+        ("report.json", Kind::Segfault, "3", "@crash", "0-2,4-5 for 3"),
+    ] {
+        let report: Report = serde_json::from_str(&sandbox.read(name)).unwrap();
+        let (cause, waiting) = (&report.findings[0], &report.mpi.waiters[0]);
+        let line = cause.location.as_ref().and_then(|it| it.line);
+        assert_eq!(
+            (cause.kind, cause.ranks.to_string(), line),
+            (kind, ranks.into(), Some(sandbox.line_of("spread.c", marker))),
+            "{run}"
+        );
+        assert_eq!(format!("{} for {}", waiting.ranks, waiting.waits_for), waiters, "{run}");
+        assert!(report.notes.iter().any(|it| it.contains("in a job of this size")), "{run}");
+    }
+}
+
+#[test]
+fn calls_are_checked_against_those_on_other_nodes() {
+    let Some((sandbox, run)) = on_cluster("", &outer(SRUN, "--check mpi", "mistype 3 4")) else { return };
+    run.blames(Kind::MpiMismatch, "4").at(sandbox.line_of("spread.c", "@take-float"));
+    let sent = Some(sandbox.line_of("spread.c", "@send-int"));
+    assert!(run.cause().related.iter().any(|it| it.location.line == sent), "{run}");
+    assert!(!run.report().notes.iter().any(|it| it.contains("one node")), "{run}");
+}
+
+#[test]
+fn stacks_of_a_job_say_whom_all_nodes_wait_for() {
+    let script = format!(
+        "{} & until [ -e ready ]; do sleep 0.1; done; sleep 1
+         rankscope stacks --job $(squeue -h -o %i) -o look.json && mv look.json look; touch go; wait $!",
+        inside(SRUN, "", "wait 4 4")
+    );
+    let Some((sandbox, run)) = on_cluster("", &script) else { return };
+    let look: Report = serde_json::from_str(&sandbox.read("look")).unwrap_or_else(|_| panic!("{run}"));
+    let waiters =
+        Vec::from_iter(look.mpi.waiters.iter().map(|it| format!("{} for {}", it.ranks, it.waits_for)));
+    assert_eq!(waiters, ["0-3,5 for 4"], "{run}");
+    run.is_clean();
+}
+
+#[test]
+fn without_ptrace_all_nodes_still_give_stacks_values_and_waits() {
+    let sandbox = Sandbox::with(&["nodes/spread.c", "restricted/forbid.c"]);
+    sandbox.sh("gcc forbid.c -o forbid && mpicc.openmpi -g spread.c -o openmpi");
+    let line = format!("{} ./forbid all {RUN} ./openmpi crash 3 3", SRUN.0);
+    let Some(run) = sandbox.on_cluster("--nodes 3", &line) else { return };
+    run.blames(Kind::Segfault, "3").at(sandbox.line_of("spread.c", "@crash"));
+    assert!(run.cause().variables.iter().any(|it| it.name == "halo" && it.value == "NULL"), "{run}");
+    assert_eq!((run.ranks_in("main"), missing(&run)), ("0-5".into(), vec![]), "{run}");
+    assert_eq!(run.report().mpi.waiters[0].ranks.to_string(), "0-2,4-5", "{run}");
+    assert!(run.report().notes.iter().any(|it| it.contains("a seccomp filter refuses it")), "{run}");
+}
+
+#[test]
+fn a_program_that_no_node_can_watch_is_explained() {
+    let script = format!(
+        "echo 'int main(void) {{ return 3; }}' | gcc -static -x c - -o alone
+         {RUN} -- srun -N2 ./alone; {RUN} -- srun -N 2 --mpi=none ./absent"
+    );
+    let Some((_, run)) = on_cluster("", &script) else { return };
+    assert!(run.stderr.contains("./alone is static, so on other nodes only the inside form"), "{run}");
+    assert!(run.cause().kind == Kind::LaunchFailure && run.cause().summary.contains("absent"), "{run}");
+}
+
+#[test]
+fn another_user_can_read_neither_the_folder_nor_the_key() {
+    let line = outer(SRUN, "", "wait 4 4");
+    let script = format!(
+        "on login mkdir -m 755 cache; on login env RANKSCOPE_CACHE=$PWD/cache {line} &
+         until [ -e ready ]; do sleep 0.1; done; job=$(echo cache/jobs/*)
+         for user in alice bob; do
+           on --user $user node2 ls $job >/dev/null && echo $user lists
+           on --user $user node2 cat $job/card >/dev/null && echo $user reads
+         done; touch go; wait $!"
+    );
+    let Some((_, run)) = on_cluster("--admin", &script) else { return };
+    assert_eq!(run.stdout, "alice lists\nalice reads\n", "{run}");
+}
+
+#[test]
+fn doctor_tries_the_way_between_the_nodes() {
+    let script = "try() { on login salloc -Q -N3 env \"$@\" rankscope doctor nodes; }
+        try; try RANKSCOPE_CACHE=/dev/shm/own
+        root=$(on login ip -4 -br address show eth0 | grep -o '10[0-9.]*')
+        on --user root node2 ip rule add pref 1 sport 6818 lookup main
+        on --user root node2 ip rule add pref 2 to $root dport 32768-60999 prohibit; try";
+    let Some(run) =
+        Sandbox::with(&[]).on_cluster("--nodes 3 --admin --set SrunPortRange=20001-21000", script)
+    else {
+        return;
+    };
+    for words in [
+        "3 nodes found the key",
+        "node1, node2, node3 cannot see /dev/shm/own",
+        "node2 cannot connect to login",
+    ] {
+        assert!(run.stdout.contains(words), "{words}: {run}");
+    }
 }

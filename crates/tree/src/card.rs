@@ -31,6 +31,7 @@ fn is_private(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|it| it.uid() == user && it.mode() & 0o077 == 0)
 }
 
+/// With those above it, for its user alone.
 pub fn make_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     is_private(folder).then_some(()).ok_or(io::Error::other("others have access to the job's folder"))

@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::time::SystemTime;
 
-pub use card::Card;
+pub use card::{Card, make_folder};
 pub use member::{Member, MemberEvent};
 pub use root::{Gathered, Root, RootEvent};
 use serde::Serialize;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,7 @@ enum Command<P: Protocol> {
 pub struct Member<P: Protocol> {
     commands: Sender<Command<P>>,
     waker: Arc<Waker>,
+    is_connected: Arc<AtomicBool>,
     pub events: Receiver<MemberEvent<P>>,
 }
 
@@ -58,7 +60,9 @@ impl<P: Protocol> Member<P> {
     ) -> io::Result<Self> {
         let (switch, waker) = Switch::<P>::new()?;
         let ((commands, inbox), (outbox, events)) = (mpsc::channel(), mpsc::channel());
+        let is_connected = Arc::<AtomicBool>::default();
         let mut relay = Relay {
+            is_connected: is_connected.clone(),
             switch,
             emit: Box::new(move |event| outbox.send(event).map_or((), |()| wake())),
             folder: folder.to_owned(),
@@ -75,7 +79,12 @@ impl<P: Protocol> Member<P> {
             }
             (relay.emit)(MemberEvent::Alone);
         })?;
-        Ok(Self { commands, waker, events })
+        Ok(Self { commands, waker, is_connected, events })
+    }
+
+    /// Once it has joined: whether it did so over TCP, and not through the folder.
+    pub fn is_connected(&self) -> bool {
+        self.is_connected.load(Ordering::Relaxed)
     }
 
     fn command(&self, command: Command<P>) {
@@ -120,6 +129,7 @@ struct Relay<P: Protocol> {
     emit: Box<dyn Fn(MemberEvent<P>) + Send>,
     folder: PathBuf,
     root: Peer,
+    is_connected: Arc<AtomicBool>,
     node: Node,
     children: BTreeSet<Peer>,
     rounds: BTreeMap<u64, Round<P>>,
@@ -129,6 +139,7 @@ impl<P: Protocol> Relay<P> {
     fn knock(&mut self, card: &Card, join: &Message<P>) {
         self.switch.key = card.key;
         self.root = self.switch.dial(&card.addresses).unwrap_or(Peer::Mail(mail::ROOT));
+        self.is_connected.store(matches!(self.root, Peer::Tcp(_)), Ordering::Relaxed);
         let own = card::random().ok().map(u64::from_le_bytes).filter(|_| self.root == Peer::Mail(mail::ROOT));
         self.switch.mailbox = own.and_then(|own| Mailbox::open(&self.folder, own).ok());
         self.switch.send([self.root], join);

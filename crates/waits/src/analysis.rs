@@ -9,7 +9,7 @@ use rankscope_mpi::raw::{Call, HISTORY};
 use rankscope_mpi::{Awaited, RankRecord, ThreadRecord, function_of};
 
 use crate::graph::{ALWAYS, NEVER, Node};
-use crate::needs::{Builder, Need, Strength, node_of};
+use crate::needs::{Builder, Need, Strength, is_sure, node_of, retain_polled, shown_of};
 use crate::{Job, Rigour, View};
 
 /// What is assumed of a datatype whose size is not known.
@@ -147,9 +147,7 @@ impl<'a> Builder<'a> {
                 _ => operations.push((Some(poll), self.need(record, poll, false))),
             }
         }
-        // A send that nobody has asked for is mostly complete, and has just not been tested.
-        let has_hard = operations.iter().any(|(_, need)| need.strength == Strength::Hard);
-        operations.retain(|(_, need)| need.strength == Strength::Hard || (need.is_unmet() && !has_hard));
+        retain_polled(&mut operations, |(_, need)| need);
         let is_waiting = !operations.is_empty();
         is_waiting.then_some(InMpi {
             record,
@@ -161,7 +159,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn threads_of(&mut self, rank: Rank, view: &'a View, rigour: Rigour) -> Vec<Thread<'a>> {
+    pub fn threads_of(&mut self, rank: Rank, view: &'a View, rigour: Rigour) -> Vec<Thread<'a>> {
         let mut threads: Vec<Thread> = Vec::new();
         let mut add = |builder: &mut Self, tid, activity, mpi| {
             threads.push(Thread { rank, tid, node: builder.graph.all(Vec::new()), activity, mpi })
@@ -191,22 +189,16 @@ impl<'a> Builder<'a> {
 
     fn connect_mpi(&mut self, node: Node, mpi: &InMpi, any_thread: Node) {
         let needs: Vec<Need> = mpi.operations.iter().map(|(_, need)| *need).collect();
-        let mut proof = self.combine(&needs, mpi.quorum);
+        let mut proof = self.graph.combine(&needs, mpi.quorum);
         // Another thread may cancel a request.
         if mpi.record.is_concurrent && matches!(function_of(mpi.call).action, Action::Complete(_)) {
             proof = self.graph.any(vec![proof, any_thread]);
         }
-        let can_return = mpi.quorum != Quorum::All && !needs.iter().all(Need::is_unmet);
-        let has_hard = needs.iter().any(|it| it.strength == Strength::Hard);
-        let is_shown = |it: &&Need| match it.strength {
-            Strength::Hard => !can_return,
-            Strength::Soft => !can_return && (mpi.quorum != Quorum::All || !has_hard),
-            Strength::Met => false,
-        };
-        self.graph.define(node, proof, needs.iter().filter(is_shown).map(|it| it.shown).collect());
+        self.graph.define(node, proof, shown_of(&needs, mpi.quorum));
     }
 
-    fn connect(&mut self, rank: Rank, threads: &[Thread], rigour: Rigour) {
+    /// `own` is the node for the rank as a whole.
+    pub fn connect(&mut self, rank: Rank, own: Node, threads: &[Thread], rigour: Rigour) {
         // A thread's own node among these changes nothing: it cannot be what frees itself.
         let workers: Vec<Node> = threads.iter().filter(|it| !it.is_helper()).map(|it| it.node).collect();
         let any_thread = if workers.is_empty() { ALWAYS } else { self.graph.any(workers) };
@@ -244,7 +236,7 @@ impl<'a> Builder<'a> {
             (Some(record), _, Some(caller)) if !record.is_concurrent => (caller, caller),
             _ => (any_thread, any_thread),
         };
-        self.graph.define(node_of(rank), needs, vec![shown]);
+        self.graph.define(own, needs, vec![shown]);
     }
 }
 
@@ -253,7 +245,7 @@ impl<'a> Analysis<'a> {
         let (mut builder, mut threads) = (Builder::new(job), Vec::new());
         for (&rank, view) in job.ranks.range(..Rank(job.size)) {
             let own = builder.threads_of(rank, view, rigour);
-            builder.connect(rank, &own, rigour);
+            builder.connect(rank, node_of(rank), &own, rigour);
             threads.extend(own);
         }
         let thread_at = threads.iter().enumerate().map(|(index, thread)| (thread.node, index)).collect();
@@ -283,13 +275,8 @@ impl<'a> Analysis<'a> {
             }
     }
 
-    fn bytes_in_doubt(mpi: &InMpi) -> u64 {
-        let is_certain = |(_, need): &(_, Need)| need.strength == Strength::Hard;
-        let is_sure = if mpi.quorum == Quorum::All {
-            mpi.operations.iter().any(is_certain)
-        } else {
-            mpi.operations.iter().all(is_certain)
-        };
+    /// What the library may have to move, if it is free to let the call return.
+    pub(crate) fn bytes_in_doubt(mpi: &InMpi) -> u64 {
         let moved = |call: &Call| {
             let (function, members) =
                 (function_of(call), mpi.record.objects.get(&call.object).map_or(1, |it| it.members.size));
@@ -327,7 +314,7 @@ impl<'a> Analysis<'a> {
         let mut latest = mpi.thread.history.iter().skip(1);
         let has_forgotten = mpi.thread.history.len() == HISTORY
             && latest.all(|it| function_of(it).action == Action::RemoteAccess);
-        if is_sure { 0 } else { known.max(if has_forgotten { UNKNOWN_BYTES } else { 0 }) }
+        known.max(if has_forgotten { UNKNOWN_BYTES } else { 0 })
     }
 
     /// The threads that are stuck, if the job is deadlocked; otherwise none.
@@ -342,7 +329,11 @@ impl<'a> Analysis<'a> {
                 rank: it.rank,
                 tid: it.tid,
                 is_in_mpi: it.mpi.is_some(),
-                bytes_in_doubt: it.mpi.as_ref().map_or(0, Self::bytes_in_doubt),
+                bytes_in_doubt: it
+                    .mpi
+                    .as_ref()
+                    .filter(|mpi| !is_sure(mpi.operations.iter().map(|(_, need)| need), mpi.quorum))
+                    .map_or(0, Self::bytes_in_doubt),
             })
             .collect()
     }

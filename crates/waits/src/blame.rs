@@ -23,12 +23,12 @@ pub struct Blame {
     pub clues: Vec<Clue>,
 }
 
-fn ids(threads: &[&Thread]) -> Vec<(Rank, i32)> {
+pub(crate) fn ids(threads: &[&Thread]) -> Vec<(Rank, i32)> {
     threads.iter().map(|it| (it.rank, it.tid)).collect()
 }
 
 impl<'a> Analysis<'a> {
-    fn waits_for_others(&self, thread: &Thread) -> bool {
+    pub(crate) fn waits_for_others(&self, thread: &Thread) -> bool {
         !self.builder.graph.shown(thread.node).is_empty()
     }
 
@@ -47,11 +47,8 @@ impl<'a> Analysis<'a> {
 
     /// The ranks on a shortest way from a thread back to itself.
     fn cycle(&self, start: &Thread) -> Vec<Rank> {
-        let before = self.builder.graph.search(&[start.node], |node| self.may_be_in_knot(node));
-        let way =
-            std::iter::successors(before[start.node], |&node| before[node].filter(|_| node != start.node));
+        let way = self.builder.graph.cycle(start.node, |node| self.may_be_in_knot(node)).into_iter();
         let mut ranks: Vec<Rank> = way.filter_map(|node| self.thread(node)).map(|it| it.rank).collect();
-        ranks.reverse();
         ranks.dedup();
         ranks
     }

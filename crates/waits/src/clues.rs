@@ -11,6 +11,7 @@ use rankscope_mpi::raw::predefined::ANY_TAG;
 use rankscope_mpi::{Locate, RankRecord, function_of, peers_of};
 
 use crate::analysis::{Analysis, Thread};
+use crate::collectives::{Recorded, Side};
 use crate::needs::Strength;
 use crate::traffic::{Class, is_send};
 
@@ -81,12 +82,13 @@ impl Analysis<'_> {
 
     fn disagreement(&self, key: (u64, u64), locate: Locate) -> Option<Clue> {
         let sides = self.builder.meetings.get(&key)?.sides.iter().filter(|(terms, _)| !terms.has_failed);
-        let side = |(_, it): (_, &crate::collectives::Side)| {
+        let side = |(_, it): (_, &Side<Recorded>)| {
+            let (record, call) = it.first;
             let is_in_it = |thread: &&Thread| {
-                thread.rank == it.record.rank
+                thread.rank == record.rank
                     && thread.mpi.as_ref().is_some_and(|mpi| (mpi.call.object, mpi.call.number) == key)
             };
-            let mut call = it.record.describe(it.call, locate);
+            let mut call = record.describe(call, locate);
             call.location =
                 self.threads.iter().find(is_in_it).and_then(|it| it.location(locate)).or(call.location);
             (it.ranks.iter().copied().collect(), call)

@@ -86,8 +86,8 @@ impl Builder<'_> {
         partners.extend(&awaited);
         let is_met = awaited.is_empty();
         let (any, shown) = (
-            self.graph.any(partners.into_iter().map(node_of).collect()),
-            self.graph.all(awaited.into_iter().map(node_of).collect()),
+            self.graph.any(partners.into_iter().map(node_of)),
+            self.graph.all(awaited.into_iter().map(node_of)),
         );
         Some(match step {
             _ if is_met => Need::on(Strength::Met, any),

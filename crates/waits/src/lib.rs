@@ -3,6 +3,8 @@
 //! A thread is *stuck* only if no order of events lets it go on. Whatever is not known counts as able
 //! to go on: a rank that was not read, a count that may be wrong, a thread that was not understood.
 //! The ranks of one collective share their nodes, so the work grows with the ranks and their messages.
+//!
+//! An [`Analysis`] needs all records in one place. For a job too large for that there is an [`Outline`].
 
 mod analysis;
 mod blame;
@@ -13,6 +15,8 @@ mod graph;
 mod members;
 mod mishap;
 mod needs;
+mod outline;
+mod shown;
 mod summary;
 mod traffic;
 mod unmatched;
@@ -21,9 +25,11 @@ use std::collections::BTreeMap;
 
 pub use analysis::{Analysis, Stuck};
 pub use blame::Blame;
+pub use outline::{Digest, Outline, Proof, Reading, doubts};
 use rankscope_model::Rank;
 use rankscope_model::activity::Activity;
 use rankscope_mpi::RankRecord;
+pub use shown::Shown;
 
 /// What has been seen of one rank.
 #[derive(Clone, Default)]

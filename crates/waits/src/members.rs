@@ -9,6 +9,7 @@ use rankscope_mpi::raw::{Group, Object};
 use crate::Job;
 
 /// For groups too large for the probe to ask about: what each member says of itself.
+#[derive(Default)]
 pub struct Directory(HashMap<(u64, u64, u32), Rank>);
 
 impl Directory {

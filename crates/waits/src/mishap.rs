@@ -48,12 +48,12 @@ impl Analysis<'_> {
     fn collective_overflow(&self, record: &RankRecord, call: &Call, locate: Locate) -> Option<Overflow> {
         let room = record.bytes(call)?;
         let sides = self.builder.meetings.get(&(call.object, call.number))?.sides.values();
-        let mut larger = sides.filter(|it| {
-            it.call.function == call.function && it.record.bytes(it.call).is_some_and(|bytes| bytes > room)
+        let mut larger = sides.map(|it| it.first).filter(|(record, theirs)| {
+            theirs.function == call.function && record.bytes(theirs).is_some_and(|bytes| bytes > room)
         });
-        let side = larger.next().filter(|_| !function_of(call).signature.has(b'f'))?;
-        let (receive, send) = (record.describe(call, locate), side.record.describe(side.call, locate));
-        Some(Overflow { receive, sender: side.record.rank, send })
+        let (sender, theirs) = larger.next().filter(|_| !function_of(call).signature.has(b'f'))?;
+        let (receive, send) = (record.describe(call, locate), sender.describe(theirs, locate));
+        Some(Overflow { receive, sender: sender.rank, send })
     }
 
     /// `tid` is the thread that has failed, where that is known.

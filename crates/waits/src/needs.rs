@@ -8,7 +8,7 @@ use rankscope_mpi::raw::{Call, Object, flag};
 use rankscope_mpi::{RankRecord, function_of, peers_of};
 
 use crate::Job;
-use crate::collectives::Meeting;
+use crate::collectives::{Meeting, Recorded};
 use crate::graph::{ALWAYS, Graph, NEVER, Node};
 use crate::members::Directory;
 use crate::traffic::{Traffic, is_send};
@@ -57,24 +57,32 @@ pub struct Builder<'a> {
     pub directory: Directory,
     pub traffic: Traffic,
     /// By object and number.
-    pub meetings: BTreeMap<(u64, u64), Meeting<'a>>,
+    pub meetings: BTreeMap<(u64, u64), Meeting<Recorded<'a>>>,
     /// By object and group: any member, and whether the counts of all can be trusted.
     anyone: HashMap<(u64, u64), (Node, bool)>,
     pub finalizers: Option<Node>,
+    /// Stands for every operation's need, where only a rank's own threads are looked at.
+    assumed: Option<Need>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(job: &'a Job) -> Self {
         let directory = Directory::of(job);
         let (graph, traffic) = (Graph::new(job.size as usize), Traffic::of(job, &directory));
+        Self { graph, directory, traffic, assumed: None, ..Self::abandoned(job) }
+    }
+
+    /// As if no other rank would ever act. Ranks have no nodes in its graph.
+    pub fn abandoned(job: &'a Job) -> Self {
         Self {
             job,
-            graph,
-            directory,
-            traffic,
+            graph: Graph::new(0),
+            directory: Directory::default(),
+            traffic: Traffic(BTreeMap::new()),
             meetings: BTreeMap::new(),
             anyone: HashMap::new(),
             finalizers: None,
+            assumed: Some(Need::on(Strength::Hard, NEVER)),
         }
     }
 
@@ -92,7 +100,7 @@ impl<'a> Builder<'a> {
         let members = self.directory.members(record, object, peers_of(object));
         let is_trusted =
             members.iter().all(|it| it.is_some_and(|rank| self.trusted(rank, object.id).is_some()));
-        let node = self.graph.any(members.into_iter().map(|it| it.map_or(ALWAYS, node_of)).collect());
+        let node = self.graph.any(members.into_iter().map(|it| it.map_or(ALWAYS, node_of)));
         *self.anyone.entry(key).or_insert((node, is_trusted))
     }
 
@@ -123,6 +131,9 @@ impl<'a> Builder<'a> {
     }
 
     pub fn need(&mut self, record: &'a RankRecord, call: &Call, is_open: bool) -> Need {
+        if let Some(assumed) = self.assumed {
+            return assumed;
+        }
         let object = record.objects.get(&call.object);
         let need = match (function_of(call).action, object) {
             (Action::Finalize, _) => Some(self.finalize()),
@@ -130,7 +141,7 @@ impl<'a> Builder<'a> {
             (Action::Send(_) | Action::Receive | Action::SendReceive | Action::Probe, Some(object)) => {
                 self.message(record, object, call, is_open)
             }
-            (Action::Collective(flow), Some(object)) => self.collective(record, object, call, flow),
+            (Action::Collective(flow), Some(object)) => Some(self.collective(record, object, call, flow)),
             (Action::Epoch(step), Some(object)) => self.epoch(record, object, call, step),
             _ => None,
         };
@@ -141,28 +152,48 @@ impl<'a> Builder<'a> {
         let job = self.job;
         let node = *self.finalizers.get_or_insert_with(|| {
             let is_missing = |rank: &Rank| job.record(*rank).is_none_or(|it| !it.is_finalizing());
-            self.graph.all((0..job.size).map(Rank).filter(is_missing).map(node_of).collect())
+            self.graph.all((0..job.size).map(Rank).filter(is_missing).map(node_of))
         });
         Need::on(if self.graph.shown(node).is_empty() { Strength::Met } else { Strength::Soft }, node)
     }
+}
 
+/// What a loop of polls waits for. A send that nobody has asked for is mostly complete, and has just
+/// not been tested.
+pub fn retain_polled<T>(operations: &mut Vec<T>, need: impl Fn(&T) -> &Need) {
+    let has_hard = operations.iter().any(|it| need(it).strength == Strength::Hard);
+    operations.retain(|it| need(it).strength == Strength::Hard || (need(it).is_unmet() && !has_hard));
+}
+
+/// Whether the standard forbids a call with these operations to return.
+pub fn is_sure<'a>(mut needs: impl Iterator<Item = &'a Need>, quorum: Quorum) -> bool {
+    let is_hard = |it: &Need| it.strength == Strength::Hard;
+    if quorum == Quorum::All { needs.any(is_hard) } else { needs.all(is_hard) }
+}
+
+/// Whom a person would say that a call with these operations waits for.
+pub fn shown_of(needs: &[Need], quorum: Quorum) -> impl Iterator<Item = Node> {
+    let can_return = quorum != Quorum::All && !needs.iter().all(Need::is_unmet);
+    let has_hard = needs.iter().any(|it| it.strength == Strength::Hard);
+    let is_shown = move |it: &&Need| match it.strength {
+        Strength::Hard => !can_return,
+        Strength::Soft => !can_return && (quorum != Quorum::All || !has_hard),
+        Strength::Met => false,
+    };
+    needs.iter().filter(is_shown).map(|it| it.shown)
+}
+
+impl Graph {
     /// The node that is stuck if a call with these operations can never return.
     pub fn combine(&mut self, needs: &[Need], quorum: Quorum) -> Node {
-        let nodes = |wanted: Option<Strength>| -> Vec<Node> {
-            needs
-                .iter()
-                .filter(|it| wanted.is_none_or(|wanted| it.strength == wanted))
-                .map(|it| it.node)
-                .collect()
-        };
-        match quorum {
+        let hard = needs.iter().filter(|it| it.strength == Strength::Hard).map(|it| it.node);
+        match (quorum, needs) {
             _ if !needs.iter().any(Need::is_unmet) => ALWAYS,
-            Quorum::All if needs.iter().any(|it| it.strength == Strength::Hard) => {
-                self.graph.all(nodes(Some(Strength::Hard)))
-            }
+            (_, [only]) => only.node,
+            (Quorum::All, _) if hard.clone().next().is_some() => self.all(hard),
             // The soft ones may have completed, and the call be waiting for any of the others.
-            Quorum::All => self.graph.any(nodes(None)),
-            _ if needs.iter().all(Need::is_unmet) => self.graph.any(nodes(None)),
+            (Quorum::All, _) => self.any(needs.iter().map(|it| it.node)),
+            _ if needs.iter().all(Need::is_unmet) => self.any(needs.iter().map(|it| it.node)),
             _ => ALWAYS,
         }
     }

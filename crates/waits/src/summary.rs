@@ -65,7 +65,7 @@ impl<'a> Analysis<'a> {
         known.entry(node).or_insert(parts.iter().collect()).clone()
     }
 
-    fn waiters_of(&self, thread: &Thread, mpi: &InMpi, locate: Locate) -> Waiters {
+    pub(crate) fn waiters_of(&self, thread: &Thread, mpi: &InMpi, locate: Locate) -> Waiters {
         let describe = |call: &Call| mpi.record.describe(call, locate);
         let unmet = || mpi.operations.iter().filter(|(_, need)| need.is_unmet());
         let own = unmet().filter_map(|(call, _)| *call).find(|call| call.function == mpi.call.function);
@@ -142,6 +142,11 @@ impl<'a> Analysis<'a> {
     }
 
     pub fn waits(&self, locate: Locate) -> Waits {
+        let awaited = self.awaited().iter().map(|it| it.rank).collect();
+        Waits { waiters: self.waiters(locate), awaited, ..self.queues(locate) }
+    }
+
+    pub(crate) fn queues(&self, locate: Locate) -> Waits {
         let (job, traffic) = (self.builder.job, &self.builder.traffic);
         let is_steady = |record: &&RankRecord| record.is_reliable;
         let inboxes = traffic
@@ -173,12 +178,10 @@ impl<'a> Analysis<'a> {
             times: 1,
         };
         Waits {
-            waiters: self.waiters(locate),
             sends: sends.take(MOST_QUEUED).filter_map(queued_send).collect(),
             receives: receives.take(MOST_QUEUED).map(queued_receive).collect(),
             omitted: counts.iter().map(|count| count.saturating_sub(MOST_QUEUED) as u64).sum(),
-            awaited: self.awaited().iter().map(|it| it.rank).collect(),
-            clues: Vec::new(),
+            ..Waits::default()
         }
     }
 }

@@ -6,7 +6,7 @@ const MOST_TRIES: u32 = 20_000;
 const MOST_CANDIDATES: usize = 512;
 
 /// The tag of all of them, if they have but one.
-fn sole_tag(difference: Tally) -> Option<i32> {
+pub fn sole_tag(difference: Tally) -> Option<i32> {
     // The sum may have wrapped, where tags are large or many.
     let sums = (0..u64::from(difference.count).min(64)).map(|wraps| wraps << 32 | u64::from(difference.tags));
     sums.filter_map(|sum| i32::try_from(sum / u64::from(difference.count)).ok()).find(|&tag| {

@@ -16,6 +16,7 @@ use rankscope_model::Report;
 use rankscope_model::report::Scheduler;
 use rankscope_model::units::Millis;
 use rankscope_observe::Observer;
+pub use step::Step;
 
 use crate::merge::{self, Part};
 use crate::tree::{Tree, variable};
@@ -23,6 +24,9 @@ use crate::{launch, session};
 
 /// The option that makes `rankscope stacks` call `answer`.
 pub const ANSWER_FLAG: &str = "answer-for-this-node";
+
+/// The records of more ranks than this are too much to pass through `srun`.
+const MOST_RECORDS: u32 = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -53,26 +57,44 @@ pub enum Error {
     NoRanks(String, String),
 }
 
+fn own(name: &str) -> io::Result<String> {
+    std::env::var(name).map_err(|_| io::Error::other("this is not a step of a Slurm job"))
+}
+
+/// Those of the job in whose step we run, the oldest first.
+fn launches_here(tree: &Tree) -> io::Result<Vec<launch::Launch>> {
+    let job = own("SLURM_JOB_ID")?;
+    let is_of_job = |pid: Pid| {
+        variable(pid, "SLURM_JOB_ID").as_ref() == Some(&job)
+            && !pid.read("cmdline").is_some_and(|line| line.contains(ANSWER_FLAG))
+    };
+    let mut launches = launch::all(tree, is_of_job);
+    if launches.is_empty() {
+        launches.extend(launch::of_script(tree, is_of_job));
+    }
+    Ok(launches)
+}
+
+/// Runs in a [`Step`]. The job's largest launch on this node, if it has any here.
+pub fn ranks_here() -> io::Result<Option<launch::Launch>> {
+    Ok(launches_here(&Tree::read())?.into_iter().rev().max_by_key(|it| it.size))
+}
+
 /// Runs in the step. It looks at every launch of the job on this node.
 pub fn answer(mut observer: Observer, timeout: Duration) -> io::Result<()> {
     // A step that hangs, as on a dead file system, must not keep the job from ending.
     // SAFETY: no pointers. The signal's default action ends this process.
     unsafe { libc::alarm(timeout.as_secs() as u32 + 2) };
-    let own = |name| std::env::var(name).map_err(|_| io::Error::other("this is not a step of a Slurm job"));
-    let (job, node) = (own("SLURM_JOB_ID")?, own("SLURMD_NODENAME")?);
-    let is_of_job = |pid: Pid| {
-        variable(pid, "SLURM_JOB_ID").as_ref() == Some(&job)
-            && !pid.read("cmdline").is_some_and(|line| line.contains(ANSWER_FLAG))
-    };
-    let tree = Tree::read();
-    let mut launches = launch::all(&tree, is_of_job);
-    if launches.is_empty() {
-        launches.extend(launch::of_script(&tree, is_of_job));
-    }
-    let part = |launch: launch::Launch| Part {
-        report: session::look_at(&mut observer, &node, &tree, &launch),
-        size: launch.size,
-        name: launch.name,
+    let (node, tree) = (own("SLURMD_NODENAME")?, Tree::read());
+    let launches = launches_here(&tree)?;
+    let part = |launch: launch::Launch| {
+        let (mut report, mut calls) = session::look_at(&mut observer, &node, &tree, &launch);
+        if calls.take_if(|_| launch.size > MOST_RECORDS).is_some() {
+            report
+                .notes
+                .push(format!("who waits for whom in MPI is shown only for up to {MOST_RECORDS} ranks"));
+        }
+        Part { report, calls, size: launch.size, name: launch.name }
     };
     let parts: Vec<Part> = launches.into_iter().map(part).collect();
     answers::write(&node, &parts, &mut io::stdout())?;

@@ -32,6 +32,27 @@ const OPTIONS: [&str; 12] = [
 const FAREWELL: Duration = Duration::from_secs(2);
 const LONGEST_LINE: u64 = 4096;
 
+/// One task on each node of a running job.
+pub struct Step {
+    job: String,
+    count: usize,
+}
+
+impl Step {
+    pub fn beside(id: &queue::JobId) -> Result<Self, Error> {
+        let job = queue::running(id)?;
+        Ok(Self { count: queue::node_names(&job.nodes)?.len(), job: job.number })
+    }
+
+    pub fn command(&self, program: &Path) -> std::process::Command {
+        let (Self { job, count }, mut command) = (self, queue::command("srun"));
+        // As a variable, because Slurm before 20.11 refuses the option, and lets steps overlap anyway.
+        command.env("SLURM_OVERLAP", "1").args(OPTIONS);
+        command.args([format!("--jobid={job}"), format!("--nodes={count}"), format!("--ntasks={count}")]).arg(program);
+        command
+    }
+}
+
 pub struct Heard {
     pub parts: HashMap<String, Vec<Part>>,
     /// The first error of `srun` or a task.
@@ -87,11 +108,8 @@ pub fn run(
     timeout: Duration,
 ) -> Result<Heard, Error> {
     let count = nodes.len();
-    let mut command = queue::command("srun");
-    // As a variable, because Slurm before 20.11 refuses the option, and lets steps overlap anyway.
-    command.env("SLURM_OVERLAP", "1").args(OPTIONS);
-    command.args([format!("--jobid={job}"), format!("--nodes={count}"), format!("--ntasks={count}")]);
-    command.arg(program).args(arguments).arg(format!("--{ANSWER_FLAG}"));
+    let mut command = Step { job: job.to_owned(), count }.command(program);
+    command.args(arguments).arg(format!("--{ANSWER_FLAG}"));
     // SAFETY: the call is safe between `fork` and `exec`. It has the step cancelled if we are killed.
     unsafe {
         command.pre_exec(|| {

@@ -22,7 +22,11 @@ const STOP_GRACE_US: u64 = 120_000_000;
 impl Agent<'_> {
     pub(super) fn release(&mut self, holding: Holding) {
         match holding {
-            Holding::Probe(caller, answer) => answer.into_iter().for_each(|answer| caller.answer(answer)),
+            Holding::Probe(caller, answer) => {
+                self.stop_before_end(caller.pid);
+                answer.into_iter().for_each(|answer| caller.answer(answer));
+            }
+            Holding::Engine(id) => self.resume_traced(id),
             Holding::Traced(halt) => self.tracer.resume(*halt),
         }
     }
@@ -139,7 +143,9 @@ impl Agent<'_> {
             launch.report_at = Some(Instant::now() + QUIET_EXIT_GRACE);
             self.survey_other_nodes(index);
         } else {
+            let held = launch.ends.first().filter(|_| !holds.is_empty() && launch.seen.stop.is_none()).cloned();
             self.publish(Occasion::Failure);
+            held.iter().for_each(|end| self.hold_for_prompt(index, Some(end)));
         }
         // The launcher will also end the ranks that it has spawned, or that are in another step.
         let siblings = self.launches.values_mut().filter(|it| it.launcher == launcher && it.holds.is_empty());
@@ -214,7 +220,7 @@ impl Agent<'_> {
                 return;
             }
             if self.peers.has_gone_out() && start_failure::of_launch_line(&self.options.command).is_none() {
-                let why = "none was started, or the nodes do not share the probe's folder (RANKSCOPE_CACHE)";
+                let why = start_failure::why_unseen(&self.options.command);
                 launch.seen.notes.insert(format!("the launcher {fate}, and no rank was seen: {why}"));
                 return;
             }

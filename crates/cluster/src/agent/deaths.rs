@@ -58,12 +58,17 @@ impl Agent<'_> {
 
     pub(super) fn on_death(&mut self, id: Id, status: Option<i32>) {
         self.close_checks_of(id);
+        self.close_heap_check_of(id);
+        self.close_profile_of(id);
         self.close_gpu_of(id);
         self.close_sanitizer_log_of(id);
+        self.close_checker_log_of(id);
         let (is_principal, is_helper) = (self.processes.is_principal(id), self.processes.is_helper(id));
         let Some(mut process) = self.processes.remove(id) else { return };
         let was_held = process.end.is_some();
-        let mut own = process.end.take().unwrap_or_else(|| self.reconstruct(&process, status));
+        let mut own = process.end.take().unwrap_or_else(|| {
+            self.explain_sparingly(process.launch, |agent| agent.reconstruct(&process, status))
+        });
         if !was_held {
             own.at = self.now();
         }

@@ -4,18 +4,23 @@
 //! depends on it: whoever waits for it does so with a deadline, and goes on at once if it dies.
 
 mod blame;
+pub mod checkers;
 mod checks;
 mod container;
 mod cores;
 mod deaths;
+mod debugger;
 pub mod gpu;
+mod growth;
 mod happening;
+pub mod heap_check;
 mod launch;
 mod limits;
 mod memory;
 mod news;
 mod peers;
 mod processes;
+mod profile;
 mod record;
 mod sanitizer;
 mod standstill;
@@ -40,7 +45,6 @@ use rankscope_control::Pid;
 use rankscope_control::follow::Tracer;
 use rankscope_inspect::Context;
 use rankscope_inspect::elf::{Unavailable, Wanted};
-use rankscope_model::Rank;
 use rankscope_model::end::{End, Moment};
 use rankscope_observe::Observer;
 use rankscope_record::message::{Answer, Topic};
@@ -95,10 +99,14 @@ struct Agent<'a> {
     has_noticed_stall: bool,
     /// We have ended a launch that was deadlocked or hung.
     has_ended_job: bool,
+    checkers: checkers::State,
     checks: checks::State,
+    debugger: debugger::State,
     gpu: gpu::State,
     sanitizer: sanitizer::State,
     peers: peers::State,
+    heap_names: rankscope_observe::heap::Names,
+    trend: growth::Trend,
 }
 
 fn wall_clock() -> (i64, i64) {
@@ -162,7 +170,11 @@ pub fn serve(
         started_ns: now_ns(),
         has_noticed_stall: false,
         has_ended_job: false,
+        checkers: checkers::State::default(),
         checks: checks::State::default(),
+        heap_names: Default::default(),
+        trend: growth::Trend::default(),
+        debugger: debugger::State::default(),
         gpu: gpu::State::default(),
         sanitizer: sanitizer::State::default(),
         peers: peers::State::new(venue),
@@ -176,11 +188,19 @@ impl Agent<'_> {
         let mut events = Events::with_capacity(1024);
         let (mut next_tick, mut next_glance, mut last_busy, mut ticks) =
             (started, started + FIRST_GLANCE, started, 0);
-        while !self.is_over(last_busy) {
-            let alarms =
-                self.launches.values().flat_map(|launch| [launch.survey_at, launch.report_at]).flatten();
+        self.start_debugger();
+        while !self.is_over(last_busy) && !self.has_detached() {
+            let alarms = self
+                .launches
+                .values()
+                .flat_map(|launch| [launch.survey_at, launch.report_at])
+                .chain([self.debugger_alarm()])
+                .flatten();
             let wake = if self.inbox.is_empty() { alarms.fold(next_tick, Instant::min) } else { started };
-            if self.form != Form::Inside && !self.processes.iter().any(|(_, process)| process.is_traced) {
+            if self.form != Form::Inside
+                && !self.has_engine()
+                && !self.processes.iter().any(|(_, process)| process.is_traced)
+            {
                 watchdog.rest();
             }
             match self.poll.poll(&mut events, Some(wake.saturating_duration_since(Instant::now()))) {
@@ -198,11 +218,14 @@ impl Agent<'_> {
                 self.on_message(caller, message);
                 self.read_news();
             }
-            while let Some(halt) = self.tracer.next_halt() {
+            while !self.has_engine()
+                && let Some(halt) = self.tracer.next_halt()
+            {
                 self.on_halt(halt);
             }
             self.ring_alarms(Instant::now());
             self.hear_peers();
+            self.serve_debugger();
             if self.has_ranks_alive() {
                 last_busy = Instant::now();
             }
@@ -289,10 +312,13 @@ impl Agent<'_> {
         if ticks.is_multiple_of(TICKS_PER_LIMIT_SAMPLE) {
             self.limits.sample(self.processes.iter().map(|(_, process)| process.memory.bytes()).sum());
         }
+        self.sample_heaps(ms);
+        self.watch_growth(ms);
         if ticks.is_multiple_of(TICKS_PER_VIGIL) {
             self.keep_vigil();
         }
         self.tick_checks();
+        self.tick_checkers();
         self.tick_gpu();
         // Programs without MPI have loaded their libraries by now. The early report replaces a stale one.
         if ticks == 3 && !self.launches.values().any(Launch::is_troubled) {
@@ -310,9 +336,11 @@ impl Agent<'_> {
     }
 
     fn keep_report_current(&mut self) {
-        if !self.launches.values().any(Launch::is_over) {
+        if !self.is_debugging() && !self.launches.values().any(Launch::is_over) {
             self.hold_libraries_of_ranks();
-            self.active_launches().into_iter().for_each(|index| self.glance(index));
+            self.active_launches()
+                .into_iter()
+                .for_each(|index| self.frugally(index, |agent| agent.glance(index)));
             self.publish(Occasion::Routine);
         }
     }
@@ -355,6 +383,7 @@ impl Agent<'_> {
     }
 
     fn finish(&mut self) {
+        self.serve_debugger();
         self.await_members();
         let wait_status = self.job_ended.as_ref().map(|(_, status)| *status);
         let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0).map(|(id, _)| id);
@@ -373,15 +402,20 @@ impl Agent<'_> {
             self.launches.values_mut().filter(|it| it.seen.known_since.is_none() || !it.is_troubled())
         {
             if launch.seen.stop.is_none() {
-                (launch.seen.stacks, launch.seen.missing) = Default::default();
+                (launch.seen.stacks, launch.seen.missing, launch.afar.unread) = Default::default();
             }
         }
         self.finish_sanitizer();
+        self.finish_checkers();
         let has_failed = self.publish(Occasion::Finished);
+        self.finish_debugger();
         self.stop_being_root();
         if let Some((waiter, _)) = self.job_ended.take() {
             waiter.answer(match (self.has_ended_job, has_failed) {
                 (true, _) => Answer::Hung,
+                _ if self.options.checkers.error_exitcode.is_some() && self.reporter.has_check_found() => {
+                    Answer::Found
+                }
                 (_, true) => Answer::Die,
                 _ => Answer::Resume,
             });
@@ -409,10 +443,13 @@ impl Agent<'_> {
 
     /// Returns whether the job has failed.
     fn write_report(&mut self, occasion: Occasion) -> bool {
+        self.read_own_stacks();
         self.read_sanitizer_logs();
+        self.read_checker_logs();
         if occasion != Occasion::Routine {
             self.settle_checks();
         }
+        self.launches.keys().copied().collect::<Vec<_>>().into_iter().for_each(|it| self.update_profile(it));
         let latest = self.launches.keys().last().copied().unwrap_or(0);
         let told = self.launches.iter().filter(|(index, launch)| launch.has_news() || **index == latest);
         let mut told: Vec<&Launch> = told.map(|(_, launch)| launch).collect();
@@ -429,10 +466,11 @@ impl Agent<'_> {
             first.notes.extend(context.problems());
         }
         launches.iter_mut().for_each(|it| it.compilers.extend(self.observer.context.compilers.names()));
+        launches.iter_mut().take(1).for_each(|it| it.trace.merge(self.logged()));
+        self.tell_verdict(occasion, &launches);
         let state = JobState {
             occasion,
-            leads: self.form != Form::Inside
-                || (!self.is_guest() && launches.iter().any(|it| it.watched.contains(Rank(0)))),
+            leads: self.leads(occasion, &launches),
             launches,
             memory: if occasion == Occasion::Routine {
                 self.node_memory(latest, None)

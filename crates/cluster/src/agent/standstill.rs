@@ -2,14 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use rankscope_control::Pid;
-use rankscope_inspect::{Target, ThreadState};
+use rankscope_inspect::{Stack, Target, ThreadState};
 use rankscope_model::activity::{Activity, Doing, Needs, Primitive};
 use rankscope_model::end::{End, Ending};
 use rankscope_model::waits::{Shape, Standstill, Waits};
-use rankscope_model::{Location, Observation, Rank, RankSet, frame};
+use rankscope_model::{Frame, Location, Observation, Rank, RankSet, frame};
 use rankscope_observe::{Observer, Subject, Thread};
 use rankscope_record::layout::handler;
 use rankscope_waits::{Analysis, Blame, Job, Rigour, View};
@@ -57,12 +58,28 @@ impl<'a> Sites<'a> {
         }
     }
 
+    fn with_target<T>(&self, rank: Rank, work: impl FnOnce(&Target) -> Option<T>) -> Option<T> {
+        work(self.targets.borrow_mut().entry(rank).or_insert_with(|| self.target(rank)).as_ref()?)
+    }
+
     pub(super) fn locate(&self, rank: Rank, addresses: &[u64]) -> Option<Location> {
-        let mut targets = self.targets.borrow_mut();
-        rankscope_mpi::location_in(
-            targets.entry(rank).or_insert_with(|| self.target(rank)).as_ref()?,
-            addresses,
-        )
+        self.with_target(rank, |target| rankscope_mpi::location_in(target, addresses))
+    }
+
+    /// With the rank's program.
+    pub(super) fn frames(&self, rank: Rank, addresses: &[u64]) -> Option<(String, Vec<Frame>)> {
+        self.with_target(rank, |target| {
+            Some((target.program.clone(), Stack::of_addresses(target, addresses).frames()))
+        })
+    }
+
+    /// A number for an address that is the same in all ranks with that code.
+    pub(super) fn offset(&self, rank: Rank, address: u64) -> u64 {
+        let number = self.with_target(rank, |target| {
+            let module = target.module_at(address)?;
+            Some(BuildHasherDefault::<DefaultHasher>::new().hash_one((module.path(), address - module.start)))
+        });
+        number.unwrap_or(0)
     }
 }
 
@@ -102,6 +119,10 @@ impl Agent<'_> {
 
     /// Stops the ranks for a moment, to give their threads exact stacks.
     pub(super) fn add_stacks(&mut self, vigil: &mut Vigil, job: &mut Job) -> HashMap<i32, ThreadState> {
+        self.with_engine_frozen(|agent| agent.read_stacks(vigil, job))
+    }
+
+    fn read_stacks(&mut self, vigil: &mut Vigil, job: &mut Job) -> HashMap<i32, ThreadState> {
         let mut living = Vec::new();
         for (rank, view) in &mut job.ranks {
             let Some(pace) = vigil.paces.get_mut(rank) else { continue };
@@ -259,6 +280,7 @@ impl Agent<'_> {
         mut standstill: Standstill,
         (blame, waits): (Blame, Waits),
     ) {
+        self.stop_tracing();
         let living = job.ranks.keys().filter_map(|&rank| self.process_of(vigil, rank));
         let crashes: Vec<(i32, End)> =
             living.filter_map(|process| self.unfinished_crash(process, states)).collect();
@@ -271,6 +293,8 @@ impl Agent<'_> {
         let (in_mpi, outside): (Vec<_>, Vec<_>) = blame.threads.iter().copied().partition(is_in_mpi);
         let mut groups = alike(job, &outside);
         standstill.blamed = match groups.first().filter(|_| blame.shape == Shape::Straggler) {
+            // Those of an outline may be more than `blame` lists.
+            _ if !standstill.blamed.is_empty() => standstill.blamed,
             Some((ranks, ..)) => ranks.clone(),
             None => blame.threads.iter().map(|(rank, _)| *rank).collect(),
         };
@@ -324,10 +348,15 @@ impl Agent<'_> {
         is_proven
     }
 
-    pub(super) fn end_hang(&mut self, index: usize, vigil: &mut Vigil, is_starting: bool) {
+    /// As `whole_job`, of a launch that is to be ended.
+    pub(super) fn hung_job(&mut self, index: usize, vigil: &mut Vigil) -> Job {
         let ranks = vigil.paces.values().filter_map(|pace| self.processes.get(pace.id));
         self.tracer.learn_waits(&ranks.map(Process::pid).collect::<Vec<_>>(), PATIENCE);
-        let mut job = self.whole_job(index, vigil);
+        self.whole_job(index, vigil)
+    }
+
+    pub(super) fn end_hang(&mut self, index: usize, vigil: &mut Vigil, is_starting: bool) {
+        let mut job = self.hung_job(index, vigil);
         let states = self.add_stacks(vigil, &mut job);
         let quiet_ms = Some(vigil.quiet.as_millis() as u64);
         self.pronounce(

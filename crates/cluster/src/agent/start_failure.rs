@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rankscope_model::end::StartFailure;
@@ -75,24 +75,63 @@ fn values_of(option: &str) -> Option<usize> {
     lists.iter().position(|list| list.split(' ').any(|name| name == option.trim_start_matches('-')))
 }
 
-/// Open MPI checks the programs itself, and then starts nothing. This finds the one that it refused,
-/// where the launch line has only options that we know.
-pub fn of_launch_line(command: &[OsString]) -> Option<(String, StartFailure)> {
+/// The same for `srun`, whose short options may have their values attached.
+fn values_of_srun(option: &str) -> Option<usize> {
+    let one = "n N c p t A J w x o e G C m q ntasks nodes ntasks-per-node cpus-per-task partition time account mpi mem gres gpus";
+    let none = "K l u O k v Q exclusive overlap exact label unbuffered overcommit kill-on-bad-exit pty";
+    let is_in = |list: &str, name: &str| list.split(' ').any(|it| it == name);
+    match option.strip_prefix("--") {
+        None if option.len() > 2 => (is_in(one, option.get(1..2)?) || option.starts_with("-K")).then_some(0),
+        name => [none, one].iter().position(|list| is_in(list, name.unwrap_or(&option[1..]))),
+    }
+}
+
+/// The programs that a launch line starts, where it has only options that we know, each with its file.
+fn programs_of(command: &[OsString]) -> Vec<(String, Option<PathBuf>)> {
     let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let (_, arguments) = words.split_first().filter(|(first, _)| is_launcher(first))?;
-    arguments.split(|word| word == ":").find_map(|mut part| {
+    let Some((launcher, arguments)) = words.split_first().filter(|(first, _)| is_launcher(first)) else {
+        return Vec::new();
+    };
+    let values = |option: &str| match option.split_once('=') {
+        // These change what the program's name means.
+        Some(("--chdir" | "--export", _)) => None,
+        Some(_) => Some(0),
+        None if file_name(launcher) == "srun" => values_of_srun(option),
+        None => values_of(option),
+    };
+    let program = |mut part: &[String]| {
         while part.first()?.starts_with('-') {
-            part = part.get(1 + if part[0].contains('=') { 0 } else { values_of(&part[0])? }..)?;
+            part = part.get(1 + values(&part[0])?..)?;
         }
         let name = part.first()?;
         let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
-        let found =
-            std::env::split_paths(&path).chain([".".into()]).map(|it| it.join(name)).find(|it| it.is_file());
-        match found {
-            None => Some((name.clone(), StartFailure::NoProgram)),
-            Some(path) => rustix::fs::access(path, rustix::fs::Access::EXEC_OK)
-                .err()
-                .map(|_| (name.clone(), StartFailure::NotExecutable)),
-        }
+        let mut places = std::env::split_paths(&path).chain([".".into()]).map(|it| it.join(name));
+        Some((name.clone(), places.find(|it| it.is_file())))
+    };
+    arguments.split(|word| word == ":").filter_map(program).collect()
+}
+
+/// Open MPI and Slurm try the programs themselves, where we do not see it. This finds the one that was refused.
+pub fn of_launch_line(command: &[OsString]) -> Option<(String, StartFailure)> {
+    programs_of(command).into_iter().find_map(|(name, file)| match file {
+        None => Some((name, StartFailure::NoProgram)),
+        Some(file) => rustix::fs::access(file, rustix::fs::Access::EXEC_OK)
+            .err()
+            .map(|_| (name, StartFailure::NotExecutable)),
     })
+}
+
+/// Why no agent was started on the nodes that a launch line went to.
+pub fn why_unseen(command: &[OsString]) -> String {
+    let is_static = |file: &PathBuf| {
+        let mut mark = [0; 4];
+        let read = std::fs::File::open(file).and_then(|mut it| it.read_exact(&mut mark));
+        read.is_ok() && mark == *b"\x7fELF" && interpreter(file).is_none()
+    };
+    match programs_of(command).into_iter().find(|(_, file)| file.as_ref().is_some_and(is_static)) {
+        Some((name, _)) => format!(
+            "{name} is static, so on other nodes only the inside form can watch it: put `rankscope run` just before {name}"
+        ),
+        None => "none was started, or the nodes do not share the probe's folder (RANKSCOPE_CACHE)".to_owned(),
+    }
 }

@@ -14,6 +14,7 @@ use rankscope_model::{Observation, RankSet, frame};
 use rankscope_observe::{Subject, Thread};
 
 use super::happening::{Examination, What};
+use super::peers::Unread;
 use super::{Agent, cores};
 
 pub const PATIENCE: Duration = Duration::from_secs(2);
@@ -23,14 +24,16 @@ const MOST_CORES: usize = 16;
 impl Agent<'_> {
     /// Stops all threads of all ranks. Only for a job that is failing or has been told to end.
     pub(super) fn survey(&mut self, index: usize) {
-        self.take_stacks(index);
-        self.add_waits(index);
+        self.frugally(index, |agent| {
+            agent.with_engine_frozen(|agent| agent.take_stacks(index));
+            agent.add_waits(index);
+        });
     }
 
-    fn take_stacks(&mut self, index: usize) {
+    pub(super) fn take_stacks(&mut self, index: usize) {
         let ranks = self.processes.ranks(index);
         let Some(launch) = self.launches.get_mut(&index) else { return };
-        let mut seen = Observation::default();
+        let (mut seen, mut unread) = (Observation::default(), Unread::default());
         let mut failed = RankSet::default();
         for end in launch.ends.iter().filter(|end| !end.frames.is_empty()) {
             let from = frame::mpi_call(&end.frames).or(frame::user_frame(&end.frames)).unwrap_or(0);
@@ -83,7 +86,9 @@ impl Agent<'_> {
                     _ => None,
                 };
             }
-            if !has_failed {
+            if self.observer.context.is_frugal() {
+                unread.add(subject, &threads);
+            } else if !has_failed {
                 self.observer.survey(subject, &threads, failure, &mut seen);
             }
             if let Some((folder, first)) = folder.zip(threads.first())
@@ -96,12 +101,12 @@ impl Agent<'_> {
         let with_stacks: RankSet =
             seen.stacks.to_vec().iter().map(|stack| &stack.ranks).chain(seen.missing.values()).collect();
         let ended: RankSet = launch.ends.iter().map(|end| &end.ranks).chain([&with_stacks]).collect();
-        let gone = launch.seen.watched.without(&ended);
+        let gone = launch.seen.watched.without(&ended).without(&unread.ranks());
         if !gone.is_empty() {
             seen.missing.entry(AttachError::Gone.to_string()).or_default().add(&gone);
         }
         (launch.seen.stacks, launch.seen.missing) = (seen.stacks, seen.missing);
-        launch.seen.comparisons = seen.comparisons;
+        (launch.seen.comparisons, launch.afar.unread) = (seen.comparisons, unread);
         launch.seen.notes.extend(seen.notes);
     }
 
@@ -112,7 +117,11 @@ impl Agent<'_> {
         let living = ranks.into_iter().filter_map(|(rank, id)| Some((rank, self.processes.get(id)?.pid())));
         let mut waiting: Vec<_> = living.map(|(rank, pid)| (rank, pid, None)).collect();
         let (context, mut seen) = (&self.observer.context, Observation::default());
-        let deadline = Instant::now() + SAMPLING_PATIENCE;
+        // The processor's registers are Valgrind's, and not the program's.
+        for (rank, ..) in waiting.extract_if(.., |(_, pid, _)| pid.is_valgrind()) {
+            seen.missing.entry("running under Valgrind".to_owned()).or_default().add(&rank.into());
+        }
+        let (deadline, mut unread) = (Instant::now() + SAMPLING_PATIENCE, Unread::default());
         while !waiting.is_empty() && Instant::now() < deadline {
             waiting.retain_mut(|(rank, pid, sampler)| {
                 let caught = match (sampler.as_ref().and_then(Sampler::take), pid.activity()) {
@@ -129,12 +138,11 @@ impl Agent<'_> {
                         ThreadState { tid: pid.0, registers, ..Default::default() },
                         true,
                     );
-                    self.observer.survey(
-                        Subject { rank: *rank, target: &target },
-                        &[thread],
-                        None,
-                        &mut seen,
-                    );
+                    let subject = Subject { rank: *rank, target: &target };
+                    match context.is_frugal() {
+                        true => unread.add(subject, &[thread]),
+                        false => self.observer.survey(subject, &[thread], None, &mut seen),
+                    }
                 }
                 false
             });
@@ -152,7 +160,8 @@ impl Agent<'_> {
             seen.missing.entry(why.to_owned()).or_default().add(&rank.into());
         }
         if let Some(launch) = self.launches.get_mut(&index) {
-            (launch.seen.stacks, launch.seen.missing) = (seen.stacks, seen.missing);
+            (launch.seen.stacks, launch.seen.missing, launch.afar.unread) =
+                (seen.stacks, seen.missing, unread);
         }
     }
 

@@ -63,18 +63,12 @@ pub struct Vigil {
     retry: Option<(Instant, Duration)>,
 }
 
-/// `counters` is an `io` file below the process's folder.
-fn bytes_moved(pid: Pid, counters: &str) -> u64 {
-    let counters = pid.read(counters).unwrap_or_default();
-    let values =
-        counters.lines().filter(|line| !line.starts_with("sysc")).filter_map(|line| line.split_once(": "));
-    values.filter_map(|(_, value)| value.parse::<u64>().ok()).fold(0, u64::wrapping_add)
+fn bytes_moved(pid: Pid) -> u64 {
+    pid.transfers().unwrap_or_default().all
 }
 
 fn processor_time(pid: Pid) -> Duration {
-    let stat = pid.read("stat").unwrap_or_default();
-    let ticks = stat.rsplit(") ").next().unwrap_or("").split_ascii_whitespace().skip(11).take(2);
-    Duration::from_millis(ticks.filter_map(|it| it.parse::<u64>().ok()).sum::<u64>().saturating_mul(10))
+    pid.stat().map_or(Duration::ZERO, |it| it.processor_time)
 }
 
 /// Whether the thread is in one of the system calls in which libraries sleep until there is news.
@@ -92,17 +86,14 @@ fn is_idle(thread: Pid) -> bool {
         SYS_clock_nanosleep,
         SYS_restart_syscall,
     ];
-    let text = thread.read("syscall").unwrap_or_default();
-    let mut words = text.split(' ');
-    let is_from_process = |descriptor: &str| {
-        let number = u32::from_str_radix(descriptor.trim_start_matches("0x"), 16).unwrap_or(u32::MAX);
-        let name = std::fs::read_link(thread.path(&format!("fd/{number}"))).unwrap_or_default();
-        ["socket:", "pipe:"].iter().any(|kind| name.to_string_lossy().starts_with(kind))
+    let is_from_process = |descriptor: u64| {
+        let name = thread.descriptor(descriptor as i32).unwrap_or_default();
+        ["socket:", "pipe:"].iter().any(|kind| name.starts_with(kind))
     };
-    words.next().and_then(|call| call.parse().ok()).is_some_and(|call| {
-        idle.contains(&call)
-            || ([SYS_read, SYS_recvfrom, SYS_recvmsg].contains(&call)
-                && words.next().is_some_and(is_from_process))
+    thread.current_system_call().is_some_and(|call| {
+        idle.contains(&call.number)
+            || ([SYS_read, SYS_recvfrom, SYS_recvmsg].contains(&call.number)
+                && is_from_process(call.arguments[0]))
     })
 }
 
@@ -150,10 +141,10 @@ impl Pace {
         let calls =
             self.view.record.iter().flat_map(|it| &it.threads).flat_map(|it| it.history.iter().take(2));
         if calls.map(function_of).any(|it| it.signature.has(b'f') || it.signature.has(b'F')) {
-            return bytes_moved(pid, "io");
+            return bytes_moved(pid);
         }
         let threads = self.pulses.iter().filter(|it| is_inside(it));
-        threads.map(|it| bytes_moved(pid, &format!("task/{}/io", it.tid))).fold(0, u64::wrapping_add)
+        threads.filter_map(|it| Some(Pid(it.tid).own_transfers()?.all)).fold(0, u64::wrapping_add)
     }
 
     /// Whether the library has had its chance to let the call return, and has only been waiting.
@@ -199,7 +190,8 @@ impl Agent<'_> {
     fn is_suspended(&self, vigil: &Vigil) -> bool {
         let is_stopped = |pid: Pid| pid.stat().is_some_and(|it| matches!(it.state, 'T' | 't'));
         let mut ranks = vigil.paces.values().filter_map(|pace| self.processes.get(pace.id));
-        matches!(self.form, Form::Outer { waiter } if is_stopped(waiter))
+        self.is_debugging()
+            || matches!(self.form, Form::Outer { waiter } if is_stopped(waiter))
             || (vigil.paces.len() > 1 && ranks.all(|it| is_stopped(it.pid())))
     }
 
@@ -227,7 +219,7 @@ impl Agent<'_> {
                 .filter(|_| process.uses_mpi && !is_paced)
                 .flat_map(|it| it.mpi().pulses());
             odometer = pulses.map(|it| it.completed).fold(odometer, u64::wrapping_add);
-            let own = [id as u64, bytes_moved(process.pid(), "io"), gpu::progress(process)];
+            let own = [id as u64, bytes_moved(process.pid()), gpu::progress(process)];
             odometer = own.into_iter().fold(odometer, u64::wrapping_add);
         }
         if std::mem::replace(&mut vigil.odometer, odometer) != odometer
@@ -301,7 +293,7 @@ impl Agent<'_> {
     fn keep_vigil_over(&mut self, index: usize, vigil: &mut Vigil) {
         let now = Instant::now();
         vigil.rounds += 1;
-        self.update_paces(index, vigil, now);
+        self.frugally(index, |agent| agent.update_paces(index, vigil, now));
         if let Some(job) = self.find_deadlock(index, vigil, now)
             && !self.leaves_to_root(index, vigil, now)
         {

@@ -3,6 +3,7 @@
 //! A rank's probe that finds no agent runs the job's start script, which brings us here.
 
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use rankscope_record::{AGENT_VARIABLE, CHECK_MPI_VARIABLE, TRAP_FP_VARIABLE};
@@ -13,6 +14,20 @@ use crate::{Options, Reporter};
 pub fn run(name: &str, options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
     let started = super::inside::start_agent(name, Venue::new(probe, Some(name)), options, reporter);
     super::leave(started.is_err().into())
+}
+
+/// Whether the launcher would have other nodes load the probe from a folder that anybody may have made there.
+pub fn would_load_from_strangers(options: &Options, probe: &Path) -> bool {
+    let is_in_local_scratch =
+        ["/tmp", "/var/tmp", "/dev/shm"].iter().any(|it| probe.ancestors().nth(2) == Some(Path::new(it)));
+    let has_word = |words: &[&str]| {
+        options.command.iter().any(|word| words.iter().any(|it| Path::new(word).ends_with(it)))
+    };
+    let is_spread = match env::var("SLURM_JOB_NUM_NODES") {
+        Ok(count) => count != "1" || env::var_os("SLURMD_NODENAME").is_none(),
+        Err(_) => has_word(&["srun", "-hosts"]),
+    };
+    is_in_local_scratch && is_spread
 }
 
 /// Over ssh, Open MPI passes none of our variables on, but can be told how to start its daemons,
@@ -35,6 +50,11 @@ pub fn open_mpi_variables(options: &Options, probe: &Path, agent: &str) -> Vec<(
     prefix.extend(
         ours.iter().filter_map(|(name, value)| Some(format!(" {}={}", name.to_str().ok()?, (*value)?))),
     );
+    let plain = |(name, value): &(&OsStr, OsString)| {
+        let is_list = |it: &&str| it.split(',').all(|part| is_plain(&part));
+        Some(format!(" {}={}", name.to_str()?, value.to_str().filter(is_list)?))
+    };
+    prefix.extend(options.checkers.variables().iter().filter_map(plain));
     let daemons = [("OMPI_MCA_orte_launch_agent", "orted"), ("PRTE_MCA_prte_launch_agent", "prted")];
     let unset = daemons.into_iter().filter(|(name, _)| env::var_os(name).is_none());
     unset.map(|(name, daemon)| (name, format!("{prefix} {daemon}"))).collect()

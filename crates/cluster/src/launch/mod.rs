@@ -2,6 +2,7 @@
 //!
 //! The caller must have a single thread: this forks, and changes the environment.
 
+mod gate;
 mod guest;
 mod inside;
 mod outer;
@@ -42,7 +43,9 @@ pub fn is_inside_launcher() -> bool {
 
 /// Returns the status to exit with. In the inside form, it becomes the program instead.
 pub fn run(options: &Options, reporter: impl Reporter) -> Result<i32, LaunchError> {
-    if options.command.is_empty() {
+    if options.running.is_some() {
+        attach(options, reporter)
+    } else if options.command.is_empty() {
         return Err(LaunchError::NoCommand);
     }
     let host = env::var(GUEST_VARIABLE).ok();
@@ -55,11 +58,32 @@ pub fn run(options: &Options, reporter: impl Reporter) -> Result<i32, LaunchErro
     });
     if let Some(name) = host {
         guest::run(&name, options, &probe, reporter)
-    } else if is_inside_launcher() {
+    } else if is_inside_launcher() && options.debugging.as_ref().is_none_or(|it| it.socket.is_none()) {
         inside::run(options, &probe, reporter)
+    } else if guest::would_load_from_strangers(options, &probe) {
+        let help = "set RANKSCOPE_CACHE to a folder that all nodes share, or use the inside form";
+        let folder = probe.parent().unwrap_or(&probe).display();
+        run_unwatched(
+            options,
+            &format!("the probe is in {folder}, which on other nodes may be another user's\nhelp: {help}"),
+        )
     } else {
         outer::run(options, &probe, reporter)
     }
+}
+
+/// Becomes the agent of ranks that have no probe of ours, so that nobody calls its socket.
+fn attach(options: &Options, reporter: impl Reporter) -> ! {
+    let name = format!("rankscope-attached-{}-{:x}", std::process::id(), rankscope_record::now_ns());
+    let Ok(listener) = crate::socket::listen(&name) else { leave(1) };
+    become_agent(listener, Form::Inside, Venue::new(Path::new(""), None), options, reporter)
+}
+
+/// Tells probes whether programs have to wait for the agent before they start.
+fn name_suffix(options: &Options) -> &'static str {
+    let is_plain = options.tracepoints.is_empty()
+        && options.debugging.as_ref().is_none_or(|it| it.purpose.is_on_fault());
+    if is_plain { "" } else { rankscope_record::debuggee::AGENT_SUFFIX }
 }
 
 /// Whatever is wrong with us, the job has waited for its turn and must run.
@@ -109,12 +133,18 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
     }
     // AddressSanitizer refuses to start behind another preloaded library, unless told that it may.
     let mut sanitizer = std::ffi::OsString::from("verify_asan_link_order=0");
+    // Its search for leaks uses ptrace itself, and fails the program if that is taken.
+    sanitizer.push(if name_suffix(options).is_empty() { "" } else { ":detect_leaks=0" });
     sanitizer.extend(env::var_os("ASAN_OPTIONS").iter().flat_map(|others| [OsStr::new(":"), others]));
+    let mut undefined = std::ffi::OsString::from("print_stacktrace=1");
+    undefined.extend(env::var_os("UBSAN_OPTIONS").iter().flat_map(|others| [OsStr::new(":"), others]));
     let name = |variable: &'static std::ffi::CStr| OsStr::from_bytes(variable.to_bytes());
     // SAFETY: the process has one thread.
     unsafe {
         env::set_var("LD_PRELOAD", preload);
         env::set_var("ASAN_OPTIONS", sanitizer);
+        env::set_var("UBSAN_OPTIONS", undefined);
+        options.checkers.variables().into_iter().for_each(|(name, value)| env::set_var(name, value));
         env::set_var(name(AGENT_VARIABLE), agent);
         options
             .gpu
@@ -124,6 +154,9 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
             .for_each(|(name, it)| env::set_var(name, it));
         if options.trap_fp {
             env::set_var(name(TRAP_FP_VARIABLE), "1");
+        }
+        if let Some(heap) = options.heap {
+            env::set_var(name(rankscope_record::heap::VARIABLE), heap.setting());
         }
         if options.check_mpi {
             env::set_var(name(CHECK_MPI_VARIABLE), "1");

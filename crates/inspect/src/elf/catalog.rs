@@ -1,7 +1,7 @@
 //! Finds the very file that a process runs, although it may have been rebuilt since, and reads each
 //! one once.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -82,6 +82,7 @@ impl Held {
 }
 
 pub struct Binaries {
+    pub(crate) is_frugal: Rc<Cell<bool>>,
     debug_folders: Rc<[PathBuf]>,
     held: RefCell<HashMap<String, Vec<Held>>>,
     in_memory: RefCell<HashMap<Vec<u8>, Option<&'static Binary>>>,
@@ -99,6 +100,7 @@ impl Binaries {
     pub fn new(debug_folders: &[PathBuf]) -> Self {
         let debug_folders = debug_folders.iter().cloned().chain(["/usr/lib/debug".into()]).collect();
         Self {
+            is_frugal: Rc::default(),
             debug_folders,
             held: RefCell::default(),
             in_memory: RefCell::default(),
@@ -139,7 +141,7 @@ impl Binaries {
     pub fn add_cubin(&self, bytes: &[u8]) -> Option<String> {
         let path = format!("[cubin {}]", self.cubins.borrow().len());
         let image = Image::from_bytes(bytes.to_vec().leak(), Path::new(&path), None)?;
-        let binary = Binary::new(Path::new(&path), image, Rc::default(), false);
+        let binary = Binary::new(Path::new(&path), image, Rc::default(), false, Rc::default());
         self.cubins.borrow_mut().insert(path.clone(), binary);
         Some(path)
     }
@@ -178,6 +180,8 @@ impl Binaries {
                 Image::from_file(&found.file, path)?,
                 self.debug_folders.clone(),
                 may_download,
+                // A runtime is read only for its names, which are the same on every node.
+                if is_runtime_library(&wanted.path) { Rc::default() } else { self.is_frugal.clone() },
             ))
         };
         let malformed = || Unavailable::Unreadable(wanted.path.clone(), "not a 64-bit ELF file".to_owned());
@@ -255,7 +259,7 @@ impl Binaries {
     pub fn from_memory(&self, name: &str, bytes: Vec<u8>) -> Option<&'static Binary> {
         *self.in_memory.borrow_mut().entry(bytes).or_insert_with_key(|bytes| {
             let image = Image::from_bytes(bytes.clone().leak(), Path::new(name), None)?;
-            Some(Binary::new(Path::new(name), image, self.debug_folders.clone(), false))
+            Some(Binary::new(Path::new(name), image, self.debug_folders.clone(), false, Rc::default()))
         })
     }
 

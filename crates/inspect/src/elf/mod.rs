@@ -4,10 +4,11 @@ mod catalog;
 pub(crate) mod debug_files;
 mod debuginfod;
 pub(crate) mod image;
+mod linkage;
 mod places;
 mod symbols;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -15,6 +16,7 @@ use std::rc::Rc;
 pub use catalog::{Binaries, Unavailable, Wanted};
 use image::Image;
 pub use image::{build_id_in_headers, build_id_of_file, hex, open_regular};
+pub use linkage::{Import, Slot};
 pub use places::Places;
 pub use symbols::Symbol;
 use symbols::Symbols;
@@ -31,6 +33,10 @@ pub struct Binary {
     pub(crate) image: &'static Image,
     debug_folders: Rc<[PathBuf]>,
     may_download: bool,
+    /// While this is set, it seems to have no debug info.
+    is_frugal: Rc<Cell<bool>>,
+    /// Those in the file itself.
+    own_symbols: OnceCell<Symbols>,
     separate: OnceCell<Option<&'static Image>>,
     symbols: OnceCell<Symbols>,
     call_frames: OnceCell<CallFrames>,
@@ -46,12 +52,15 @@ impl Binary {
         image: &'static Image,
         debug_folders: Rc<[PathBuf]>,
         may_download: bool,
+        is_frugal: Rc<Cell<bool>>,
     ) -> &'static Self {
         crate::leak(Self {
             path: path.to_owned(),
             image,
             debug_folders,
             may_download,
+            is_frugal,
+            own_symbols: OnceCell::new(),
             separate: OnceCell::new(),
             symbols: OnceCell::new(),
             call_frames: OnceCell::new(),
@@ -68,6 +77,12 @@ impl Binary {
     /// When it was last written, in seconds and nanoseconds since 1970.
     pub fn modified(&self) -> Option<(i64, i64)> {
         self.image.modified
+    }
+
+    /// The addresses of the GPU code that it carries.
+    pub fn gpu_code(&self) -> Option<std::ops::Range<u64>> {
+        let (start, bytes) = self.image.section(".nv_fatbin")?;
+        Some(start..start.saturating_add(bytes.len() as u64))
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -101,7 +116,19 @@ impl Binary {
     }
 
     fn symbols(&self) -> &Symbols {
+        if self.is_frugal.get() {
+            return self.own_symbols.get_or_init(|| Symbols::read(self.image, self.image));
+        }
         self.symbols.get_or_init(|| Symbols::read(self.image, self.debug_image()))
+    }
+
+    /// Sorted by address.
+    pub fn functions(&self) -> &[Symbol] {
+        &self.symbols().functions
+    }
+
+    pub fn variables(&self) -> &[Symbol] {
+        &self.symbols().variables
     }
 
     pub fn function_at(&self, address: ElfAddr) -> Option<&Symbol> {
@@ -122,6 +149,9 @@ impl Binary {
     }
 
     pub fn debug_info(&self) -> Option<&'static DebugInfo> {
+        if self.is_frugal.get() {
+            return None;
+        }
         *self.debug_info.get_or_init(|| {
             let image = Some(self.debug_image()).filter(|image| image.has_dwarf())?;
             let shared = debug_files::supplement(image, &self.debug_folders);
@@ -131,6 +161,9 @@ impl Binary {
 
     /// The source's functions and lines at `address`, from the innermost inlined one outwards.
     pub fn source_frames(&self, address: ElfAddr) -> Rc<[SourceFrame]> {
+        if self.is_frugal.get() {
+            return Rc::default();
+        }
         let read = || self.debug_info().map(|info| info.frames_at(address)).unwrap_or_default().into();
         self.source_frames.borrow_mut().entry(address).or_insert_with(read).clone()
     }

@@ -91,9 +91,11 @@ fn size_if_users(target: &Target, start: u64) -> Option<u64> {
     let module = target.module_at(start).filter(|module| !is_runtime_library(module.path()))?;
     let (binary, address) = target.binary_at(start)?;
     let symbol = binary.function_at(address)?;
-    let file = binary.source_frames(address).last()?.line?.file;
-    (target.user_code().owner(module.path(), Some(&file.path), Some(symbol.name)) == Owner::User)
-        .then_some(symbol.size)
+    let file = match target.context.is_frugal() {
+        true => None,
+        false => Some(binary.source_frames(address).last()?.line?.file.path.as_str()),
+    };
+    (target.user_code().owner(module.path(), file, Some(symbol.name)) == Owner::User).then_some(symbol.size)
 }
 
 /// Every chain of jumps from the function at `start` that is known to reach `goal`, the last jump first.

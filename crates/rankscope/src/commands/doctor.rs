@@ -28,6 +28,9 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     patient: bool,
 
+    #[arg(long, hide = true)]
+    reach: Option<std::path::PathBuf>,
+
     /// Try only these
     #[arg(value_name = "ABILITY", value_parser = PossibleValuesParser::new(ABILITIES.map(|it| it.name)))]
     only: Vec<String>,
@@ -53,9 +56,13 @@ fn render(name: &str, answer: &Answer, style: Style) -> String {
 }
 
 pub fn execute(arguments: Arguments) -> crate::Outcome {
-    let Arguments { deadline, patient, only } = arguments;
+    let Arguments { deadline, patient, reach, only } = arguments;
     if patient {
         return Ok(be_patient());
+    }
+    if let Some(folder) = reach {
+        crate::doctor::nodes::be_member(&folder)?;
+        return Ok(0);
     }
     trial::catch_signals();
     let (mut out, mut status) = (std::io::stdout(), 0);

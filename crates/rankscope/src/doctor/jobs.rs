@@ -36,7 +36,7 @@ const OVERSUBSCRIBE: [(&str, &str); 2] =
     [("OMPI_MCA_rmaps_base_oversubscribe", "1"), ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")];
 
 /// A folder inside the one where `run` would put the probe, and why those before it were refused.
-fn place() -> (Option<Scratch>, Vec<String>) {
+pub fn place() -> (Option<Scratch>, Vec<String>) {
     let mut refusals = Vec::new();
     for folder in probe_file::folders() {
         match Scratch::inside(&folder, |name| fs::remove_file(probe_file::install_in(&folder, name)?)) {
@@ -47,7 +47,7 @@ fn place() -> (Option<Scratch>, Vec<String>) {
     (None, refusals)
 }
 
-fn own_path() -> PathBuf {
+pub fn own_path() -> PathBuf {
     env::current_exe().unwrap_or("rankscope".into())
 }
 

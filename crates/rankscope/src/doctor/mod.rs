@@ -4,6 +4,7 @@ mod cores;
 mod gpu;
 mod jobs;
 mod kernel;
+pub mod nodes;
 mod settings;
 mod tools;
 pub mod trial;
@@ -63,7 +64,7 @@ pub struct Ability {
     pub trial: fn() -> Answer,
 }
 
-pub const ABILITIES: [Ability; 13] = [
+pub const ABILITIES: [Ability; 14] = [
     Ability { name: "probe", trial: jobs::probe },
     Ability { name: "ptrace", trial: kernel::ptrace },
     Ability { name: "attach", trial: kernel::attach },
@@ -71,6 +72,7 @@ pub const ABILITIES: [Ability; 13] = [
     Ability { name: "pidfd", trial: kernel::pidfd },
     Ability { name: "launcher", trial: jobs::launcher },
     Ability { name: "mpi", trial: jobs::mpi },
+    Ability { name: "nodes", trial: nodes::nodes },
     Ability { name: "cores", trial: cores::cores },
     Ability { name: "gpu", trial: gpu::driver },
     Ability { name: "nvdisasm", trial: tools::nvdisasm },

@@ -1,10 +1,12 @@
 //! Runs `--check mpi` on what the ranks' probes tell.
 
+pub mod across;
 mod stream;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use rankscope_check::{Checker, Errand, Site};
+use across::{Backlog, Batch};
+use rankscope_check::{Checker, Errand, Site, Verdict};
 use rankscope_model::end::{End, MpiPhase};
 use rankscope_model::misuse::{Call, Misuse, Observed, Place};
 use rankscope_model::{Rank, RankSet};
@@ -24,6 +26,7 @@ const TICKS_PER_VERDICT: u64 = 16;
 struct World {
     launch: usize,
     size: u32,
+    library: u32,
     watched: u64,
     checker: Checker,
     streams: BTreeMap<Rank, Stream>,
@@ -42,8 +45,35 @@ pub struct State {
     found_count: usize,
 }
 
+fn locate(
+    verdict: Verdict,
+    mut place_of: impl FnMut(Site) -> Place,
+    notes: &mut BTreeSet<String>,
+) -> Observed {
+    let mut observed = Observed::default();
+    for Misuse { flaw, ranks, times, order, calls } in verdict.misuses {
+        let locate = |Call { ranks, function, place, role, deed }| Call {
+            ranks,
+            function,
+            place: place_of(place),
+            role,
+            deed,
+        };
+        observed.add(Misuse { flaw, ranks, times, order, calls: calls.into_iter().map(locate).collect() });
+    }
+    notes.extend(verdict.notes);
+    for (own, other, at, other_at) in verdict.tolerated {
+        let [at, other_at] = [at, other_at].map(|site| place_of(site).key());
+        notes.insert(format!(
+            "{own} at {at} meets {other} at {other_at}: the standard forbids that, but it works on one kind of machine"
+        ));
+    }
+    observed
+}
+
 impl World {
-    fn drain(&mut self, observer: &Observer, words: &mut Vec<u64>) {
+    /// `backlog` gets a copy, in a launch on several nodes.
+    fn drain(&mut self, observer: &Observer, words: &mut Vec<u64>, mut backlog: Option<&mut Backlog>) {
         let mut errands = Vec::new();
         for (&rank, stream) in &mut self.streams {
             stream.drain(words);
@@ -60,6 +90,15 @@ impl World {
                     }
                 }
             }
+            if let Some((backlog, start)) = backlog.as_mut().zip(stream.copied).filter(|_| !words.is_empty())
+            {
+                let (size, library, places) = (self.size, self.library, stream.new_places(observer));
+                let is_taken = backlog
+                    .add(Batch { rank, size, library, start, words: words.clone(), places }, self.watched);
+                stream.copied = is_taken.then_some(start + words.len() as u64);
+            } else if !words.is_empty() {
+                stream.copied = None;
+            }
         }
         self.checker.catch_up();
     }
@@ -69,36 +108,14 @@ impl World {
     }
 
     fn observe(&mut self, observer: &Observer, launch: &mut Launch, is_stopping: bool) -> Observed {
-        let (verdict, mut observed) = (self.checker.verdict(is_stopping), Observed::default());
-        for Misuse { flaw, ranks, times, order, calls } in verdict.misuses {
-            let mut locate = |Call { ranks, function, place, role, deed }| Call {
-                ranks,
-                function,
-                place: self.place(observer, place),
-                role,
-                deed,
-            };
-            observed.add(Misuse {
-                flaw,
-                ranks,
-                times,
-                order,
-                calls: calls.into_iter().map(&mut locate).collect(),
-            });
-        }
+        let verdict = self.checker.verdict(is_stopping);
+        let mut observed = locate(verdict, |site| self.place(observer, site), &mut launch.seen.notes);
         let is_late = |end: &&End| end.mpi == MpiPhase::Finalized;
         for rank in launch.ends.iter().filter(is_late).filter_map(|end| end.ranks.first()) {
             let place = self.checker.finalized_at(rank).map(|site| self.place(observer, site));
             observed.finalizations.extend(place.map(|place| (rank, place)));
         }
         let notes = &mut launch.seen.notes;
-        notes.extend(verdict.notes);
-        for (own, other, at, other_at) in verdict.tolerated {
-            let [at, other_at] = [at, other_at].map(|site| self.place(observer, site).key());
-            notes.insert(format!(
-                "{own} at {at} meets {other} at {other_at}: the standard forbids that, but it works on one kind of machine"
-            ));
-        }
         let those = |ranks: RankSet| Some(ranks).filter(|it| is_stopping && !it.is_empty());
         if let Some(ranks) = those(self.streams.iter().filter(|it| it.1.is_cut).map(|it| *it.0).collect()) {
             notes.insert(format!(
@@ -107,7 +124,7 @@ impl World {
             ));
         }
         if self.watched < self.size.into() {
-            notes.insert("--check mpi compared only the ranks of one node with each other".to_owned());
+            notes.insert(across::ONE_NODE_ONLY.to_owned());
         }
         observed
     }
@@ -135,7 +152,14 @@ impl Agent<'_> {
             let watched = if mpi.size == 1 { all } else { all.without(&all.without(&launch.seen.watched)) };
             let (count, checker) = (watched.len(), Checker::new(mpi.abi, mpi.size, watched));
             let streams = BTreeMap::new();
-            worlds.push(World { launch: process.launch, size: mpi.size, watched: count, checker, streams });
+            worlds.push(World {
+                launch: process.launch,
+                size: mpi.size,
+                library: mpi.abi,
+                watched: count,
+                checker,
+                streams,
+            });
             worlds.len() - 1
         });
         worlds[index].streams.insert(rank, stream);
@@ -147,7 +171,16 @@ impl Agent<'_> {
         let users: Vec<Id> = self.processes.iter().filter(|(_, it)| it.uses_mpi).map(|(id, _)| id).collect();
         users.into_iter().for_each(|id| _ = self.open_stream(id));
         let State { worlds, words, .. } = &mut self.checks;
-        worlds.iter_mut().for_each(|world| world.drain(&self.observer, words));
+        for world in worlds {
+            let is_spread = world.watched < world.size.into() && world.size <= across::MOST_RANKS;
+            let afar = self
+                .launches
+                .get_mut(&world.launch)
+                .map(|it| &mut it.afar)
+                .filter(|it| is_spread && it.name.is_some());
+            world.drain(&self.observer, words, afar.map(|it| &mut it.backlog));
+        }
+        self.compare_own_events();
     }
 
     fn update_misuses(&mut self, is_stopping: bool) {
@@ -159,6 +192,10 @@ impl Agent<'_> {
                 all.merge(world.observe(&self.observer, launch, is_stopping));
             }
             launch.seen.misuse = all;
+            launch
+                .afar
+                .comparison
+                .update(launch.is_troubled() || (is_stopping && !launch.afar.has_members()));
         }
     }
 
@@ -166,7 +203,8 @@ impl Agent<'_> {
         if self.options.check_mpi {
             self.drain_checks();
             self.checks.ticks += 1;
-            let count = self.checks.worlds.iter().map(|it| it.checker.found_count()).sum();
+            let across = self.launches.values().map(|it| it.afar.comparison.found_count());
+            let count = self.checks.worlds.iter().map(|it| it.checker.found_count()).chain(across).sum();
             if self.checks.ticks.is_multiple_of(TICKS_PER_VERDICT)
                 && std::mem::replace(&mut self.checks.found_count, count) != count
             {

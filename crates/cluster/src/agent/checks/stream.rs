@@ -24,6 +24,10 @@ pub struct Stream {
     pub record: RecordFile,
     /// Its events are damaged, or the probe has stopped checking.
     pub is_cut: bool,
+    /// How many words have been copied for the root. `None` after a gap.
+    pub copied: Option<u64>,
+    copied_sites: u16,
+    script_sites: Vec<u16>,
     pid: Pid,
     program: String,
     folder: String,
@@ -46,6 +50,9 @@ impl Stream {
                 process.record.as_ref()?.1.clone(),
             ),
             is_cut: false,
+            copied: Some(0),
+            copied_sites: 0,
+            script_sites: Vec::new(),
             pid: process.pid(),
             program: process.program.clone(),
             folder: process.folder.clone(),
@@ -120,6 +127,14 @@ impl Stream {
         self.places.get(&site).cloned().unwrap_or_default()
     }
 
+    /// Of the sites that have been added since the last call. A script's are known only from their events.
+    pub fn new_places(&mut self, observer: &Observer) -> Vec<(u16, Place)> {
+        let count = self.read::<u64>(offset_of!(Record, check.site_count)).min(SITES as u64) as u16;
+        let mut sites = Vec::from_iter(std::mem::replace(&mut self.copied_sites, count) + 1..=count);
+        sites.append(&mut self.script_sites);
+        sites.into_iter().map(|site| (site, self.place(observer, site))).collect()
+    }
+
     /// The variable that the buffer overruns, and its bytes from the buffer's start on.
     pub fn measure(&mut self, observer: &Observer, extent: &Extent) -> Option<(String, u64)> {
         let (target, frame) = (self.remains(observer), registers(extent.frame));
@@ -161,6 +176,7 @@ impl Stream {
         let stack = Thread::new(&target, state, held.tid as i32 == self.pid.0).stack;
         let mut frames = stack.frames();
         frames.truncate(rankscope_record::layout::TRACE_DEPTH);
+        self.script_sites.push(site);
         self.places.insert(site, Place { frames, source: observer.excerpt(&target, &stack) });
         Some(())
     }

@@ -8,11 +8,13 @@ use rankscope_model::end::End;
 use rankscope_model::waits::{Mishap, Waits};
 use rankscope_model::{Observation, Rank, RankSet};
 use rankscope_tree::{Node, Nodes};
-use rankscope_waits::Job;
+use rankscope_waits::{Digest, Job, Shown};
 
 use super::member::Uplink;
-use super::protocol::{Part, Shown, is_kill, merge_seen};
+use super::protocol::{Part, is_kill, merge_seen};
+use super::readers::Unread;
 use super::watch::Watch;
+use crate::agent::checks::across::{Backlog, Comparison};
 use crate::agent::launch::is_clean;
 
 pub struct Peer {
@@ -40,11 +42,20 @@ pub struct Afar {
     pub uplink: Option<Uplink>,
     /// The root has reported the launch's trouble, so that this member need not.
     pub is_told: bool,
+    pub is_reader: bool,
+    pub backlog: Backlog,
+    /// Stacks that a frugal member has in place of those in its observation.
+    pub unread: Unread,
 
     /// The rest is the root's.
     pub roster: BTreeMap<Node, Peer>,
     pub size: u32,
     pub watch: Watch,
+    pub comparison: Comparison,
+    /// Of the nodes that have finished.
+    pub departed: Digest,
+    /// The ranks whose binaries are not on this node.
+    pub unreadable: RankSet,
     /// Worked out from all ranks' records.
     pub waits: Option<(Waits, BTreeMap<Rank, Mishap>)>,
     gathered: Part,
@@ -61,8 +72,10 @@ fn is_over(part: &Part) -> bool {
 
 fn has_finding(Part { seen, .. }: &Part) -> bool {
     seen.misuse.is_troubled()
+        || seen.heap_check.is_troubled()
         || seen.gpu.is_troubled()
         || seen.sanitized.is_troubled()
+        || seen.checkers.has_news()
         || !seen.alone.is_empty()
 }
 
@@ -80,11 +93,17 @@ impl Afar {
     }
 
     pub fn has_finding(&self) -> bool {
-        self.has_finding
+        self.has_finding || self.comparison.is_troubled()
     }
 
     pub fn ranks(&self) -> RankSet {
         self.roster.values().map(|peer| &peer.ranks).collect()
+    }
+
+    /// For a launch that the debugger lets go on.
+    pub fn forget_standstill(&mut self) {
+        (self.gathered, self.gathered_from, self.is_survey, self.has_failure) = Default::default();
+        (self.surveyed_at, self.watch.settled_at, self.waits) = (None, None, None);
     }
 
     pub fn has_standstill(&self) -> bool {
@@ -98,6 +117,7 @@ impl Afar {
         } else if is_survey {
             let seen = &mut part.seen;
             (seen.stacks, seen.missing, seen.misuse, seen.memory) = Default::default();
+            (seen.heap, seen.heap_check.leaks, seen.heap_check.coverage) = Default::default();
             self.gathered.merge(part);
         }
         self.has_failure |= is_over(&self.gathered);
@@ -172,6 +192,7 @@ impl Afar {
             seen.waits = Waits::default();
         }
         merge_seen(seen, others.seen);
+        self.comparison.complete(seen);
         others.kills.into_iter().filter(is_cause).for_each(|end| seen.add_end(end));
         if let Some((waits, mishaps)) = self.waits.clone() {
             if seen.waits == Waits::default() {

@@ -4,15 +4,27 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rankscope_model::{Rank, RankSet};
-use rankscope_waits::{Blame, Job, View};
+use rankscope_waits::{Blame, Digest, Job, Proof, Rigour, Shown, View, doubts};
 
-use super::protocol::{Answer, Depth, Question, Shown, Tape, Trouble, Verdict};
+use super::protocol::{Answer, Depth, Question, Trouble, Verdict};
+use super::readers::Trace;
 use crate::agent::Agent;
 use crate::agent::standstill::Sites;
 use crate::agent::vigil::Vigil;
 
 /// Within this time, more trouble is part of the same, and the first survey is the one to keep.
 pub const ONE_TROUBLE: Duration = Duration::from_secs(30);
+
+/// This node's threads that a proof rests on, each with its bytes in doubt.
+fn threads_in(job: &Job, proof: &Proof) -> Vec<(Rank, i32, u64)> {
+    let threads = |&rank: &Rank| {
+        let is_in_doubt = proof.in_doubt.contains(rank);
+        doubts(job, rank)
+            .into_iter()
+            .map(move |(tid, bytes)| (rank, tid, if is_in_doubt { bytes } else { 0 }))
+    };
+    job.ranks.keys().filter(|&&rank| proof.stuck.contains(rank)).flat_map(threads).collect()
+}
 
 impl Agent<'_> {
     pub(super) fn answer(&mut self, index: usize, question: &Question) -> Answer {
@@ -26,25 +38,38 @@ impl Agent<'_> {
             Question::Survey { trouble, with_records } => {
                 self.survey_for_root(index, trouble);
                 if *with_records {
-                    answer.views = self.show(index, self.job_of(index, self.views(index)));
+                    answer = self.frugally(index, |agent| agent.show_all(index, &mut vigil, Depth::Calls));
                 }
                 self.settle_checks();
                 answer.part = self.part(index);
+                let failure =
+                    trouble.failure.as_deref().filter(|_| trouble.occasion == Some(crate::Occasion::Failure));
+                failure.into_iter().for_each(|end| self.hold_for_prompt(index, Some(end)));
             }
+            Question::Snapshot => answer.part.seen = self.snapshot_here(index),
             Question::Records(depth) => {
-                let job = match depth {
-                    Depth::Blocked => self.job_of(index, vigil.views_at_rest()),
-                    Depth::Threads => self.whole_job(index, &mut vigil),
-                };
-                answer.views = self.show(index, job);
+                answer = self.frugally(index, |agent| agent.show_all(index, &mut vigil, *depth))
+            }
+            Question::Digest(depth) => {
+                self.afar(index).shown =
+                    self.frugally(index, |agent| agent.job_at(index, &mut vigil, *depth));
+                answer.digest = self.digest(index, *depth);
+            }
+            Question::Focus(ranks) => {
+                let shown = self.afar(index).shown.ranks.iter().filter(|(rank, _)| ranks.contains(**rank));
+                let views = shown.map(|(rank, view)| (*rank, view.clone())).collect();
+                answer = self.frugally(index, |agent| agent.show(index, views));
             }
             Question::Confirm(threads) => answer.is_refuted = !self.confirm(index, &mut vigil, threads),
-            Question::Stacks(ranks) => answer = self.show_stacks(index, &mut vigil, ranks),
-            Question::Locate(traces) => {
-                let sites = Sites::new(self, index);
-                let place = |it: &(Rank, Vec<u64>)| Some((it.clone(), sites.locate(it.0, &it.1)?));
-                answer.places = traces.iter().filter_map(place).collect();
+            Question::ConfirmRanks(proof) => {
+                let threads = threads_in(&self.afar(index).shown, proof);
+                answer.is_refuted = !self.confirm(index, &mut vigil, &threads);
             }
+            Question::Stacks { ranks, as_digest } => {
+                answer =
+                    self.frugally(index, |agent| agent.show_stacks(index, &mut vigil, ranks, *as_digest));
+            }
+            Question::Locate(traces) => answer = self.frugally(index, |agent| agent.locate(index, traces)),
             Question::Pronounce(verdict) => self.take_verdict(index, &vigil, verdict),
             Question::Terminate if self.launch_mut(index).termination.is_none() => self.terminate(index),
             Question::Terminate | Question::Release => {}
@@ -69,28 +94,68 @@ impl Agent<'_> {
         }
     }
 
-    /// Reads the records of `job` once more, to be sent, and remembers what they said.
-    pub(super) fn show(&mut self, index: usize, job: Job) -> Vec<Shown> {
-        let (living, launch) = (self.processes.ranks(index), self.launches.get(&index));
-        let show = |(rank, view): (Rank, View)| {
-            let own = living.get(&rank).and_then(|&id| self.processes.get(id)?.record.as_ref());
-            let record = own.or_else(|| Some(&launch?.departed.get(&rank)?.record));
-            Shown {
-                rank,
-                tape: record.filter(|_| view.record.is_some()).and_then(|it| Tape::of(it.mpi())),
-                polling: view.record.iter().flat_map(|it| &it.threads).map(|it| it.is_polling).collect(),
-                threads: view.threads,
-                failed_thread: own.map(|it| it.head().end.tid).filter(|&tid| tid != 0),
-            }
-        };
-        let views: Vec<Shown> = job.ranks.into_iter().map(show).collect();
-        let ranks = views.iter().map(|it| (it.rank, it.view())).collect();
-        self.afar(index).shown = Job { size: job.size, ranks };
-        views
+    fn job_at(&mut self, index: usize, vigil: &mut Vigil, depth: Depth) -> Job {
+        match depth {
+            Depth::Blocked => self.job_of(index, vigil.views_at_rest()),
+            Depth::Calls => self.job_of(index, self.views(index)),
+            Depth::Threads => self.whole_job(index, vigil),
+            Depth::Ending => self.hung_job(index, vigil),
+        }
     }
 
-    fn show_stacks(&mut self, index: usize, vigil: &mut Vigil, ranks: &RankSet) -> Answer {
-        let mut job = std::mem::take(&mut self.afar(index).shown);
+    /// Of the ranks as they were last looked at for the root.
+    pub(super) fn digest(&self, index: usize, depth: Depth) -> Digest {
+        let Some(launch) = self.launches.get(&index) else { return Digest::default() };
+        let rigour = if matches!(depth, Depth::Blocked) { Rigour::Proof } else { Rigour::Suspicion };
+        let sites = Sites::new(self, index);
+        Digest::of(&launch.afar.shown, rigour, |rank, address| sites.offset(rank, address))
+    }
+
+    fn locate(&self, index: usize, traces: &[(Rank, Vec<u64>)]) -> Answer {
+        let (sites, mut answer) = (Sites::new(self, index), Answer::default());
+        for key in traces {
+            if !self.observer.context.is_frugal() {
+                answer.places.extend(sites.locate(key.0, &key.1).map(|place| (key.clone(), place)));
+            } else if let Some((program, frames)) = sites.frames(key.0, &key.1) {
+                answer.unread_places.push((key.clone(), Trace { program, frames }));
+            }
+        }
+        answer
+    }
+
+    /// Reads the records of `views` once more, to be sent.
+    pub(super) fn show(&self, index: usize, views: BTreeMap<Rank, View>) -> Answer {
+        let (living, launch, mut answer) =
+            (self.processes.ranks(index), self.launches.get(&index), Answer::default());
+        for (rank, view) in views {
+            let process = living.get(&rank).and_then(|&id| self.processes.get(id));
+            let own = process.and_then(|it| it.record.as_ref());
+            let record = own.or_else(|| Some(&launch?.departed.get(&rank)?.record));
+            answer.failed_threads.extend(own.map(|it| (rank, it.head().end.tid)).filter(|it| it.1 != 0));
+            let unread = process.filter(|_| self.observer.context.is_frugal() && !view.threads.is_empty());
+            answer.unread_programs.extend(unread.and_then(|it| Some((rank, it.pid().executable()?))));
+            answer.views.push(Shown::new(rank, view, record.map(|it| it.mpi())));
+        }
+        answer
+    }
+
+    /// Also remembers what the records said.
+    fn show_all(&mut self, index: usize, vigil: &mut Vigil, depth: Depth) -> Answer {
+        let Job { size, ranks } = self.job_at(index, vigil, depth);
+        let answer = self.show(index, ranks);
+        self.afar(index).shown =
+            Job { size, ranks: answer.views.iter().map(|it| (it.rank, it.view())).collect() };
+        answer
+    }
+
+    fn show_stacks(
+        &mut self,
+        index: usize,
+        vigil: &mut Vigil,
+        ranks: &RankSet,
+        as_digest: Option<Depth>,
+    ) -> Answer {
+        let mut job = self.afar(index).shown.clone();
         job.ranks.retain(|rank, _| ranks.contains(*rank));
         self.afar(index).states = self.add_stacks(vigil, &mut job);
         let now = self.views(index);
@@ -101,14 +166,12 @@ impl Agent<'_> {
             both.is_some_and(|(then, now)| !rankscope_mpi::is_unchanged(&then, &now))
         };
         let is_refuted = job.ranks.iter().any(has_moved);
-        let show = |(rank, view): (Rank, View)| Shown {
-            rank,
-            tape: None,
-            polling: Vec::new(),
-            threads: view.threads,
-            failed_thread: None,
+        let Some(depth) = as_digest else {
+            job.ranks.values_mut().for_each(|view| view.record = None);
+            return Answer { is_refuted, ..self.show(index, job.ranks) };
         };
-        Answer { is_refuted, views: job.ranks.into_iter().map(show).collect(), ..Answer::default() }
+        self.afar(index).shown.ranks.extend(job.ranks);
+        Answer { is_refuted, digest: self.digest(index, depth), ..Answer::default() }
     }
 
     fn take_verdict(&mut self, index: usize, vigil: &Vigil, verdict: &Verdict) {

@@ -2,13 +2,16 @@
 //!
 //! The *root* is the outer form's agent, or else that of rank 0. It alone reports. Each other agent
 //! is a *member*: it tells the root of trouble, and holds its failing ranks until the root has had
-//! all nodes surveyed. A member that has no root reports what it has seen by itself.
+//! all nodes surveyed. A member that finds no root, and no heir to it, reports what it has seen by itself.
 
 mod afar;
 mod answers;
 mod member;
+mod outline;
 mod protocol;
+mod readers;
 mod root;
+mod succession;
 mod watch;
 
 use std::collections::HashMap;
@@ -19,9 +22,10 @@ pub use afar::Afar;
 use mio::Waker;
 pub use protocol::Progress;
 use protocol::{Agents, Trouble};
-use rankscope_model::Rank;
 use rankscope_model::units::file_name;
+use rankscope_model::{Observation, Rank};
 use rankscope_tree::{Node, Root};
+pub use readers::Unread;
 
 use super::launch::Launch;
 use super::processes::Id;
@@ -40,7 +44,7 @@ const BREATH: Duration = Duration::from_millis(10);
 /// What launchers reach other nodes with.
 const REMOTE_SHELLS: [&str; 5] = ["ssh", "rsh", "qrsh", "blaunch", "pbs_tmrsh"];
 /// A scheduler may start these as its tasks. The ranks are their children.
-const DAEMONS: [&str; 5] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy"];
+pub const DAEMONS: [&str; 5] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy"];
 
 pub struct State {
     venue: Venue,
@@ -48,6 +52,9 @@ pub struct State {
     epoch: i64,
     bell: Option<Arc<Waker>>,
     root: Option<Root<Agents>>,
+    /// How many roots have been lost.
+    term: u32,
+    lead: Option<succession::Lead>,
     /// The name of each member's launch.
     launch_names: HashMap<Node, String>,
     /// We are in an exchange with other agents, which must not start another.
@@ -57,7 +64,20 @@ pub struct State {
 impl State {
     pub fn new(venue: Venue) -> Self {
         let epoch = rankscope_tree::wall_clock();
-        Self { venue, epoch, bell: None, root: None, launch_names: HashMap::new(), is_busy: false }
+        Self {
+            venue,
+            epoch,
+            bell: None,
+            root: None,
+            term: 0,
+            lead: None,
+            launch_names: HashMap::new(),
+            is_busy: false,
+        }
+    }
+
+    pub fn outer_name(&self) -> Option<String> {
+        self.venue.outer.clone()
     }
 
     /// Whether the job has reached for other nodes.
@@ -92,6 +112,15 @@ impl Agent<'_> {
     /// An agent that the outer form has had started on another node.
     pub(super) fn is_guest(&self) -> bool {
         self.form == Form::Inside && self.peers.venue.outer.is_some()
+    }
+
+    /// Whether this agent writes the files that were asked for.
+    pub(super) fn leads(&mut self, occasion: Occasion, launches: &[Observation]) -> bool {
+        match self.peers.lead.as_mut() {
+            Some(lead) => lead.holds(occasion),
+            None if self.form != Form::Inside => true,
+            None => !self.is_guest() && launches.iter().any(|it| it.watched.contains(Rank(0))),
+        }
     }
 
     /// Wakes the agent's loop from another thread.
@@ -196,20 +225,40 @@ impl Agent<'_> {
         Trouble { occasion, is_known: launch.seen.known_since.is_some(), failure }
     }
 
+    pub(super) fn snapshot_everywhere(&mut self, index: usize) -> Observation {
+        let has_members = self.afar(index).has_members();
+        let gather = |agent: &mut Self| agent.ask_all(index, protocol::Question::Snapshot).answer.part.seen;
+        let mut seen = has_members
+            .then(|| self.exclusively(gather))
+            .flatten()
+            .unwrap_or_else(|| self.snapshot_here(index));
+        let stacks = seen.stacks.to_vec();
+        let told = stacks.iter().map(|it| &it.ranks).chain(seen.missing.values()).collect();
+        let others = rankscope_model::RankSet::below(self.size_of(index)).without(&told);
+        seen.missing
+            .extend((!others.is_empty()).then(|| ("not running, or out of reach".to_owned(), others)));
+        seen
+    }
+
     /// Has the other nodes surveyed before the launcher learns of a failure that is not yet to be reported.
     pub(super) fn survey_other_nodes(&mut self, index: usize) {
         let trouble = self.trouble_here(index, None);
-        self.exclusively(|agent| match agent.peers.root {
-            Some(_) => agent.settle(index, trouble),
-            None => agent.raise(index, trouble),
+        self.exclusively(|agent| {
+            if agent.peers.root.is_none() {
+                agent.raise(index, trouble.clone());
+            }
+            // That may have made us the root.
+            if agent.peers.root.is_some() {
+                agent.settle(index, trouble);
+            }
         });
     }
 
     /// Returns whether the job has failed.
     pub(super) fn publish(&mut self, occasion: Occasion) -> bool {
-        let is_handled = self.exclusively(|agent| match agent.peers.root {
-            Some(_) => agent.publish_as_root(occasion),
-            None => agent.publish_as_member(occasion),
+        let is_handled = self.exclusively(|agent| {
+            let is_taken = agent.peers.root.is_none() && agent.publish_as_member(occasion);
+            is_taken || (agent.peers.root.is_some() && agent.publish_as_root(occasion))
         });
         let is_member = self.launches.values().any(|it| it.afar.uplink.is_some() || it.afar.is_told);
         !is_handled.unwrap_or(is_member) && self.write_report(occasion)

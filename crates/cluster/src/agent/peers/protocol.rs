@@ -1,25 +1,32 @@
 //! What the agents of a launch ask and tell each other. Moments are on the root's wall clock.
 
-use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rankscope_inspect::Memory;
 use rankscope_model::activity::Activity;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::waits::{Clue, Standstill};
 use rankscope_model::{Location, Observation, Rank, RankSet};
-use rankscope_mpi::{RankRecord, Source};
 use rankscope_tree::Protocol;
-use rankscope_waits::View;
+use rankscope_waits::{Digest, Proof, Shown};
 use serde::{Deserialize, Serialize};
 
+use super::readers::{Trace, Unread};
 use crate::Occasion;
+use crate::agent::checks::across::Events;
 
 /// Only the earliest can be a cause.
 const MOST_KILLS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Agents;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    /// The nodes that have any of these ranks read debug info.
+    pub readers: RankSet,
+    pub question: Question,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Question {
@@ -33,12 +40,24 @@ pub enum Question {
         with_records: bool,
     },
     Records(Depth),
+    /// Instead of records that are too many.
+    Digest(Depth),
+    /// The records of these of the ranks in the last digest.
+    Focus(RankSet),
     /// Whether these threads, each with its bytes in doubt, have had their chance to leave MPI.
     Confirm(Vec<(Rank, i32, u64)>),
+    /// The same, for all threads of these ranks.
+    ConfirmRanks(Proof),
     /// The exact stacks of these ranks, and whether they are still as their records showed them.
-    Stacks(RankSet),
+    Stacks {
+        ranks: RankSet,
+        /// The stacks stay where they are, and go into a new digest.
+        as_digest: Option<Depth>,
+    },
     Locate(Vec<(Rank, Vec<u64>)>),
     Pronounce(Box<Verdict>),
+    /// All stacks of a job that goes on.
+    Snapshot,
     Release,
     Terminate,
 }
@@ -47,8 +66,12 @@ pub enum Question {
 pub enum Depth {
     /// Only the ranks that have been at rest.
     Blocked,
+    /// All, with only their calls.
+    Calls,
     /// All, with what their threads wait for.
     Threads,
+    /// The same of a launch that is to be ended, whose threads may be stopped for that.
+    Ending,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -77,16 +100,19 @@ pub enum Notice {
         size: u32,
     },
     Trouble(Trouble),
+    /// For `--check mpi`.
+    Events(Events),
     /// A check has found something, and the ranks go on.
     Finding,
     /// With the records of its ranks, for which others may still wait.
-    Finished(Box<Part>, Vec<Shown>),
+    Finished(Box<Part>, Vec<Shown>, Digest),
 }
 
 /// What some nodes have seen.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Part {
     pub seen: Observation,
+    pub unread: Unread,
     /// Deaths by another's signal stay apart, until it is known which the launcher has caused.
     pub kills: Vec<End>,
     /// Of `seen.waits`, which does not carry them.
@@ -104,22 +130,18 @@ pub struct Progress {
     pub is_moving: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Shown {
-    pub rank: Rank,
-    pub tape: Option<Tape>,
-    pub polling: Vec<bool>,
-    pub threads: Vec<Activity>,
-    pub failed_thread: Option<i32>,
-}
-
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Answer {
     pub part: Part,
     pub progress: Progress,
     pub views: Vec<Shown>,
+    pub failed_threads: BTreeMap<Rank, i32>,
+    /// Of those of `views` that are from frugal nodes.
+    pub unread_programs: BTreeMap<Rank, String>,
+    pub digest: Digest,
     pub is_refuted: bool,
     pub places: Vec<((Rank, Vec<u64>), Location)>,
+    pub unread_places: Vec<((Rank, Vec<u64>), Trace)>,
 }
 
 pub fn is_kill(end: &End) -> bool {
@@ -143,6 +165,7 @@ pub fn merge_seen(seen: &mut Observation, mut other: Observation) {
 impl Part {
     pub fn merge(&mut self, other: Part) {
         merge_seen(&mut self.seen, other.seen);
+        self.unread.merge(other.unread);
         self.kills.extend(other.kills);
         self.kills.sort_by_key(|end| (end.at, end.ranks.first()));
         self.kills.truncate(MOST_KILLS);
@@ -170,7 +193,7 @@ impl Progress {
 
 impl Protocol for Agents {
     const VERSION: &'static str = concat!("rankscope ", env!("CARGO_PKG_VERSION"));
-    type Question = Question;
+    type Question = Request;
     type Answer = Answer;
     type Notice = Notice;
 
@@ -178,61 +201,11 @@ impl Protocol for Agents {
         answer.part.merge(other.part);
         answer.progress.merge(other.progress);
         answer.views.extend(other.views);
+        answer.failed_threads.extend(other.failed_threads);
+        answer.unread_programs.extend(other.unread_programs);
+        answer.digest.merge(other.digest);
+        answer.unread_places.extend(other.unread_places);
         answer.is_refuted |= other.is_refuted;
         answer.places.extend(other.places);
-    }
-}
-
-/// The bytes that reading a rank's MPI record has asked for, in their order and compressed. Played
-/// back, they give the same record, through the same checks.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Tape {
-    length: usize,
-    bytes: Vec<u8>,
-}
-
-struct Recorder<'a>(&'a dyn Memory, RefCell<Vec<u8>>);
-
-impl Memory for Recorder<'_> {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let length = self.0.read(address, buffer);
-        self.1.borrow_mut().extend(&*buffer);
-        length
-    }
-}
-
-struct Player<'a>(Cell<&'a [u8]>);
-
-impl Memory for Player<'_> {
-    fn read(&self, _: u64, buffer: &mut [u8]) -> usize {
-        let Some((next, rest)) = self.0.get().split_at_checked(buffer.len()) else { return 0 };
-        buffer.copy_from_slice(next);
-        self.0.set(rest);
-        buffer.len()
-    }
-}
-
-impl Tape {
-    pub fn of(source: Source) -> Option<Self> {
-        let recorder = Recorder(source.memory, RefCell::default());
-        Source { memory: &recorder, address: source.address }.read()?;
-        let bytes = recorder.1.into_inner();
-        Some(Self { length: bytes.len(), bytes: lz4_flex::compress(&bytes) })
-    }
-
-    fn play(&self) -> Option<RankRecord> {
-        let length = self.length.min(2 * size_of::<rankscope_record::layout::Record>());
-        let bytes = lz4_flex::decompress(&self.bytes, length).ok()?;
-        Source { memory: &Player(Cell::new(&bytes)), address: 0 }.read()
-    }
-}
-
-impl Shown {
-    pub fn view(&self) -> View {
-        let mut record = self.tape.as_ref().and_then(Tape::play);
-        for (thread, &was_polling) in record.iter_mut().flat_map(|it| &mut it.threads).zip(&self.polling) {
-            thread.is_polling = was_polling && !thread.polls.is_empty();
-        }
-        View { record, threads: self.threads.clone() }
     }
 }

@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
+use rankscope_model::waits::Call;
 use rankscope_model::{Location, Rank, RankSet};
 use rankscope_mpi::Locate;
+use rankscope_mpi::raw::functions::{Action, FUNCTIONS, Flow};
 use rankscope_tree::{Gathered, Node, Protocol, Root, RootEvent};
-use rankscope_waits::{Analysis, Job, Rigour};
+use rankscope_waits::{Analysis, Job, Reading, Rigour, Shown};
 
 use super::afar::Peer;
 use super::answers::ONE_TROUBLE;
-use super::protocol::{Agents, Answer, Notice, Part, Question, Shown, Trouble};
+use super::protocol::{Agents, Answer, Notice, Part, Question, Request, Trouble};
 use super::{BREATH, GATHERING, MEETING, SHORT_MEETING};
 use crate::Occasion;
-use crate::agent::Agent;
 use crate::agent::launch::Launch;
+use crate::agent::{Agent, Form};
 
-/// The records of a larger launch are not brought to one place.
-pub const MOST_RECORDS: u32 = 4096;
 /// What is asked for depends on the places that are known.
 const LOCATING_ROUNDS: usize = 4;
 
@@ -28,12 +28,39 @@ pub fn has_all(launch: &Launch) -> bool {
     launch.afar.ranks().len() + launch.seen.watched.len() >= launch.afar.size.max(launch.seen.size).into()
 }
 
+/// Whether a rank is blocked in a call that one which has ended has not come to. A launcher may allow an
+/// exit without `MPI_Finalize`, but that cannot end well. A send may yet be buffered.
+fn waits_for_ended_rank(launch: &Launch) -> bool {
+    let seen = launch.observation();
+    let ended: RankSet = seen.ends.iter().map(|end| &end.ranks).collect();
+    let is_binding = |call: &Call| {
+        let action = FUNCTIONS.iter().find(|it| it.name == call.function).map(|it| it.action);
+        matches!(action, Some(Action::Receive | Action::Probe | Action::Collective(Flow::Everyone)))
+    };
+    seen.waits.waiters.iter().any(|it| {
+        !(it.for_any || it.polling || it.worker)
+            && !it.ranks.intersects(&ended)
+            && it.waits_for.intersects(&ended)
+            && is_binding(it.requests.first().unwrap_or(&it.call))
+    })
+}
+
 impl Agent<'_> {
     pub(super) fn become_root(&mut self, name: &str) {
         if self.peers.root.is_none() {
-            self.peers.root = Root::open(&self.peers.venue.folder(name), self.bell()).ok();
+            self.peers.root = Root::open(&self.folder_of(name, self.peers.term), self.bell()).ok();
+            self.offer_lead(name);
             let _ = self.peers.venue.invite();
             self.peers.venue.remove_forgotten();
+        }
+    }
+
+    /// The root's events for `--check mpi` take the same way as its members'.
+    pub(in crate::agent) fn compare_own_events(&mut self) {
+        for Launch { afar, .. } in
+            self.launches.values_mut().filter(|it| self.peers.root.is_some() && it.afar.uplink.is_none())
+        {
+            afar.backlog.take().into_iter().for_each(|events| afar.comparison.take_in(events));
         }
     }
 
@@ -68,7 +95,8 @@ impl Agent<'_> {
         }
     }
 
-    pub(super) fn localized(&mut self, index: usize, part: Part) -> Part {
+    pub(super) fn localized(&mut self, index: usize, mut part: Part) -> Part {
+        std::mem::take(&mut part.unread).read(&self.observer.context, &mut part.seen.stacks);
         let launch = self.launch_mut(index);
         launch.had_casualty |= part.had_casualty;
         launch.stop_took_effect |= part.stop_took_effect;
@@ -104,8 +132,10 @@ impl Agent<'_> {
                         trouble.occasion = new.occasion.or(trouble.occasion);
                     }
                 }
+                Some(Notice::Events(events)) => afar.comparison.take_in(events),
                 Some(Notice::Finding) => afar.watch.wanted = Some(Occasion::Failure),
-                Some(Notice::Finished(part, departed)) => {
+                Some(Notice::Finished(part, departed, digest)) => {
+                    afar.departed.merge(digest);
                     (peer.is_connected, peer.departed) = (false, departed);
                     let part = self.localized(index, *part);
                     self.afar(index).take_leave(node, part);
@@ -129,8 +159,24 @@ impl Agent<'_> {
 
     /// All nodes' answers, our own included.
     pub(super) fn ask_all(&mut self, index: usize, question: Question) -> Gathered<Answer> {
+        let mut gathered = self.ask_once(index, question.clone());
+        if !self.read_answer(index, &mut gathered.answer) {
+            gathered = self.ask_once(index, question);
+            self.read_answer(index, &mut gathered.answer);
+        }
+        gathered
+    }
+
+    fn tell_members(&self, name: &str, question: Question) {
+        if let Some(root) = &self.peers.root {
+            root.tell(name, Request { readers: RankSet::default(), question });
+        }
+    }
+
+    fn ask_once(&mut self, index: usize, question: Question) -> Gathered<Answer> {
+        let request = Request { readers: self.readers(index), question: question.clone() };
         let name = self.afar(index).name.clone().unwrap_or_default();
-        let pending = self.peers.root.as_ref().map(|root| root.ask(&name, question.clone(), GATHERING));
+        let pending = self.peers.root.as_ref().map(|root| root.ask(&name, request, GATHERING));
         let own = self.answer(index, &question);
         let mut gathered = loop {
             match pending.as_ref().map(|it| it.recv_timeout(BREATH)) {
@@ -174,15 +220,19 @@ impl Agent<'_> {
         Job { size, ranks: departed.chain(views).map(|it| (it.rank, it.view())).collect() }
     }
 
-    fn add_all_waits(&mut self, index: usize, views: &[Shown]) {
-        let (job, seen) = (self.job_from(index, views), self.launch_mut(index).observation());
-        let analysis = Analysis::of(&job, Rigour::Suspicion);
-        let threads: BTreeMap<Rank, i32> =
-            views.iter().filter_map(|it| Some((it.rank, it.failed_thread?))).collect();
+    /// `job` has only the focus of `reading`, if there is one.
+    fn add_all_waits(
+        &mut self,
+        index: usize,
+        job: &Job,
+        threads: &BTreeMap<Rank, i32>,
+        reading: Option<&Reading>,
+    ) {
+        let (analysis, seen) = (Analysis::of(job, Rigour::Suspicion), self.launch_mut(index).observation());
         self.afar(index).waits = Some(self.with_places(index, |locate| {
             let mishap = |rank| Some((rank, analysis.mishap(rank, threads.get(&rank).copied(), locate)?));
             let mishaps = seen.ends.iter().filter_map(|end| end.ranks.iter().find_map(mishap)).collect();
-            (analysis.waits(locate), mishaps)
+            (reading.map_or_else(|| analysis.waits(locate), |it| it.waits(&analysis, locate)), mishaps)
         }));
     }
 
@@ -195,19 +245,36 @@ impl Agent<'_> {
             self.read_members(BREATH);
             self.read_news();
         }
-        let with_records = is_first && self.size_of(index) <= MOST_RECORDS && !self.is_pronounced(index);
+        let wants_waits = is_first && !self.is_pronounced(index);
+        let with_records = wants_waits && !self.needs_outline(index);
         let occasion = trouble.occasion;
         let Gathered { answer, nodes, .. } = self.ask_all(index, Question::Survey { trouble, with_records });
         let part = self.localized(index, answer.part);
         self.afar(index).take_in(part, nodes, true);
         if answer.views.iter().any(|it| it.tape.is_some()) {
-            self.add_all_waits(index, &answer.views);
+            let job = self.job_from(index, &answer.views);
+            self.add_all_waits(index, &job, &answer.failed_threads, None);
+        } else if wants_waits && !with_records {
+            let failed = self
+                .launch_mut(index)
+                .observation()
+                .ends
+                .iter()
+                .filter_map(|end| end.ranks.first())
+                .collect();
+            if let Some(focus) = self.focus_on_failure(index, &failed) {
+                self.note_partial_queues(index, &focus.reading);
+                self.add_all_waits(index, &focus.job, &focus.failed_threads, Some(&focus.reading));
+            }
         }
         self.afar(index).watch.settled_at = Some(Instant::now());
+        // A launcher that is ending the job no longer passes on what its nodes write.
+        let is_urgent = self.form == Form::Inside && waits_for_ended_rank(self.launch_mut(index));
+        let occasion = occasion.or(is_urgent.then_some(Occasion::Failure));
         occasion.into_iter().for_each(|occasion| _ = self.write_report(occasion));
-        self.peers.root.iter().for_each(|root| root.tell(&name, Question::Release));
+        self.tell_members(&name, Question::Release);
         if self.is_pronounced(index) {
-            self.peers.root.iter().for_each(|root| root.tell(&name, Question::Terminate));
+            self.tell_members(&name, Question::Terminate);
             self.answer(index, &Question::Terminate);
         }
     }

@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use rankscope_model::waits::{Standstill, Waits};
+use rankscope_model::waits::{Shape, Standstill, Waits};
 use rankscope_model::{Observation, RankSet};
 use rankscope_tree::{Gathered, Nodes};
 use rankscope_waits::{Analysis, Blame, Job, Rigour};
 
 use super::GATHERING;
-use super::protocol::{Answer, Depth, Progress, Question, Trouble, Verdict};
-use super::root::{MOST_RECORDS, has_all};
+use super::protocol::{Answer, Depth, Progress, Question, Request, Trouble, Verdict};
+use super::root::has_all;
 use crate::Occasion;
 use crate::agent::launch::Launch;
 use crate::agent::vigil::shared::start_up_limit;
@@ -55,6 +55,7 @@ fn is_whole(launch: &Launch, nodes: &Nodes) -> bool {
 
 impl Agent<'_> {
     pub(super) fn keep_watch(&mut self, index: usize) {
+        let readers = self.readers(index);
         let (Some(root), Some(launch)) = (&self.peers.root, self.launches.get_mut(&index)) else { return };
         if !launch.afar.has_members() || launch.termination.is_some() {
             return;
@@ -68,7 +69,8 @@ impl Agent<'_> {
                 }
                 let (name, watch) = (launch.afar.name.as_deref().unwrap_or_default(), &mut launch.afar.watch);
                 let question = Question::Progress { with_part: watch.wanted.is_some() };
-                watch.pending = Some((root.ask(name, question, GATHERING), watch.wanted.take()));
+                watch.pending =
+                    Some((root.ask(name, Request { readers, question }, GATHERING), watch.wanted.take()));
                 watch.asked_at = Some(Instant::now());
             }
             return;
@@ -85,6 +87,9 @@ impl Agent<'_> {
         let may_judge =
             is_fresh && is_whole(launch, &nodes) && launch.holds.is_empty() && launch.survey_at.is_none();
         if let Some(occasion) = occasion.filter(|_| !self.launches.values().any(Launch::is_over)) {
+            if !self.read_answer(index, &mut answer) {
+                self.afar(index).watch.wanted.get_or_insert(occasion);
+            }
             let part = self.localized(index, answer.part);
             self.afar(index).take_in(part, nodes, false);
             self.write_report(occasion);
@@ -120,20 +125,19 @@ impl Agent<'_> {
         }
     }
 
-    fn ask_everyone(&mut self, index: usize, question: Question) -> Option<Answer> {
+    pub(super) fn ask_everyone(&mut self, index: usize, question: Question) -> Option<Answer> {
         let gathered = self.ask_all(index, question);
         is_whole(self.launch_mut(index), &gathered.nodes).then_some(gathered.answer)
     }
 
     fn gather_job(&mut self, index: usize, depth: Depth) -> Option<Job> {
-        (self.size_of(index) <= MOST_RECORDS).then_some(())?;
         let views = self.ask_everyone(index, Question::Records(depth))?.views;
         Some(self.job_from(index, &views))
     }
 
     /// Returns whether none of the ranks has moved since its record was read.
     fn gather_stacks(&mut self, index: usize, job: &mut Job, ranks: RankSet) -> Option<bool> {
-        let answer = self.ask_everyone(index, Question::Stacks(ranks))?;
+        let answer = self.ask_everyone(index, Question::Stacks { ranks, as_digest: None })?;
         for shown in answer.views {
             job.ranks.entry(shown.rank).or_default().threads = shown.threads;
         }
@@ -142,31 +146,46 @@ impl Agent<'_> {
 
     /// All records are read before any is found unchanged, so there was a moment at which all held.
     fn end_deadlock_everywhere(&mut self, index: usize) -> Option<()> {
+        if self.needs_outline(index) {
+            return self.end_deadlock_in_outline(index);
+        }
         let mut job = self.gather_job(index, Depth::Blocked)?;
         let stuck = Some(Analysis::of(&job, Rigour::Proof).stuck()).filter(|it| !it.is_empty())?;
         let in_mpi = stuck.iter().filter(|it| it.is_in_mpi).map(|it| (it.rank, it.tid, it.bytes_in_doubt));
         self.ask_everyone(index, Question::Confirm(in_mpi.collect())).filter(|it| !it.is_refuted)?;
         let ranks: RankSet = stuck.iter().map(|it| it.rank).collect();
         let is_steady = self.gather_stacks(index, &mut job, ranks)?;
-        (is_steady && !Analysis::of(&job, Rigour::Proof).stuck().is_empty())
-            .then(|| self.pronounce_everywhere(index, &job, Rigour::Proof, Standstill::default()))
+        (is_steady && !Analysis::of(&job, Rigour::Proof).stuck().is_empty()).then(|| {
+            let judgement = self.judge_everywhere(index, &job, Rigour::Proof);
+            self.pronounce_everywhere(index, &job, judgement, Standstill::default());
+        })
     }
 
     fn end_hang_everywhere(&mut self, index: usize, standstill: Standstill) -> Option<()> {
-        let mut job = self.gather_job(index, Depth::Threads)?;
+        if self.needs_outline(index) {
+            return self.end_hang_in_outline(index, standstill);
+        }
+        let mut job = self.gather_job(index, Depth::Ending)?;
         let all = RankSet::below(job.size);
         self.gather_stacks(index, &mut job, all)?;
-        self.pronounce_everywhere(index, &job, Rigour::Suspicion, standstill);
+        let judgement = self.judge_everywhere(index, &job, Rigour::Suspicion);
+        self.pronounce_everywhere(index, &job, judgement, standstill);
         Some(())
     }
 
     fn notice_stall_everywhere(&mut self, index: usize, standstill: Standstill) -> Option<()> {
         self.has_noticed_stall = true;
-        let job = self.gather_job(index, Depth::Threads)?;
-        let (blame, waits) = self.judge_everywhere(index, &job, Rigour::Suspicion);
-        let blamed = blame.threads.iter().map(|(rank, _)| *rank).collect();
+        let ((blame, waits), blamed) = if self.needs_outline(index) {
+            self.judge_stall_in_outline(index)?
+        } else {
+            let job = self.gather_job(index, Depth::Threads)?;
+            let judgement = self.judge_everywhere(index, &job, Rigour::Suspicion);
+            let blamed = judgement.0.threads.iter().map(|(rank, _)| *rank).collect();
+            (judgement, blamed)
+        };
+        let size = self.size_of(index);
         let standstill = Some(Standstill { at: self.now(), blamed, shape: blame.shape, ..standstill });
-        self.reporter.notice(&Observation { size: job.size, standstill, waits, ..Observation::default() });
+        self.reporter.notice(&Observation { size, standstill, waits, ..Observation::default() });
         Some(())
     }
 
@@ -179,15 +198,30 @@ impl Agent<'_> {
         })
     }
 
-    fn pronounce_everywhere(&mut self, index: usize, job: &Job, rigour: Rigour, standstill: Standstill) {
-        let (Blame { shape, threads, accomplices, .. }, waits) = self.judge_everywhere(index, job, rigour);
+    pub(super) fn pronounce_everywhere(
+        &mut self,
+        index: usize,
+        job: &Job,
+        (blame, waits): (Blame, Waits),
+        standstill: Standstill,
+    ) {
+        let Blame { shape: whole_shape, threads, accomplices, .. } = blame;
+        let mut shape = whole_shape.clone();
+        // It may have all ranks, and only the root needs it.
+        if let Shape::Deadlock { cycle, .. } = &mut shape {
+            cycle.clear();
+        }
         let involved: BTreeSet<_> = threads.iter().chain(&accomplices).map(|(rank, _)| *rank).collect();
         let activities =
             involved.into_iter().filter_map(|it| Some((it, job.ranks.get(&it)?.threads.clone()))).collect();
         let verdict =
             Verdict { standstill: Standstill { shape, ..standstill }, threads, accomplices, activities };
         self.ask_all(index, Question::Pronounce(Box::new(verdict)));
-        self.launch_mut(index).seen.waits = waits;
+        let seen = &mut self.launch_mut(index).seen;
+        seen.waits = waits;
+        if let Some(standstill) = &mut seen.standstill {
+            standstill.shape = whole_shape;
+        }
         self.settle(index, Trouble { occasion: Some(Occasion::Failure), is_known: true, failure: None });
     }
 }

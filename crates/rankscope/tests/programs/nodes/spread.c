@@ -35,6 +35,10 @@ int main(int argc, char **argv) {
   if (!strcmp(what, "leave")) exit(0); // @leave
   if (!strcmp(what, "receive"))
     MPI_Recv(&cell, 1, MPI_INT, (rank + 1) % size, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE); // @receive
+  if (!strcmp(what, "mistype") && rank == atoi(argv[2]))
+    MPI_Send(&cell, 1, MPI_INT, atoi(argv[3]), 7, MPI_COMM_WORLD); // @send-int
+  if (!strcmp(what, "mistype") && rank == atoi(argv[3]))
+    MPI_Recv(&cell, 1, MPI_FLOAT, atoi(argv[2]), 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE); // @take-float
   *halo = rank; // @crash
   if (strcmp(what, "skip")) MPI_Barrier(MPI_COMM_WORLD); // @barrier
   MPI_Finalize();
