@@ -8,7 +8,7 @@ pub mod follow;
 pub mod hold;
 pub mod partner;
 pub mod procfs;
-mod ptrace;
+pub mod ptrace;
 mod recall;
 pub mod restriction;
 pub mod sample;

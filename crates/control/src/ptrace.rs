@@ -45,6 +45,11 @@ pub fn resume(thread: Pid, signal: i32) {
     let _ = command(libc::PTRACE_CONT, thread, signal);
 }
 
+/// Lets a stopped thread run one instruction.
+pub fn step(thread: Pid, signal: i32) {
+    let _ = command(libc::PTRACE_SINGLESTEP, thread, signal);
+}
+
 /// Leaves a thread stopped by job control, as it would be if we did not trace it.
 pub fn listen(thread: Pid) {
     let _ = command(libc::PTRACE_LISTEN, thread, 0);
@@ -62,26 +67,99 @@ pub fn event_message(thread: Pid) -> Option<u64> {
 
 /// The code of the signal that the thread stopped for, and the word with its address or sender.
 pub fn signal_info(thread: Pid) -> Option<(i32, u64)> {
+    whole_signal_info(thread).map(|info| (info[1] as i32, info[2]))
+}
+
+pub fn set_signal_info(thread: Pid, mut info: [u64; 16]) {
+    // SAFETY: the request reads a `siginfo_t` of 128 bytes.
+    let _ = unsafe { request(libc::PTRACE_SETSIGINFO, thread, 0, info.as_mut_ptr().cast()) };
+}
+
+pub fn whole_signal_info(thread: Pid) -> Option<[u64; 16]> {
     let mut info = [0_u64; 16];
     // SAFETY: the request writes a `siginfo_t` of 128 bytes.
     unsafe { request(libc::PTRACE_GETSIGINFO, thread, 0, info.as_mut_ptr().cast()) }.ok()?;
-    Some((info[1] as i32, info[2]))
+    Some(info)
 }
 
-fn user_regs(thread: Pid) -> Option<[u64; 27]> {
+pub fn user_regs(thread: Pid) -> Option<[u64; 27]> {
     let mut words = [0_u64; 27];
     // SAFETY: the request writes a `user_regs_struct` of 27 words.
     unsafe { request(libc::PTRACE_GETREGS, thread, 0, words.as_mut_ptr().cast()) }.ok().map(|()| words)
 }
 
-pub fn state(thread: Pid) -> Option<ThreadState> {
-    // The kernel cuts the area short to fit.
-    let mut vectors = vec![0_u8; VECTOR_STATE_BYTES];
+pub fn set_user_regs(thread: Pid, mut words: [u64; 27]) {
+    // SAFETY: the request reads a `user_regs_struct` of 27 words.
+    let _ = unsafe { request(libc::PTRACE_SETREGS, thread, 0, words.as_mut_ptr().cast()) };
+}
+
+/// At most `length` bytes of the thread's XSAVE area.
+pub fn vector_state(thread: Pid, length: usize) -> Vec<u8> {
+    let mut vectors = vec![0_u8; length];
     let mut area = libc::iovec { iov_base: vectors.as_mut_ptr().cast(), iov_len: vectors.len() };
     // SAFETY: `area` describes `vectors`.
     let read = unsafe { request(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, (&raw mut area).cast()) };
     vectors.truncate(read.map_or(0, |()| area.iov_len));
-    Some(ThreadState::from_user_regs(thread.0, user_regs(thread)?, vectors))
+    vectors
+}
+
+/// The kernel takes only a whole area.
+pub fn set_vector_state(thread: Pid, vectors: &[u8]) -> io::Result<()> {
+    let mut area = libc::iovec { iov_base: vectors.as_ptr().cast_mut().cast(), iov_len: vectors.len() };
+    // SAFETY: `area` describes `vectors`, which the request only reads.
+    unsafe { request(libc::PTRACE_SETREGSET, thread, NT_X86_XSTATE, (&raw mut area).cast()) }
+}
+
+const fn debug_register(number: usize) -> usize {
+    std::mem::offset_of!(libc::user, u_debugreg) + 8 * number
+}
+
+pub fn set_debug_register(thread: Pid, number: usize, value: u64) -> io::Result<()> {
+    // SAFETY: the request takes a number.
+    unsafe { request(libc::PTRACE_POKEUSER, thread, debug_register(number), value as *mut c_void) }
+}
+
+pub fn read_debug_register(thread: Pid, number: usize) -> u64 {
+    let mut value = 0_u64;
+    // SAFETY: unlike glibc's function, the system call writes one word through its last argument.
+    unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            libc::PTRACE_PEEKUSER,
+            thread.0,
+            debug_register(number),
+            &raw mut value,
+        )
+    };
+    value
+}
+
+/// Returns the mask that the thread had.
+pub fn swap_signal_mask(thread: Pid, mut mask: u64) -> Option<u64> {
+    const GET: c_uint = 0x420a;
+    const SET: c_uint = 0x420b;
+    let mut old = 0_u64;
+    // SAFETY: each request takes a mask of the size that is given as its address.
+    unsafe {
+        request(GET, thread, 8, (&raw mut old).cast()).ok()?;
+        request(SET, thread, 8, (&raw mut mask).cast()).ok()?;
+    }
+    Some(old)
+}
+
+/// Whether a breakpoint or a step has raised a SIGTRAP that the thread has not stopped for yet.
+pub fn has_trap_pending(thread: Pid) -> bool {
+    const MOST: usize = 32;
+    let mut infos = [[0_i32; 32]; MOST];
+    let range = libc::ptrace_peeksiginfo_args { off: 0, flags: 0, nr: MOST as i32 };
+    // SAFETY: the request reads `range`, and writes at most `MOST` times 128 bytes.
+    let count =
+        unsafe { libc::ptrace(libc::PTRACE_PEEKSIGINFO, thread.0, &raw const range, infos.as_mut_ptr()) };
+    infos.iter().take(count.max(0) as usize).any(|info| info[0] == libc::SIGTRAP && info[2] > 0)
+}
+
+pub fn state(thread: Pid) -> Option<ThreadState> {
+    Some(ThreadState::from_user_regs(thread.0, user_regs(thread)?, vector_state(thread, VECTOR_STATE_BYTES)))
 }
 
 /// A few system calls, such as `epoll_wait`, fail with EINTR after a mere stop. This has the kernel
@@ -97,8 +175,7 @@ pub fn hide_interruption(thread: Pid) {
     let call = words[SYSTEM_CALL] as i64;
     if words[RESULT] as i64 == -i64::from(EINTR) && (affected.contains(&call) || on_sockets.contains(&call)) {
         words[RESULT] = -ERESTARTNOHAND as u64;
-        // SAFETY: the request reads a `user_regs_struct` of 27 words.
-        let _ = unsafe { request(PTRACE_SETREGS, thread, 0, words.as_mut_ptr().cast()) };
+        set_user_regs(thread, words);
     }
 }
 
@@ -129,7 +206,16 @@ pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
 /// A tracee that has stopped or ended, if there is one now. A stop is not collected: the kernel would
 /// forget its signal, and not deliver it if we died.
 pub fn peek() -> Option<(Pid, Status)> {
-    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
+    peek_among(libc::__WALL)
+}
+
+/// The same for the calling thread's tracees alone: the process's ordinary children are left to others.
+pub fn peek_own() -> Option<(Pid, Status)> {
+    peek_among(libc::__WCLONE | libc::__WNOTHREAD)
+}
+
+fn peek_among(kinds: i32) -> Option<(Pid, Status)> {
+    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | kinds;
     // SAFETY: zeros are a valid `siginfo_t`, and the call fills in the fields of SIGCHLD.
     let (thread, code, detail) = unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();

@@ -30,7 +30,7 @@ pub enum AttachError {
 }
 
 impl AttachError {
-    pub(crate) fn explain(thread: Pid, error: io::Error) -> Self {
+    pub fn explain(thread: Pid, error: io::Error) -> Self {
         let tracer = thread.status("TracerPid").and_then(|text| Pid(text.parse().ok()?).stat());
         match tracer {
             _ if error.raw_os_error() == Some(libc::ESRCH)
@@ -70,10 +70,19 @@ impl Tracer {
     pub fn stop(&mut self, threads: &[Pid], patience: Duration) -> Stopped<'_> {
         let (mut waiting, mut results) = (Vec::new(), HashMap::new());
         for &thread in threads {
+            if Partner::of(thread).is_some_and(|it| it.process.is_valgrind()) {
+                results.insert(thread, Err(AttachError::Forbidden));
+                continue;
+            }
             let is_followed = self.process_of(thread).is_some();
             // A followed thread may be stopped already, for a reason of its own.
             if is_followed && ptrace::state(thread).is_some() {
                 self.deferred.extend(ptrace::poll(Some(thread)));
+                results.insert(thread, Ok(None));
+                continue;
+            }
+            // The debugger's engine, on this same thread, may be holding it.
+            if !is_followed && ptrace::state(thread).is_some() {
                 results.insert(thread, Ok(None));
                 continue;
             }
@@ -115,7 +124,7 @@ impl Stopped<'_> {
     pub fn caveat(&self) -> Option<String> {
         let is_told = |thread: &Pid| thread.read("syscall").is_some();
         let mut lost = vec![match self.summoned.keys().any(is_told) {
-            _ if self.summoned.is_empty() => return None,
+            _ if self.summoned.keys().all(|thread| thread.is_valgrind()) => return None,
             true => "the values that a sleeping thread keeps in registers",
             false => "the proof of a deadlock among threads, which only --hang-after finds",
         }];

@@ -11,7 +11,7 @@ use rankscope_record::message::{SENT_BY_KERNEL, Topic};
 
 use crate::arch::{self, local};
 use crate::process::{self, KeepErrno};
-use crate::{ending, float, signals};
+use crate::{checked, ending, float, signals};
 
 /// Even a fault in `main` has the C library's start-up below it.
 const SHORTEST_WHOLE_TRACE: u64 = 3;
@@ -59,7 +59,8 @@ arch::handler_with_frame!(entry => receive);
 
 unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t, frame: usize) {
     // SAFETY: the arguments are the kernel's.
-    if signal == rankscope_record::capture::SIGNAL && unsafe { crate::capture::answer(info, context) } {
+    let is_answered = || unsafe { checked::answer(info) || crate::capture::answer(info, context) };
+    if signal == rankscope_record::capture::SIGNAL && is_answered() {
         return;
     }
     let delivery = Delivery { signal, info, context };
@@ -69,6 +70,20 @@ unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut 
             float::Outcome::NotOurs => {}
             float::Outcome::Resume => return,
             float::Outcome::Die => return die(delivery),
+        }
+        // SAFETY: the same.
+        if signal == libc::SIGTRAP && crate::traps::heal(delivery.code(), unsafe { &mut *context }) {
+            return;
+        }
+    }
+    if delivery.is_fault() && signal == libc::SIGSEGV {
+        // SAFETY: see `Delivery`.
+        let (address, pc) =
+            unsafe { ((*info).si_addr() as usize, (*context).uc_mcontext.gregs[arch::PC] as u64) };
+        match checked::take_fault(address, pc, || delivery.event()) {
+            checked::Outcome::NotOurs => {}
+            checked::Outcome::Resume => return,
+            checked::Outcome::Die => return end(delivery),
         }
     }
     if signal != libc::SIGSEGV || !is_on_stack_of_our_choosing(delivery, frame) {
@@ -90,7 +105,12 @@ fn is_on_stack_of_our_choosing(delivery: Delivery, frame: usize) -> bool {
     let called_by_kernel = frame + 8 == delivery.context as usize;
     let is_wanted = signals::flags(delivery.signal) & libc::SA_ONSTACK != 0
         && stack.ss_sp as usize != local().signal_stack.get();
-    called_by_kernel && on_stack(frame) && !on_stack(interrupted) && !is_wanted
+    // Valgrind makes signal frames of its own, which cannot be moved.
+    !crate::checkers::is_under_valgrind()
+        && called_by_kernel
+        && on_stack(frame)
+        && !on_stack(interrupted)
+        && !is_wanted
 }
 
 /// Has the kernel write eight bytes, which fails where a store of ours would fault.
@@ -165,6 +185,9 @@ fn before_handler(delivery: Delivery) {
             (*record).head.handler = handler::RUNNING;
         }
     }
+    if delivery.signal == SIGABRT || (delivery.is_fault() && delivery.signal != SIGTRAP) {
+        checked::before_handler();
+    }
     let earlier = signals::note_arrival(delivery.signal);
     // SAFETY: the record is mapped.
     let is_suspect =
@@ -199,6 +222,9 @@ fn end(delivery: Delivery) {
     }
     let is_pipeline =
         delivery.signal == libc::SIGPIPE && process::settings().is_some_and(|it| it.is_system_tool);
+    if delivery.is_fault() || delivery.signal == libc::SIGABRT {
+        checked::before_end(None);
+    }
     ending::announce(|| delivery.event(), !is_pipeline);
     die(delivery);
 }
@@ -212,7 +238,10 @@ fn die(delivery: Delivery) {
     unsafe {
         // A signal that arrived in `sigsuspend` or `ppoll` is blocked again by the saved mask.
         libc::sigdelset(&raw mut (*delivery.context).uc_sigmask, delivery.signal);
-        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tid, delivery.signal, delivery.info) != 0 {
+        // Valgrind would take a queued fault for one of its own.
+        if crate::checkers::is_under_valgrind()
+            || libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tid, delivery.signal, delivery.info) != 0
+        {
             libc::syscall(libc::SYS_tgkill, pid, tid, delivery.signal);
         }
     }

@@ -7,12 +7,16 @@
 pub mod capture;
 pub mod channel;
 pub mod check;
+pub mod checkers;
+pub mod debuggee;
 pub mod gpu;
+pub mod heap;
 pub mod layout;
 pub mod message;
 pub mod mpi;
 pub mod placement;
 pub mod program;
+pub mod traps;
 
 /// Names the abstract socket on which the node's agent listens.
 pub const AGENT_VARIABLE: &core::ffi::CStr = c"RANKSCOPE_AGENT";

@@ -1,0 +1,131 @@
+//! Runs a function of the program in a stopped thread, and puts the thread back as it was.
+
+use std::time::{Duration, Instant};
+
+use rankscope_control::{Pid, ptrace};
+use rankscope_debug::{Cause, Change, Refusal};
+use rankscope_inquire::{CallPlan, Cursor, Halted};
+use rankscope_inspect::dwarf::Die;
+use rankscope_values::{Effort, Scope};
+
+use crate::halted::{WHOLE_VECTOR_STATE, store_vector};
+use crate::process::Process;
+use crate::thread::*;
+
+/// Nothing is ever mapped here, so the return is a fault that needs no trap.
+const RETURN_ADDRESS: u64 = 0x10;
+const RED_ZONE: u64 = 128;
+const DIRECTION_FLAG: u64 = 1 << 10;
+/// The other threads stay where they are, unless the call takes so long that it may need one of them.
+const TIME_ALONE: Duration = Duration::from_millis(300);
+
+pub struct Call {
+    pub thread: Pid,
+    function: Option<Die>,
+    stack_pointer: u64,
+    words: Words,
+    vectors: Vec<u8>,
+    signal: Option<Pending>,
+    passed: Option<u64>,
+    cursor: Cursor,
+}
+
+impl Process {
+    pub fn begin_call(&mut self, tid: Pid, cursor: Cursor, text: &str) -> Result<(), Refusal> {
+        let unwound = self.thread(cursor.thread).ok_or(Refusal::Running)?;
+        let scope = Scope::new(
+            &self.space.target,
+            &unwound.state,
+            &unwound.stack,
+            cursor.frame as usize,
+            Effort::Asked,
+        );
+        let plan = rankscope_inquire::plan_call(
+            &scope,
+            text,
+            unwound.state.registers.sp().saturating_sub(RED_ZONE),
+        )?;
+        self.enter(tid, plan)
+    }
+
+    /// For a function that takes one number.
+    pub fn begin_plain_call(&mut self, tid: Pid, address: u64, argument: u64) -> Result<(), Refusal> {
+        let sp = self.threads.get(&tid).ok_or(Refusal::Ended)?.words().sp();
+        let (stack_pointer, integers) = (sp.saturating_sub(RED_ZONE) & !15, vec![argument]);
+        let (vectors, stack) = Default::default();
+        self.enter(tid, CallPlan { address, integers, vectors, stack, stack_pointer, function: None })
+    }
+
+    fn enter(&mut self, tid: Pid, plan: CallPlan) -> Result<(), Refusal> {
+        let thread = self.threads.get_mut(&tid).ok_or(Refusal::Ended)?;
+        let (words, vectors) = (thread.words(), ptrace::vector_state(tid, WHOLE_VECTOR_STATE));
+        let sp = plan.stack_pointer.wrapping_sub(8);
+        let stack = [&RETURN_ADDRESS.to_le_bytes()[..], &plan.stack].concat();
+        self.space
+            .code
+            .write(sp, &stack)
+            .map_err(|_| Refusal::because("the thread's stack has no room for a call"))?;
+        let mut arguments = vectors.clone();
+        for (register, bytes) in (17..).zip(&plan.vectors) {
+            store_vector(&mut arguments, register, bytes);
+        }
+        ptrace::set_vector_state(tid, &arguments).map_err(Refusal::because)?;
+        let entry = words.moved_to(plan.address).with(RSP, sp).with(FLAGS, words.0[FLAGS] & !DIRECTION_FLAG);
+        let integers = [RDI, RSI, RDX, RCX, R8, R9]
+            .into_iter()
+            .zip(plan.integers)
+            .chain([(RAX, plan.vectors.len() as u64)]);
+        thread.set_words(integers.fold(entry, |words, (index, value)| words.with(index, value)));
+        let (signal, passed) = (thread.signal.take(), thread.passed.take());
+        let (function, stack_pointer) = (plan.function, plan.stack_pointer);
+        self.call = Some(Call {
+            thread: tid,
+            function,
+            stack_pointer,
+            words,
+            vectors,
+            signal,
+            passed,
+            cursor: self.cursor,
+        });
+        (self.alone, self.others_wait_until) = (Some(tid), Some(Instant::now() + TIME_ALONE));
+        Ok(())
+    }
+
+    /// What the function that a held thread has just left has returned.
+    pub fn returned(&mut self, tid: Pid, function: Option<Die>) -> Option<String> {
+        self.refresh();
+        let thread = self.thread(self.threads.get(&tid)?.number()?)?;
+        let scope = Scope::new(&self.space.target, &thread.state, &thread.stack, 0, Effort::Asked);
+        rankscope_inquire::returned(&scope, function)
+    }
+
+    pub fn has_call_returned(&mut self, tid: Pid, signal: i32) -> bool {
+        let Some((call, thread)) = self.call.as_ref().zip(self.threads.get(&tid)) else { return false };
+        let now = thread.words();
+        if (call.thread, signal, now.pc(), now.sp())
+            != (tid, libc::SIGSEGV, RETURN_ADDRESS, call.stack_pointer)
+        {
+            return false;
+        }
+        // With the caller's place, the value is shown in the caller's language.
+        thread.assume_words(call.words.with(RAX, now.0[RAX]).with(RDX, now.0[RDX]));
+        let value = self.returned(tid, call.function);
+        self.stop(Cause::Returned(value), Some(tid));
+        true
+    }
+
+    /// Puts a calling thread back, whether or not the call is through. Gives the selection from before.
+    pub fn end_call(&mut self, cause: &Cause) -> Option<Cursor> {
+        let thread = self.threads.get_mut(&self.call.as_ref()?.thread).filter(|thread| thread.is_held)?;
+        let call = self.call.take()?;
+        thread.set_words(call.words);
+        let _ = ptrace::set_vector_state(call.thread, &call.vectors);
+        (thread.signal, thread.passed) = (call.signal, call.passed);
+        if !matches!(cause, Cause::Returned(_)) {
+            let remark = "the call was abandoned, and the thread is back where it was; locks that the call took stay taken";
+            self.tell(Change::Remark(remark.to_owned()));
+        }
+        Some(call.cursor)
+    }
+}

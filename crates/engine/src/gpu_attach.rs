@@ -1,0 +1,102 @@
+//! Starts debugging the GPUs of a rank. If it uses them already, one of its threads has to call the
+//! driver, and the driver's own threads have to run for a moment. Nobody is told of either.
+
+use std::time::{Duration, Instant};
+
+use rankscope_debug::{Cause, Request};
+use rankscope_kernels::Order;
+use rankscope_model::Rank;
+
+use crate::Engine;
+use crate::process::{Phase, Process};
+use crate::thread::SYSTEM_CALL;
+
+/// The argument that makes the driver's function attach.
+const ATTACH: u64 = 2;
+/// After so long, a lock that is needed may be one that another thread has.
+const TIME_ALONE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Engine {
+    pub(crate) fn start_helpers(&mut self, request: &Request) {
+        let asked = self.processes.values_mut().filter(|it| request.ranks.contains(it.rank));
+        let ranks: Vec<Rank> = asked.filter_map(|it| it.needs_helper(&request.action).then_some(it.rank)).collect();
+        for rank in ranks {
+            let was_frozen = self.processes[&rank].is_frozen;
+            self.freeze_where(|it| it.rank == rank);
+            let Some(process) = self.processes.get_mut(&rank) else { continue };
+            process.refresh();
+            if process.needs_helper(&request.action) {
+                process.want_helper();
+            }
+            if let Some(function) = process.start_helper() {
+                self.attach(rank, function);
+            }
+            let Some(process) = self.processes.get_mut(&rank) else { continue };
+            process.is_frozen = was_frozen;
+            process.go_all();
+        }
+    }
+
+    /// Lets the rank's chosen threads run until `is_done`, and all if that takes long. Says whether they did.
+    fn run_quietly(&mut self, rank: Rank, is_done: impl Fn(&mut Process) -> bool) -> bool {
+        let (started, mut have_all_run) = (Instant::now(), false);
+        while let Some(process) = self.processes.get_mut(&rank).filter(|it| !it.is_over()) {
+            if is_done(process) || started.elapsed() > PATIENCE {
+                break;
+            }
+            if started.elapsed() > TIME_ALONE && !std::mem::replace(&mut have_all_run, true) {
+                process.release_others();
+            }
+            (process.phase, process.is_frozen) = (Phase::Running, false);
+            process.go_all();
+            if self.take_one().is_none() {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+        self.freeze_where(|it| it.rank == rank);
+        have_all_run
+    }
+
+    fn attach(&mut self, rank: Rank, function: u64) -> Option<()> {
+        let process = self.processes.get_mut(&rank)?;
+        // One that waits for the kernel is the least likely to have a lock.
+        let held = process.own_threads().filter(|it| it.is_held);
+        let tid = held.min_by_key(|it| (it.words().0[SYSTEM_CALL] as i64) < 0)?.tid;
+        if let Err(why) = process.begin_plain_call(tid, function, ATTACH) {
+            process.give_up_on_gpus(why);
+            return None;
+        }
+        let before = std::mem::replace(&mut process.phase, Phase::Running);
+        let has_returned = |it: &mut Process| matches!(it.phase, Phase::Stopping { cause: Cause::Returned(_), .. });
+        let mut have_all_run = self.run_quietly(rank, has_returned);
+
+        let process = self.processes.get_mut(&rank).filter(|it| !it.is_over())?;
+        let is_through = has_returned(process);
+        process.end_call(&if is_through { Cause::Returned(None) } else { Cause::Interrupted });
+        (process.alone, process.others_wait_until) = (None, None);
+        if is_through {
+            process.connect_helper();
+        } else {
+            process.give_up_on_gpus("the driver did not answer");
+        }
+        let is_drivers = |it: &crate::thread::Thread| it.tid.read("comm").is_some_and(|it| it.starts_with("cuda"));
+        process.threads.values_mut().for_each(|it| it.is_parked = it.tid == process.pid || !is_drivers(it));
+        have_all_run |= self.run_quietly(rank, |it| {
+            it.hear_gpus();
+            !it.gpu.is_attaching
+        });
+
+        let process = self.processes.get_mut(&rank).filter(|it| !it.is_over())?;
+        process.threads.values_mut().for_each(|it| it.is_parked = false);
+        process.phase = before;
+        process.replant();
+        process.refresh();
+        match process.phase {
+            Phase::Stopped(_) if have_all_run => process.announce_stop(Cause::Interrupted, None, None),
+            Phase::Stopped(_) => _ = process.gpu.ask(&Order::Halt { wants_thread: false }),
+            _ => {}
+        }
+        Some(())
+    }
+}
