@@ -1,6 +1,7 @@
 //! The `rankscope` command: thin views over the engine's crates.
 
 mod commands;
+mod divergence;
 mod doctor;
 mod output;
 mod settings;
@@ -31,12 +32,16 @@ struct Arguments {
 enum Command {
     Run(commands::run::Arguments),
     Stacks(commands::stacks::Arguments),
+    Debug(commands::debug::Arguments),
+    Dap(commands::dap::Arguments),
     Jobs(commands::jobs::Arguments),
     Core(commands::core::Arguments),
     Report(commands::report::Arguments),
+    Diff(commands::diff::Arguments),
     Explain(commands::explain::Arguments),
     Doctor(commands::doctor::Arguments),
     Sanitized(commands::gpu_check::Arguments),
+    DebugAgent(commands::debug_agent::Arguments),
     UnderValgrind(commands::checkers::Arguments),
 }
 
@@ -44,9 +49,13 @@ fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Err
     Ok(match Arguments::from_arg_matches(matches)?.command {
         Command::Run(arguments) => commands::run::prepare(arguments)?,
         Command::Stacks(arguments) => Box::new(move || commands::stacks::execute(arguments)),
+        Command::Debug(arguments) => Box::new(move || commands::debug::execute(arguments)),
+        Command::Dap(_) => Box::new(commands::dap::execute),
         Command::Jobs(_) => Box::new(commands::jobs::execute),
         Command::Core(arguments) => Box::new(move || commands::core::execute(arguments)),
         Command::Report(arguments) => Box::new(move || commands::report::execute(arguments)),
+        Command::Diff(arguments) => Box::new(move || commands::diff::execute(arguments)),
+        Command::DebugAgent(arguments) => Box::new(move || commands::debug_agent::execute(arguments)),
         Command::Explain(arguments) => Box::new(move || commands::explain::execute(arguments)),
         Command::Doctor(arguments) => Box::new(move || commands::doctor::execute(arguments)),
         Command::UnderValgrind(arguments) => Box::new(move || commands::checkers::execute(arguments)),
@@ -55,6 +64,9 @@ fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Err
 }
 
 pub fn main() -> i32 {
+    if std::env::args_os().nth(1).is_some_and(|word| word == rankscope_kernels::HELPER_COMMAND) {
+        return rankscope_kernels::helper::main();
+    }
     let outcome = settings::prepare(Arguments::command(), prepare).and_then(|action| action());
     let _ = std::io::stdout().flush();
     outcome.unwrap_or_else(|error| {

@@ -2,14 +2,22 @@
 
 pub mod checkers;
 pub mod core;
+pub mod dap;
+pub mod debug;
+pub mod debug_agent;
+pub mod debuggee;
+pub mod diff;
 pub mod doctor;
 pub mod explain;
 pub mod gpu_check;
 mod gpu_options;
+mod heap_options;
 pub mod jobs;
 pub mod report;
 pub mod run;
 pub mod stacks;
+mod trace_options;
+mod web;
 
 use std::path::PathBuf;
 

@@ -14,7 +14,8 @@ pub fn of(command: &Command) -> impl Iterator<Item = (&str, &Arg)> {
         matches!(option.get_action(), ArgAction::Set | ArgAction::Append | ArgAction::SetTrue)
             && !option.is_hide_set()
             && option.get_id() != super::IGNORE_ALL
-            && option.get_id() != "job"
+            && !["job", "attach", "core", "listen", "connect", "ex", "batch"]
+                .contains(&option.get_id().as_str())
     };
     command.get_arguments().filter(is_settable).filter_map(|option| Some((option.get_long()?, option)))
 }

@@ -3,10 +3,10 @@
 mod chart;
 mod glimpse;
 mod gpu;
+mod heap;
 mod profile;
-mod stacks;
-mod style;
 mod surroundings;
+pub mod trace;
 mod waits;
 
 use std::io::Write;
@@ -15,7 +15,8 @@ use rankscope_model::report::Excerpt;
 use rankscope_model::stacks::Stack;
 use rankscope_model::units::Millis;
 use rankscope_model::{Finding, Kind, RankSet, Report, frame};
-pub use style::{Style, printable};
+pub use rankscope_text::{Style, printable};
+use rankscope_text::{stacks, style};
 pub use waits::notice;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -201,10 +202,12 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
     for (index, finding) in report.findings.iter().enumerate() {
         let gap = if index > 0 || detail == Detail::Brief { "\n" } else { "" };
         let also = if index > 0 { "also, " } else { "" };
+        let place_alone = finding.location.as_ref().filter(|_| index >= detail.limit(3));
+        let at = place_alone.map(|location| format!(", at {location}")).unwrap_or_default();
         text += &format!(
             "{gap}{} {}\n",
             style.alarm("rankscope:"),
-            style.strong(&format!("{also}{}", finding.summary))
+            style.strong(&format!("{also}{}{at}", finding.summary))
         );
         if index < detail.limit(3) {
             add(&mut text, place(finding, detail, style));
@@ -225,7 +228,9 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
     if detail == Detail::Full {
         add(&mut text, waits::render(&report.mpi, detail, style));
         add(&mut text, chart::render(&report.job.memory));
+        add(&mut text, heap::render(&report.heap, detail, style));
         add(&mut text, [job(report), surroundings::render(&report.job)].concat());
+        text += &trace::render(&report.trace, style);
     }
     text
 }
