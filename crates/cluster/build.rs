@@ -11,7 +11,7 @@ use std::process::Command;
 /// stop any program with an older glibc from starting, as one in a container may have. Linking against
 /// stand-ins for the old libraries leaves the references without a version, which every glibc accepts.
 const MOVED: [(&str, &str, &[&str]); 2] = [
-    ("libdl.so", "2", &["dladdr", "dlclose", "dlerror", "dlopen", "dlvsym"]),
+    ("libdl.so", "2", &["dladdr", "dladdr1", "dlclose", "dlerror", "dlopen", "dlvsym"]),
     ("libpthread.so", "0", &["pthread_attr_getstacksize", "pthread_key_create", "pthread_setspecific"]),
 ];
 
@@ -30,12 +30,40 @@ fn make_stand_ins(out: &Path) {
     }
 }
 
+/// It is linked against no library, so its references have no versions either.
+fn build_annotations(out: &Path, target: &str) {
+    let library = out.join("annotations.so");
+    let mut rustc = Command::new(env::var("RUSTC").unwrap_or("rustc".to_owned()));
+    rustc
+        .args([
+            "../openmp/src/lib.rs",
+            "--edition=2024",
+            "--crate-name=rankscope_openmp",
+            "--crate-type=cdylib",
+        ])
+        .args([
+            "--cfg",
+            "feature=\"standalone\"",
+            "--target",
+            target,
+            "-Copt-level=2",
+            "-Cpanic=abort",
+            "-Clto",
+        ])
+        .args(["-Cstrip=debuginfo", "-Cforce-unwind-tables=yes", "-Clink-arg=-Wl,-z,now,--build-id", "-o"])
+        .arg(&library)
+        .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    assert!(rustc.status().is_ok_and(|status| status.success()), "the OpenMP annotations did not build");
+    println!("cargo::rustc-env=RANKSCOPE_ANNOTATIONS={}", library.display());
+}
+
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
-    for input in ["../probe", "../record"] {
+    for input in ["../openmp", "../probe", "../record"] {
         println!("cargo::rerun-if-changed={input}");
     }
+    build_annotations(&out, &target);
     make_stand_ins(&out);
     let mut cargo = Command::new(variable("CARGO"));
     cargo

@@ -1,7 +1,8 @@
 //! A process that lets us read it where the system would not.
 //!
 //! The probe in a job's process opens that process's own memory for reading, and hands the descriptor to
-//! its agent. It is kept only where ptrace or `process_vm_readv` is refused. No other process is read so.
+//! its agent. It is kept only where ptrace or `process_vm_readv` is refused, and under Valgrind, where
+//! only a signal's handler gets the program's registers. No other process is read so.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -34,6 +35,7 @@ impl Partner {
     /// `None` where the process can be inspected without its help. It is a partner until this is dropped.
     pub fn if_needed(process: Pid, memory: File, obstacles_at: u64) -> Option<Rc<Self>> {
         let is_needed = restriction::is_filtered(libc::SYS_ptrace)
+            || process.is_valgrind()
             || procfs::read_directly(process, obstacles_at, &mut [0]).is_none();
         let (off_limits, waits) = Default::default();
         let partner =

@@ -171,17 +171,11 @@ impl Pursuit {
         }
     }
 
-    fn summon(&mut self, meeting: u32) {
+    fn summon(&mut self, signal: i32, meeting: u32) {
         let (process, summons) = (self.partner.process, Summons::new(meeting, self.thread.0));
         // SAFETY: a summons is a whole `siginfo_t`.
         let result = unsafe {
-            libc::syscall(
-                libc::SYS_rt_tgsigqueueinfo,
-                process.0,
-                self.thread.0,
-                capture::SIGNAL,
-                &raw const summons,
-            )
+            libc::syscall(libc::SYS_rt_tgsigqueueinfo, process.0, self.thread.0, signal, &raw const summons)
         };
         self.is_summoned = result == 0;
     }
@@ -194,6 +188,14 @@ impl Pursuit {
         if self.is_summoned {
             return None;
         }
+        // What the kernel shows of the thread is Valgrind's. A runtime's own threads would never answer.
+        if self.thread.is_valgrind() {
+            if self.thread != self.partner.process || !self.partner.can_answer() {
+                return Some(Err(AttachError::Deaf("it runs under Valgrind")));
+            }
+            self.summon(capture::SIGNAL_UNDER_VALGRIND, meeting);
+            return None;
+        }
         let call = self.thread.system_call();
         if let Some(call) = call.filter(|call| !is_untimed_wait(call)) {
             let is_delicate = call.may_be_cut_short() || call.number == libc::SYS_rt_sigtimedwait;
@@ -204,7 +206,7 @@ impl Pursuit {
             }
         }
         match self.obstacle() {
-            None => self.summon(meeting),
+            None => self.summon(capture::SIGNAL, meeting),
             Some(_) if call.is_some() => return Some(Ok(Presence::Asleep)),
             Some((why, false)) if waited > UNBLOCKING => return Some(Err(AttachError::Deaf(why))),
             Some(_) => {}

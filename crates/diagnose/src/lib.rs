@@ -11,6 +11,7 @@ mod finding;
 mod gpu;
 mod gpu_host;
 mod hang;
+mod heap_check;
 mod launch;
 mod memory;
 mod misuse;
@@ -23,6 +24,7 @@ mod values;
 mod waits;
 
 pub use activity::{explain as explain_activity, predicate};
+pub use heap_check::notes as heap_notes;
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::{Finding, Observation, Signal};
@@ -77,9 +79,15 @@ fn explain(end: &End, seen: &Observation) -> Finding {
     finding
 }
 
-/// What `--check mpi`, Valgrind or a sanitizer finds is no failure: it leaves the job's status alone.
+/// What our checks, Valgrind or a sanitizer finds is no failure: it leaves the job's status alone.
 pub fn has_failed(seen: &Observation) -> bool {
-    !diagnose(&Observation { misuse: Default::default(), checkers: Default::default(), ..seen.clone() }).is_empty()
+    !diagnose(&Observation {
+        misuse: Default::default(),
+        checkers: Default::default(),
+        heap_check: Default::default(),
+        ..seen.clone()
+    })
+    .is_empty()
 }
 
 /// The root cause comes first. Ranks that only waited, or were killed afterwards, are left out.
@@ -91,6 +99,7 @@ pub fn diagnose(seen: &Observation) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         mismatches.chain(stop.map(|stop| stop::explain(stop, seen))).chain(ends).collect();
     findings.extend(seen.standstill.iter().filter(|_| causes.is_empty()).map(|it| hang::explain(it, seen)));
+    heap_check::add_to(&mut findings, seen);
     misuse::add_to(&mut findings, seen);
     findings.extend(gpu_host::explain(seen));
     sanitizer::add_to(&mut findings, seen);

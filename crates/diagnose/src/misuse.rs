@@ -484,6 +484,7 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
         for failure in findings.extract_if(.., |it| bearing(misuse, it, seen) == Bearing::Explains) {
             absorb(&mut finding, failure);
         }
+        finding.check = Some("mpi".to_owned());
         explained.push((misuse, finding, findings.len() < count));
     }
     explained.sort_by_key(|(.., has_absorbed)| !has_absorbed);

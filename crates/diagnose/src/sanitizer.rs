@@ -259,7 +259,7 @@ fn finding(merged: &Merged, seen: &Observation) -> Finding {
 pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
     let (mut faults, others): (Vec<_>, Vec<_>) = merged(seen)
         .iter()
-        .map(|it| finding(it, seen))
+        .map(|it| Finding { check: Some("gpu".to_owned()), ..finding(it, seen) })
         .partition(|it| matches!(it.kind, Kind::GpuFault | Kind::GpuAssert));
     let faulted: RankSet = faults.iter().map(|fault| &fault.ranks).collect();
     findings.retain(|it| {

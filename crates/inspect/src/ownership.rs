@@ -18,7 +18,7 @@ const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec 
     libstdc++ libc++ libunwind libgfortran libquadmath libflang libFortran libifcore libifport libimf libsvml libintlc \
     libirc libnvf libnvc libgomp libomp libiomp libnvomp libmpi libopen-rte libopen-pal libopen-orted libprrte libpmi \
     libmca_ mca_ libevent libhwloc libucp libucs libuct libucm libfabric libpsm libibverbs libasan libtsan libubsan \
-    liblsan libclang_rt libpython libffi libcuda rankscope-probe- [vdso] linux-vdso";
+    liblsan libclang_rt libpython libffi libcuda rankscope-probe- vgpreload_ [vdso] linux-vdso";
 
 /// The same for functions that were linked in statically, by the start of their name.
 const RUNTIME_PREFIXES: &str = "_ std:: MPI_ MPIR_ MPID MPII_ MPL_ PMPI_ PMI ompi_ opal_ orte_ mca_ GOMP_ gomp_ pthread_ \

@@ -39,6 +39,10 @@ pub struct Observation {
     pub misuse: crate::misuse::Observed,
     pub gpu: crate::gpu_host::Observed,
     pub sanitized: crate::sanitizer::Observed,
+    pub heap_check: crate::heap_check::Observed,
+    pub heap: crate::heap::Profile,
+    pub checkers: crate::checker::Observed,
+    pub trace: crate::trace::Trace,
     /// Those that built the user's code in the stacks.
     pub compilers: BTreeSet<String>,
     pub notes: BTreeSet<String>,
@@ -92,12 +96,14 @@ impl Observation {
 
     /// Moves all moments to a clock that shows `microseconds` more.
     pub fn shift(&mut self, microseconds: i64) {
-        let ends = self.ends.iter_mut().chain(&mut self.gpu.unheeded).map(|end| &mut end.at);
+        let scenes = self.heap_check.incidents.iter_mut().map(|it| &mut it.scene);
+        let ends = self.ends.iter_mut().chain(&mut self.gpu.unheeded).chain(scenes).map(|end| &mut end.at);
         let (stop, standstill) = (self.stop.as_mut(), self.standstill.as_mut());
         let others = [self.known_since.as_mut(), stop.map(|it| &mut it.at), standstill.map(|it| &mut it.at)];
         for moment in ends.chain(others.into_iter().flatten()) {
             moment.0 = moment.0.saturating_add_signed(microseconds);
         }
+        self.trace.visits.iter_mut().for_each(|it| it.ms = it.ms.saturating_add_signed(microseconds / 1000));
     }
 
     pub fn merge(&mut self, other: Observation) {
@@ -128,6 +134,10 @@ impl Observation {
         self.misuse.merge(other.misuse);
         self.gpu.merge(other.gpu);
         self.sanitized.merge(other.sanitized);
+        self.heap_check.merge(other.heap_check);
+        self.heap.merge(other.heap);
+        self.checkers.merge(other.checkers);
+        self.trace.merge(other.trace);
         self.compilers.extend(other.compilers);
         self.notes.extend(other.notes);
     }

@@ -29,6 +29,8 @@ pub struct Report {
     /// Under `--profile`: one for each thing that the tool measures.
     #[serde(skip_serializing_if = "is_default")]
     pub profiles: Vec<crate::profile::Profile>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub heap: crate::heap::Profile,
     /// Memory over time, on a node where a rank was killed or in the report of a running job.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_usage: Vec<crate::memory::Usage>,

@@ -96,6 +96,7 @@ pub fn hold_if_aborting(event: Event) {
 /// The MPI library is about to have the whole job killed.
 #[inline(never)]
 pub fn mpi_abort(code: c_int) {
+    crate::checked::before_end(None);
     let registers = arch::registers_here();
     announce(|| event(event::MPI_ABORT, code, registers), true);
     // Keeps this frame, which `registers` describe, on the stack during the hold.
@@ -111,8 +112,10 @@ pub fn traceback() {
 }
 
 #[inline(never)]
-fn exiting(status: c_int) {
+pub fn exiting(status: c_int) {
+    crate::checked::before_end(Some(status & 0xff));
     let (Some(record), Some(settings)) = (process::own_record(), process::settings()) else { return };
+    crate::checkers::before_exit();
     // SAFETY: the record is mapped.
     let (mpi, has_faulted) = unsafe { ((*record).head.mpi.phase, (*record).head.handler != 0) };
     let is_bystander = settings.is_system_tool && mpi == 0;

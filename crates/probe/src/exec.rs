@@ -22,7 +22,7 @@ pub fn start() {
     }
 }
 
-fn probe_path() -> Option<&'static [u8]> {
+pub fn probe_path() -> Option<&'static [u8]> {
     let path = PROBE_PATH.load(Relaxed);
     // SAFETY: the loader keeps the name for as long as the probe is loaded.
     (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_bytes())

@@ -6,6 +6,7 @@ use core::ptr::null;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libc::{siginfo_t, ucontext_t};
+use rankscope_record::capture::{SIGNAL, SIGNAL_UNDER_VALGRIND};
 use rankscope_record::layout::{Event, event, handler};
 use rankscope_record::message::{SENT_BY_KERNEL, Topic};
 
@@ -60,7 +61,7 @@ arch::handler_with_frame!(entry => receive);
 unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t, frame: usize) {
     // SAFETY: the arguments are the kernel's.
     let is_answered = || unsafe { checked::answer(info) || crate::capture::answer(info, context) };
-    if signal == rankscope_record::capture::SIGNAL && is_answered() {
+    if matches!(signal, SIGNAL | SIGNAL_UNDER_VALGRIND) && is_answered() {
         return;
     }
     let delivery = Delivery { signal, info, context };

@@ -11,6 +11,8 @@
 mod next;
 mod arch;
 mod capture;
+mod checked;
+mod checkers;
 mod ending;
 mod exec;
 mod float;
@@ -26,22 +28,28 @@ mod signals;
 mod thread;
 mod throw;
 mod trace;
+mod traps;
 mod words;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = start;
+static CONSTRUCTOR: extern "C" fn(core::ffi::c_int, next::Strings, next::Strings) = start;
 
-extern "C" fn start() {
+/// glibc gives constructors the arguments of `main`.
+extern "C" fn start(count: core::ffi::c_int, arguments: next::Strings, environment: next::Strings) {
     let _errno = process::KeepErrno::new();
     next::resolve_all();
     if process::start() {
         exec::start();
+        checkers::start(count, arguments, environment);
         thread::start_main();
         signals::take_over();
         capture::start();
         ending::watch_exit();
         float::start();
+        checked::start();
+        heap::start();
+        process::present();
     }
 }
 

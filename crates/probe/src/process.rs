@@ -113,7 +113,7 @@ pub fn owns_memory() -> bool {
     OWNER.load(Relaxed) == pid()
 }
 
-fn executable(buffer: &mut [u8]) -> &[u8] {
+pub fn executable(buffer: &mut [u8]) -> &[u8] {
     // SAFETY: the buffer has the stated size.
     let length =
         unsafe { libc::readlink(c"/proc/self/exe".as_ptr(), buffer.as_mut_ptr().cast(), buffer.len()) };
@@ -141,6 +141,12 @@ pub fn start() -> bool {
     // SAFETY: `leave_record` is safe to call in a child of `fork`.
     unsafe { libc::pthread_atfork(None, None, Some(leave_record)) };
     true
+}
+
+pub fn present() {
+    if let Some(settings) = settings() {
+        rankscope_record::debuggee::present(settings.agent(), header(Topic::Debuggee));
+    }
 }
 
 /// A forked child shares the record's pages with its parent, and must not write them.
@@ -218,7 +224,7 @@ pub fn tell(topic: Topic, number: i32, other: i32) -> Option<Connection> {
 pub fn ask(topic: Topic, number: i32, other: i32) -> Option<Answer> {
     let _errno = KeepErrno::new();
     // Without ptrace, the agent sees where this thread is only if it can summon it.
-    let before = change_signal_mask(libc::SIG_BLOCK, !(1 << (rankscope_record::capture::SIGNAL - 1)));
+    let before = change_signal_mask(libc::SIG_BLOCK, !(1 << (crate::checkers::summons() - 1)));
     let answer = tell(topic, number, other).and_then(Connection::wait);
     change_signal_mask(libc::SIG_SETMASK, before);
     answer

@@ -13,7 +13,7 @@ use crate::process::{self, KeepErrno};
 /// Launchers, their daemons and the dynamic loader, by the start of their names.
 const PASSED_OVER: &str = "mpirun mpiexec orterun orted prterun prted prte hydra_ srun slurmstepd aprun jsrun \
     lrun ibrun palsd ld- rankscope";
-/// These may load CUDA at any time.
+/// These may load what is to be checked at any time.
 const INTERPRETERS: &str = "python julia";
 const CUDA_FUNCTIONS: [&CStr; 4] = [c"cuInit", c"cudaMalloc", c"GOMP_target_ext", c"__tgt_target_kernel"];
 
@@ -22,27 +22,51 @@ const CUDA_FUNCTIONS: [&CStr; 4] = [c"cuInit", c"cudaMalloc", c"GOMP_target_ext"
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn(c_int, Strings, Strings) = restart;
 
-fn may_use_gpu(path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-    let is_among =
-        |names: &str| names.split_ascii_whitespace().any(|start| name.starts_with(start.as_bytes()));
+fn may_use_gpu(_: &[u8]) -> bool {
     // SAFETY: the name is a C string.
-    let has = |name: &&CStr| !unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.is_null();
-    !is_among(PASSED_OVER)
-        && (!program::is_system_tool(path) || is_among(INTERPRETERS) || CUDA_FUNCTIONS.iter().any(has))
+    CUDA_FUNCTIONS.iter().any(|name| !unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.is_null())
+}
+
+fn is_among(names: &str, path: &[u8]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    names.split_ascii_whitespace().any(|start| name.starts_with(start.as_bytes()))
+}
+
+pub fn is_launcher(path: &[u8]) -> bool {
+    is_among(PASSED_OVER, path)
+}
+
+fn is_to_be_checked(path: &[u8], is_of_interest: fn(&[u8]) -> bool) -> bool {
+    !is_launcher(path)
+        && (!program::is_system_tool(path) || is_among(INTERPRETERS, path) || is_of_interest(path))
 }
 
 extern "C" fn restart(count: c_int, arguments: Strings, environment: Strings) {
-    // The value is a whole C string, since it ends its entry.
-    let Some(rankscope) = process::own_variable(SANITIZER_VARIABLE.to_bytes()) else { return };
+    if let Some(rankscope) = process::own_variable(SANITIZER_VARIABLE.to_bytes()) {
+        restart_behind(rankscope, SANITIZER_COMMAND, may_use_gpu, (count, arguments, environment));
+    }
+}
+
+/// Becomes `rankscope COMMAND -- EXECUTABLE ARGUMENTS`, unless this is a launcher, or a program of the
+/// system's that is of no interest. `rankscope` is the value of a variable, and so a whole C string.
+pub fn restart_behind(
+    rankscope: &[u8],
+    command: &CStr,
+    is_of_interest: fn(&[u8]) -> bool,
+    (count, arguments, environment): (c_int, Strings, Strings),
+) {
     let (_errno, mut path) = (KeepErrno::new(), [0_u8; 4096]);
     // SAFETY: the buffer has more than the stated size.
     unsafe { libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len() - 1) };
-    if count < 1 || path[0] == 0 || until_nul(&path) == rankscope || !may_use_gpu(until_nul(&path)) {
+    if count < 1
+        || path[0] == 0
+        || until_nul(&path) == rankscope
+        || !is_to_be_checked(until_nul(&path), is_of_interest)
+    {
         return;
     }
     let front: [*const c_char; 4] =
-        [rankscope.as_ptr().cast(), SANITIZER_COMMAND.as_ptr(), c"--".as_ptr(), path.as_ptr().cast()];
+        [rankscope.as_ptr().cast(), command.as_ptr(), c"--".as_ptr(), path.as_ptr().cast()];
     let size = (front.len() + count as usize + 1) * size_of::<*const c_char>();
     // SAFETY: the mapping is new, filled with null pointers, and has room for both lists and one more.
     unsafe {

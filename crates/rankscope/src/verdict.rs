@@ -17,13 +17,18 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         stacks: first.stacks.to_vec(),
         missing: missing.collect(),
         mpi: first.waits.clone(),
-        notes: launches.iter().flat_map(|launch| launch.notes.iter().cloned()).collect(),
+        notes: launches
+            .iter()
+            .flat_map(|launch| launch.notes.iter().cloned().chain(rankscope_diagnose::heap_notes(launch)))
+            .collect(),
+        heap: first.heap.clone(),
         job: Job { size: first.size, hosts: first.hosts.clone(), compilers, ..job },
         memory_usage: first.memory.iter().filter_map(rankscope_diagnose::usage).collect(),
         profiles: launches.iter().flat_map(|launch| launch.checkers.profiles.iter().cloned()).collect(),
         ..Report::default()
     };
-    if !report.findings.is_empty() {
+    launches.iter().for_each(|launch| report.trace.merge(launch.trace.clone()));
+    if report.job.finished || !report.findings.is_empty() {
         crate::sources::add(&mut report);
     }
     report

@@ -9,6 +9,8 @@ use crate::layout::REGISTERS;
 
 /// The probe stands in front of its handler in any case, and hardly any program uses it.
 pub const SIGNAL: i32 = libc::SIGSYS;
+/// Valgrind cannot take a SIGSYS while its program runs.
+pub const SIGNAL_UNDER_VALGRIND: i32 = libc::SIGXCPU;
 const MARK: i32 = i32::from_le_bytes(*b"rscp");
 
 /// A `siginfo_t` as `sigqueue` fills it, with our mark in place of the error number.
@@ -32,7 +34,8 @@ impl Summons {
     }
 
     pub fn is_genuine(&self) -> bool {
-        (self.signal, self.mark, self.code) == (SIGNAL, MARK, libc::SI_QUEUE)
+        matches!(self.signal, SIGNAL | SIGNAL_UNDER_VALGRIND)
+            && (self.mark, self.code) == (MARK, libc::SI_QUEUE)
     }
 }
 

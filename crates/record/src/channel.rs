@@ -155,7 +155,7 @@ impl Connection {
                 return None;
             }
             if byte != Answer::Wait as u8 {
-                return [Answer::Die, Answer::Resume, Answer::ResumeAlways, Answer::Hung]
+                return [Answer::Die, Answer::Resume, Answer::ResumeAlways, Answer::Hung, Answer::Found]
                     .into_iter()
                     .find(|a| *a as u8 == byte);
             }

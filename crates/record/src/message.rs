@@ -48,6 +48,12 @@ pub enum Topic {
     Gpu,
     /// It stands in for a program under `--check gpu`. Text: the program. Descriptor: the log. It waits.
     Sanitizer,
+    /// Something about Valgrind or a compiler's sanitizer, as `number` says. It waits.
+    Checker,
+    /// A program is about to start in a job that is debugged or traced; see `debuggee`. It waits.
+    Debuggee,
+    /// Something that `--check memory` has found, as `number` says. It waits.
+    Heap,
 }
 
 impl Topic {
@@ -56,6 +62,7 @@ impl Topic {
         [Hello, Exec, ExecFailed, MpiStarted, Ending, MaybeAborting, FloatTrap, StopSignal, Kill]
             .into_iter()
             .chain([Lifeline, SuspectFault, Traceback, WaiterSignalled, JobEnded, Check, Gpu, Sanitizer])
+            .chain([Debuggee, Checker, Heap])
             .find(|topic| *topic as u32 == number)
     }
 }
@@ -112,4 +119,6 @@ pub enum Answer {
     ResumeAlways,
     /// To the waiter: the agent has ended the job, which was deadlocked or hung.
     Hung,
+    /// To the waiter: a check has found something.
+    Found,
 }

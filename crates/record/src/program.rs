@@ -61,7 +61,7 @@ pub fn announce_exec(agent: &[u8], mut header: Header, program: &CStr, library_p
     let mut folder = [0_u8; 1024];
     // SAFETY: the buffer has the stated size.
     unsafe { libc::syscall(libc::SYS_getcwd, folder.as_mut_ptr(), folder.len() - 1) };
-    let is_static = must_be_traced(program);
+    let is_static = !crate::checkers::is_valgrind_tool(program.to_bytes()) && must_be_traced(program);
     if is_static {
         header.number = EXEC_STATIC;
         connection.allow_tracing();
@@ -69,5 +69,6 @@ pub fn announce_exec(agent: &[u8], mut header: Header, program: &CStr, library_p
     let texts = [program.to_bytes(), library_path, crate::until_nul(&folder)];
     if connection.send(&header, &texts, &[Descriptor::of_this_process().as_ref()]) && is_static {
         connection.wait();
+        crate::debuggee::present(agent, header);
     }
 }

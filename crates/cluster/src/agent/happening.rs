@@ -261,7 +261,11 @@ impl<'a> Examination<'a> {
         }
         let is_replaced = std::fs::read_link(self.process.pid().path("exe"))
             .is_ok_and(|it| it.as_os_str() != end.program.as_str());
-        if self.is_live && is_replaced && std::path::Path::new(&end.program).exists() {
+        if self.is_live
+            && is_replaced
+            && !self.process.pid().is_valgrind()
+            && std::path::Path::new(&end.program).exists()
+        {
             let name = rankscope_model::units::file_name(&end.program);
             end.caveats.push(format!(
                 "{name} has been rebuilt since the job started; these lines are those of the one that ran"

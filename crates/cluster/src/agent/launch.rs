@@ -14,6 +14,8 @@ use crate::socket::Caller;
 pub enum Holding {
     Probe(Caller, Option<Answer>),
     Traced(Box<Halt>),
+    /// A static program with tracepoints.
+    Engine(Id),
 }
 
 /// A process that waits for us before it ends.
@@ -47,6 +49,7 @@ pub struct Launch {
     pub had_casualty: bool,
     pub afar: super::peers::Afar,
     pub vigil: super::vigil::Vigil,
+    pub past_heaps: super::profile::Past,
     /// The ranks that have finalized and ended, for which others may still wait.
     pub departed: std::collections::BTreeMap<rankscope_model::Rank, Departed>,
     pub termination: Option<super::termination::Termination>,
@@ -100,8 +103,10 @@ impl Launch {
         self.is_troubled()
             || self.seen.misuse.is_troubled()
             || self.afar.has_finding()
+            || self.seen.heap_check.is_troubled()
             || self.seen.gpu.is_troubled()
             || self.seen.sanitized.is_troubled()
+            || self.seen.checkers.has_news()
     }
 
     pub fn observation(&self) -> Observation {

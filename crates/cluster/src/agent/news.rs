@@ -110,7 +110,7 @@ impl Agent<'_> {
     fn on_new_program(&mut self, caller: &Caller, message: Message, contained: Option<Contained>) {
         let id = self.enrol(caller.pid.0, &message.header);
         let [program, library_path, folder] = message.texts;
-        let mut descriptors = message.descriptors.into_iter();
+        let (mut descriptors, has_engine) = (message.descriptors.into_iter(), self.has_engine());
         let Some(process) = self.processes.get_mut(id) else { return };
         if message.topic == Topic::Hello {
             let record = descriptors.next().map(|it| RecordFile(it.into(), contained));
@@ -131,7 +131,7 @@ impl Agent<'_> {
         } else {
             process.exec = Some(Exec { program: program.clone(), library_path, errno: None });
             (process.program, process.folder) = (program, folder);
-            if message.header.number == EXEC_STATIC {
+            if message.header.number == EXEC_STATIC && !has_engine {
                 let followed = self.tracer.follow(caller.pid);
                 process.is_traced = followed.is_ok();
                 let note = match followed {
@@ -147,6 +147,9 @@ impl Agent<'_> {
             }
         }
         process.is_launcher |= start_failure::is_launcher(&process.program);
+        if message.topic == Topic::Exec && message.header.number == EXEC_STATIC {
+            self.on_static_program(id);
+        }
         self.watch_for_death(id, descriptors.next());
         self.look_for_other_nodes(id, message.topic == Topic::Hello);
     }
@@ -187,6 +190,7 @@ impl Agent<'_> {
     }
 
     fn on_held(&mut self, id: Id, topic: Topic, caller: Caller) {
+        let unset = (topic == Topic::FloatTrap).then(|| self.on_unset_real(id)).flatten();
         let Some(process) = self.processes.get(id) else { return };
         let Some(head) = process.record.as_ref().map(RecordFile::head) else { return };
         let Some(cause) = Happening::recorded(&head.end) else { return };
@@ -194,6 +198,7 @@ impl Agent<'_> {
         let mut known = None;
         let answer = match topic {
             Topic::MaybeAborting if !examine().is_aborting(&cause) => Answer::Resume,
+            _ if unset.is_some() => unset.unwrap_or(Answer::Resume),
             Topic::FloatTrap => match examine().judge_float_trap(&cause) {
                 FloatTrap::User if !self.processes.is_helper(id) => Answer::Die,
                 FloatTrap::Never => Answer::ResumeAlways,
@@ -235,6 +240,9 @@ impl Agent<'_> {
     }
 
     fn on_waiter_signalled(&mut self, header: &Header) -> bool {
+        if self.takes_for_snapshot(header.number) {
+            return true;
+        }
         let signal = Signal(header.number);
         // Under `nohup` a SIGHUP means nothing; if it does end the job, the ranks will tell.
         let root = self.processes.iter().find(|(_, it)| it.is_top && it.launch == 0);
@@ -282,7 +290,10 @@ impl Agent<'_> {
                 }
             }
             (Topic::Check, Some(id)) => self.on_check_message(id, caller, message),
+            (Topic::Checker, id) => self.on_checker_message(id, caller, message),
             (Topic::Sanitizer, Some(id)) => self.on_sanitizer_message(id, message),
+            (Topic::Heap, Some(id)) => self.on_heap_message(id, caller, header.number),
+            (Topic::Debuggee, Some(id)) => self.on_debuggee_message(id, caller, message),
             (Topic::Gpu, Some(id)) => self.on_gpu_message(id, caller, message),
             (Topic::MpiStarted, Some(id)) => self.on_mpi_started(id),
             (Topic::Ending | Topic::MaybeAborting | Topic::FloatTrap | Topic::Traceback, Some(id)) => {

@@ -20,11 +20,11 @@ pub fn run(name: &str, options: &Options, probe: &Path, reporter: impl Reporter)
 pub fn would_load_from_strangers(options: &Options, probe: &Path) -> bool {
     let is_in_local_scratch =
         ["/tmp", "/var/tmp", "/dev/shm"].iter().any(|it| probe.ancestors().nth(2) == Some(Path::new(it)));
-    let has_word = |words: &[&str]| {
-        options.command.iter().any(|word| words.iter().any(|it| Path::new(word).ends_with(it)))
-    };
+    let names = || options.command.iter().filter_map(|word| Path::new(word).file_stem()?.to_str());
+    let has_word = |words: &[&str]| names().any(|name| words.contains(&name));
     let is_spread = match env::var("SLURM_JOB_NUM_NODES") {
-        Ok(count) => count != "1" || env::var_os("SLURMD_NODENAME").is_none(),
+        Ok(count) if count == "1" && env::var_os("SLURMD_NODENAME").is_some() => false,
+        Ok(_) => has_word(&["srun", "mpirun", "mpiexec"]),
         Err(_) => has_word(&["srun", "-hosts"]),
     };
     is_in_local_scratch && is_spread

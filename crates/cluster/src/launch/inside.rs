@@ -85,9 +85,12 @@ pub fn start_agent(
 }
 
 pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
-    let name = agent_name();
+    let name = agent_name() + super::name_suffix(options);
     if let Err(reason) = start_agent(&name, Venue::new(probe, None), options, reporter) {
         run_unwatched(options, &reason);
+    }
+    if let Some(status) = options.checkers.error_exitcode.filter(|_| super::placement().rank == 0) {
+        super::gate::stand_in_front(&name, status);
     }
     hand_over_lifeline(&name);
     become_job(options, probe, &name)

@@ -18,7 +18,7 @@ use crate::{Options, Reporter, socket};
 const HUNG: i32 = 124;
 
 /// Those that people and schedulers send.
-fn passed_on() -> impl Iterator<Item = c_int> {
+pub(super) fn passed_on() -> impl Iterator<Item = c_int> {
     use libc::*;
     let named = [
         SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, SIGURG, SIGPWR, SIGTSTP,
@@ -28,14 +28,14 @@ fn passed_on() -> impl Iterator<Item = c_int> {
 }
 
 /// Our signals are blocked and waited for, and the job gets them back as we found them.
-struct Signals {
+pub(super) struct Signals {
     awaited: libc::sigset_t,
     inherited_mask: libc::sigset_t,
     inherited_child_action: libc::sighandler_t,
 }
 
 impl Signals {
-    fn take() -> Self {
+    pub(super) fn take() -> Self {
         // SAFETY: zeros are an empty set, and the pointers are to locals.
         unsafe {
             let (mut awaited, mut inherited_mask) = (zeroed(), zeroed());
@@ -49,7 +49,7 @@ impl Signals {
         }
     }
 
-    fn restore(&self) {
+    pub(super) fn restore(&self) {
         // SAFETY: both were ours before.
         unsafe {
             libc::signal(libc::SIGCHLD, self.inherited_child_action);
@@ -58,7 +58,7 @@ impl Signals {
     }
 
     /// The next signal and its sender.
-    fn next(&self) -> (c_int, c_int) {
+    pub(super) fn next(&self) -> (c_int, c_int) {
         // SAFETY: zeros are a valid `siginfo_t`; codes up to 0 are of signals that a process sent.
         unsafe {
             let mut info: libc::siginfo_t = zeroed();
@@ -69,19 +69,19 @@ impl Signals {
 }
 
 /// The pid cannot be another's yet: it is our child, and we have not reaped it.
-fn signal_child(child: c_int, signal: c_int) {
+pub(super) fn signal_child(child: c_int, signal: c_int) {
     // SAFETY: no pointers.
     unsafe { libc::kill(child, signal) };
 }
 
-fn reap(child: c_int, flags: c_int) -> Option<c_int> {
+pub(super) fn reap(child: c_int, flags: c_int) -> Option<c_int> {
     let mut status = 0;
     // SAFETY: `status` is valid for the write.
     (unsafe { libc::waitpid(child, &mut status, flags) } == child).then_some(status)
 }
 
 /// Takes the signal's default action, so that our parent sees what it would have seen of the launcher.
-fn suffer(signal: c_int) {
+pub(super) fn suffer(signal: c_int) {
     // SAFETY: zeros are an empty set and a limit of nothing; the pointers are to locals.
     unsafe {
         let (mut only, mut before) = (zeroed(), zeroed());
@@ -125,7 +125,7 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i
         rustix::process::geteuid().as_raw(),
         waiter.0,
         rankscope_record::now_ns()
-    );
+    ) + super::name_suffix(options);
     let listener = socket::listen(&name)
         .unwrap_or_else(|error| run_unwatched(options, &format!("the agent cannot listen: {error}")));
     let signals = Signals::take();
@@ -150,6 +150,9 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i
     }
     if answer == Some(Answer::Hung) {
         return Ok(HUNG);
+    }
+    if let Some(status) = options.checkers.error_exitcode.filter(|_| answer == Some(Answer::Found)) {
+        return Ok(status.into());
     }
     if libc::WIFSIGNALED(status) {
         suffer(libc::WTERMSIG(status));

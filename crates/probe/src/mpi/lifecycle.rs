@@ -63,7 +63,7 @@ pub fn initialize(target: usize, words: &Words) -> c_int {
         }
     }
     float::turn_off();
-    let error = forward(target, words);
+    let error = crate::checkers::around_mpi_start(|| forward(target, words));
     float::turn_on();
     let _errno = KeepErrno::new();
     // SAFETY: as above.

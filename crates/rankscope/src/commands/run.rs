@@ -44,10 +44,16 @@ pub struct Arguments {
     check: Vec<Check>,
 
     #[command(flatten)]
+    heap: super::heap_options::HeapArguments,
+
+    #[command(flatten)]
     gpu: super::gpu_options::GpuArguments,
 
     #[command(flatten)]
     checkers: super::checkers::CheckerArguments,
+
+    #[command(flatten)]
+    trace: super::trace_options::TraceArguments,
 
     /// The launch line, or the program
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
@@ -56,6 +62,8 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Check {
+    /// Heap overflows, use after free, wrong frees and leaks, at nearly full speed
+    Memory,
     /// Mismatched and misused MPI calls
     Mpi,
     /// Overruns, races and unset memory in GPU kernels, through compute-sanitizer
@@ -66,12 +74,12 @@ enum Check {
     Threads,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let number = text.parse().ok().filter(|&seconds: &f64| seconds > 0.0 && seconds < 1e9);
     number.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0, such as 300".to_owned())
 }
 
-struct Publisher {
+pub struct Publisher {
     job: Job,
     outputs: Vec<Output>,
     /// Without `--output`, the report is kept only if there is something in it.
@@ -79,6 +87,7 @@ struct Publisher {
     /// The findings that have been shown.
     shown: BTreeSet<String>,
     has_complained: bool,
+    has_shown_trace: bool,
     suppressions: rankscope_checkers::Suppressions,
     has_check_found: bool,
 }
@@ -94,11 +103,34 @@ fn default_output() -> Option<Output> {
     .ok()
 }
 
+pub fn job_of(command: &[OsString]) -> Job {
+    Job {
+        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        host: host_name(),
+        started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+        ..rankscope_model::surroundings::job(|name| std::env::var(name).ok())
+    }
+}
+
 impl Publisher {
+    pub fn new(command: &[OsString], outputs: Vec<Output>) -> Self {
+        Self {
+            job: job_of(command),
+            default: outputs.is_empty().then(default_output).flatten().map(Output::private),
+            outputs,
+            shown: BTreeSet::new(),
+            has_complained: false,
+            has_shown_trace: false,
+            suppressions: Default::default(),
+            has_check_found: false,
+        }
+    }
+
     /// Returns the names of the files that now have the report.
     fn save(&mut self, report: &Report, state: &JobState) -> Option<String> {
         let is_needed = !report.findings.is_empty()
             || !report.profiles.is_empty()
+            || report.trace != Default::default()
             || (state.occasion != Occasion::Finished && state.elapsed_ms > DEFAULT_REPORT_AFTER_MS);
         if let Some(default) = self.default.as_mut().filter(|_| !is_needed) {
             default.remove();
@@ -107,7 +139,8 @@ impl Publisher {
         if !state.leads && report.findings.is_empty() {
             return None;
         }
-        let page = self.default.as_ref().filter(|_| !report.findings.is_empty()).map(Output::as_page);
+        let has_page = !report.findings.is_empty() || (is_needed && report.job.finished);
+        let page = self.default.as_ref().filter(|_| has_page).map(Output::as_page);
         let mut saved = Vec::new();
         for output in self.outputs.iter().chain(&page).chain(self.default.iter().filter(|_| is_needed)) {
             let output = if state.leads { output.clone() } else { output.for_host(&self.job.host) };
@@ -118,6 +151,14 @@ impl Publisher {
             }
         }
         (!saved.is_empty()).then(|| saved.join(" and "))
+    }
+
+    /// Before the verdict, which names the report itself.
+    fn show_trace(&self, report: &Report, saved: Option<&str>) {
+        let mut shown = text::trace::points(&report.trace, Detail::Brief, Style::of(&std::io::stderr()));
+        let saved = saved.filter(|_| report.findings.is_empty() && report.trace != Default::default());
+        shown.extend(saved.map(|name| format!("\n  full report: {name}\n")));
+        text::tell(&shown);
     }
 
     /// Shows what is new. The launcher's own messages may follow by the page, so the last line says it again.
@@ -137,6 +178,11 @@ impl Publisher {
             (true, None) if is_last && report.job.status.is_some_and(|status| status != 0) => {
                 return report.notes.iter().for_each(|note| text::tell(&format!("rankscope: {note}\n")));
             }
+            (true, None) if is_last => {
+                let of_heap = report.notes.iter().filter(|note| note.starts_with("--check memory"));
+                return of_heap
+                    .for_each(|note| text::tell(&format!("rankscope: {}\n", text::printable(note))));
+            }
             _ => return,
         };
         shown.extend(saved.map(|name| format!("  full report: {name}\n")));
@@ -147,6 +193,18 @@ impl Publisher {
 impl Reporter for Publisher {
     fn has_check_found(&self) -> bool {
         self.has_check_found
+    }
+
+    fn warn(&mut self, warning: &str) {
+        text::tell(&format!("rankscope: warning: {}\n", text::printable(warning)));
+    }
+
+    fn say(&mut self, sentence: &str) {
+        text::tell(&format!("rankscope: {sentence}\n"));
+    }
+
+    fn snapshot(&mut self, snapshot: &rankscope_model::trace::Snapshot) {
+        text::tell(&text::trace::snapshot(snapshot, Detail::Brief, Style::of(&std::io::stderr())));
     }
 
     fn notice(&mut self, seen: &rankscope_model::Observation) {
@@ -172,6 +230,9 @@ impl Reporter for Publisher {
         let has_failed =
             !report.findings.is_empty() && state.launches.iter().any(rankscope_diagnose::has_failed);
         let saved = self.save(&report, &state);
+        if (is_last || has_failed) && state.leads && !std::mem::replace(&mut self.has_shown_trace, true) {
+            self.show_trace(&report, saved.as_deref());
+        }
         if is_last || state.occasion == Occasion::Failure {
             self.show(report, is_last, saved);
         }
@@ -181,7 +242,30 @@ impl Reporter for Publisher {
 
 /// Checks the arguments, and gives what starts the job. It is called again if a setting has to be left out.
 pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error::Error>> {
-    let Arguments { verdict, trap_fp, save_cores, hang_after, notice_after, check, gpu, checkers, command } = arguments;
+    let Arguments {
+        verdict,
+        trap_fp,
+        save_cores,
+        hang_after,
+        notice_after,
+        mut check,
+        heap,
+        gpu,
+        checkers,
+        trace,
+        command,
+    } = arguments;
+    let tracepoints = trace.tracepoints();
+    if !tracepoints.is_empty()
+        && check.iter().any(|it| matches!(it, Check::Gpu | Check::Memcheck | Check::Threads))
+    {
+        return Err(
+            "tracepoints cannot be set in a program that runs under Valgrind or compute-sanitizer".into()
+        );
+    }
+    let heap = heap.checked(check.contains(&Check::Memory));
+    check.extend(heap.map(|_| Check::Memory));
+    let has_outputs = !verdict.output.is_empty();
     let checkers = checkers.checked(&check, &command)?;
     let (check_mpi, mut gpu) = (check.contains(&Check::Mpi), gpu.checked(check.contains(&Check::Gpu))?);
     gpu.watches_for_hangs = hang_after.is_some();
@@ -193,14 +277,8 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
     if let Some(folder) = &save_cores {
         crate::output::check_folder(folder)?;
     }
-    let job = Job {
-        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-        host: host_name(),
-        started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
-        ..rankscope_model::surroundings::job(|name| std::env::var(name).ok())
-    };
-    let default = outputs.is_empty().then(default_output).flatten().map(Output::private);
-    let publisher = Publisher { job, outputs, default, shown: BTreeSet::new(), has_complained: false, suppressions: checkers.suppressions.clone(), has_check_found: false };
+    let publisher =
+        Publisher { suppressions: checkers.suppressions.clone(), ..Publisher::new(&command, outputs) };
     let (prints, my_code, debug_folders) = (verdict.print, verdict.my_code, verdict.debug_dir);
     Ok(Box::new(move || {
         Ok(rankscope_cluster::run(
@@ -208,6 +286,8 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
                 command,
                 trap_fp,
                 check_mpi,
+                heap,
+                has_outputs,
                 hang_after,
                 notice_after,
                 gpu,
@@ -216,6 +296,10 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
                 my_code,
                 debug_folders,
                 save_cores,
+                tracepoints,
+                snapshot_interval: trace.snapshot_interval,
+                debugging: trace.debugging(),
+                running: None,
             },
             publisher,
         )?)

@@ -219,7 +219,8 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
                 let frames = other.frames.iter().map(|it| format!("  {}", stacks::frame(it, style)));
                 add(&mut text, [printable(&format!("{}:", other.role))].into_iter().chain(frames).collect());
             }
-            let original = finding.original.iter().filter(|_| detail == Detail::Full).flat_map(|it| it.lines());
+            let original =
+                finding.original.iter().filter(|_| detail == Detail::Full).flat_map(|it| it.lines());
             add(&mut text, original.map(|line| style.faint(line)).collect());
         }
     }
