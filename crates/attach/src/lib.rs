@@ -5,6 +5,7 @@
 
 mod doing;
 mod error;
+mod heap;
 mod launch;
 mod merge;
 mod reading;
@@ -16,4 +17,5 @@ mod tree;
 mod waits;
 
 pub use error::Error;
+pub use launch::{Launch, ranks_around};
 pub use session::{LocalJob, Session, local_jobs};

@@ -6,7 +6,7 @@ use iced_x86::{
 };
 use rankscope_model::fault::{self, Access};
 
-use crate::registers::{NAMES, Registers};
+use crate::registers::{NAMES, Registers, ThreadState, vector_register};
 use crate::target::Target;
 
 const LONGEST: usize = 15;
@@ -131,6 +131,31 @@ pub fn describe(
         divisor: divides.then(|| first_operand(target, instruction, registers)).flatten(),
         text,
     }
+}
+
+/// The bytes of each real that a thread's next instruction reads.
+pub fn real_inputs(target: &Target, state: &ThreadState) -> Option<Vec<Vec<u8>>> {
+    let instruction = at(target, state.registers.pc())?;
+    let name = format!("{:?}", instruction.mnemonic()).to_ascii_lowercase();
+    // A conversion names its source first, as in `cvtss2sd`.
+    let source = name.split('2').next().filter(|_| name.contains("cvt")).unwrap_or(&name);
+    let width = if source.ends_with('d') { 8 } else { 4 };
+    let is_scalar = source.ends_with("sd") || source.ends_with("ss");
+    let mut factory = InstructionInfoFactory::new();
+    let used = factory.info(&instruction).used_registers().iter();
+    let read =
+        used.filter(|it| it.register().is_vector_register() && !matches!(it.access(), OpAccess::Write));
+    let registers = read.filter_map(|it| {
+        let (number, size) = (it.register().number() as u16, it.register().size());
+        let mut bytes =
+            vector_register(&state.vector_state, if number < 16 { 17 + number } else { 51 + number })?;
+        bytes.truncate(if is_scalar { width } else { size });
+        Some(bytes)
+    });
+    let operands = memory_operands(&instruction, &state.registers);
+    let all = registers
+        .chain(operands.iter().map(|it| target.memory.some_bytes(it.address, it.size.min(64) as usize)));
+    Some(all.flat_map(|bytes| bytes.chunks_exact(width).map(<[u8]>::to_vec).collect::<Vec<_>>()).collect())
 }
 
 /// Whether it merely looks at numbers. Such an instruction traps on a NaN, but never makes one.

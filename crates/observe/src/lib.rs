@@ -2,6 +2,7 @@
 //! know which it has.
 
 pub mod checks;
+pub mod heap;
 mod live;
 mod offload;
 pub mod printing;
@@ -21,7 +22,7 @@ use rankscope_model::{Observation, Rank, Signal, frame, stacks};
 pub use live::symbol_at;
 pub use offload::mapped_variable;
 pub use python::recorded::{add_recorded_script, script_recipe};
-pub use python::uncaught_exception;
+pub use python::{uncaught_exception, with_frame as with_script_frame};
 
 pub struct Observer {
     pub context: Rc<Context>,

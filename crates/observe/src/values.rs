@@ -22,7 +22,7 @@ pub fn scope<'a>(subject: Subject<'a>, thread: &'a Thread, entry: usize, effort:
     Scope::new(subject.target, &thread.state, &thread.stack, entry, effort)
 }
 
-fn user_entries(thread: &Thread) -> impl Iterator<Item = (usize, &str)> {
+pub fn user_entries(thread: &Thread) -> impl Iterator<Item = (usize, &str)> {
     let entries = thread.stack.entries.iter().enumerate();
     let described = entries.filter(|(_, it)| it.frame.owner == Owner::User && !it.source.scopes.is_empty());
     described.map(|(index, entry)| (index, entry.frame.function()))

@@ -41,6 +41,12 @@ pub fn local() -> &'static Local {
     }
 }
 
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a prefetch never faults.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}
+
 pub fn thread_pointer() -> u64 {
     let pointer;
     // SAFETY: the ABI keeps the thread pointer at fs:0.

@@ -3,7 +3,7 @@
 //! A block as large as the sampling interval stands for itself. Among smaller ones, the block that
 //! takes a thread past a randomised count of bytes stands for all of those bytes.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::*};
 
@@ -15,7 +15,7 @@ use rankscope_record::now_ns;
 use crate::arch::local;
 use crate::mpi::check::blocks;
 use crate::process::{self, KeepErrno};
-use crate::{next, trace};
+use crate::{checked, checkers, next, trace};
 
 const SHORTEST_INTERVAL: u64 = 256 * 1024;
 /// Samples that come faster than this would cost the program more than about 0.2%.
@@ -30,6 +30,14 @@ static OCCUPIED: [AtomicU8; BUCKETS] = [const { AtomicU8::new(0) }; BUCKETS];
 /// Sites by the hash of their trace, each as its index plus one.
 static SITE_INDEX: [AtomicU16; 2 * SITES] = [const { AtomicU16::new(0) }; 2 * SITES];
 static INSERTING: AtomicBool = AtomicBool::new(false);
+
+/// The next allocator's functions are known, and no check wants to hear of every block.
+pub static IS_PLAIN: AtomicBool = AtomicBool::new(false);
+
+/// Once the checks have started.
+pub fn start() {
+    IS_PLAIN.store(!(checkers::owns_heap() || checked::IS_ON.load(Relaxed) || blocks::is_on()), Relaxed);
+}
 
 /// For a forked child that gets a record of its own.
 pub fn forget_all() {
@@ -64,7 +72,7 @@ fn random_step(interval: u64) -> u64 {
 }
 
 #[inline(always)]
-fn count(block: *mut c_void, size: usize) -> *mut c_void {
+pub fn count(block: *mut c_void, size: usize) -> *mut c_void {
     if blocks::is_on() {
         blocks::allocated(block as u64, size as u64);
     }
@@ -184,9 +192,28 @@ unsafe fn insert(record: *mut Record, block: Block) {
         };
         ((*slot).size, (*slot).weight, (*slot).site) = (block.size, block.weight, block.site);
         live_bytes(record, block.site).fetch_add(block.weight, Relaxed);
-        LIVE_BYTES.fetch_add(block.weight, Relaxed);
+        let live = LIVE_BYTES.fetch_add(block.weight, Relaxed) + block.weight;
         OCCUPIED[bucket].fetch_add(1, Relaxed);
         address.store(block.address, Release);
+        note_growth(record, live);
+    }
+}
+
+/// Notes who holds the memory whenever the peak has risen by a 64th. The caller holds `INSERTING`.
+unsafe fn note_growth(record: *mut Record, live: u64) {
+    // SAFETY: the record is mapped, and only the holder of `INSERTING` writes the peaks.
+    unsafe {
+        let heap = &raw mut (*record).head.heap;
+        (&raw mut (*heap).live_bytes).write_volatile(live);
+        if live > (*heap).peak_bytes {
+            ((*heap).peak_bytes, (*heap).peak_ns) = (live, now_ns());
+        }
+        if live > (*heap).noted_bytes + (*heap).noted_bytes / 64 {
+            (*heap).noted_bytes = live;
+            for site in 0..((*record).head.site_count as usize).min(SITES) {
+                (*record).sites[site].peak_bytes = live_bytes(record, site as u64).load(Relaxed);
+            }
+        }
     }
 }
 
@@ -206,31 +233,28 @@ fn remove(block: *mut c_void) {
         if let Some((slot, address)) = slots(record, bucket).find(|(_, at)| at.load(Acquire) == block as u64)
         {
             live_bytes(record, (*slot).site).fetch_sub((*slot).weight, Relaxed);
-            LIVE_BYTES.fetch_sub((*slot).weight, Relaxed);
+            let live = LIVE_BYTES.fetch_sub((*slot).weight, Relaxed).saturating_sub((*slot).weight);
+            (&raw mut (*record).head.heap.live_bytes).write_volatile(live);
             OCCUPIED[bucket].fetch_sub(1, Relaxed);
             address.store(0, Release);
         }
     }
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
-    // SAFETY: passed on unchanged.
-    count(unsafe { next::malloc(size) }, size)
+/// The block is about to be freed.
+#[inline(always)]
+pub fn uncount(block: *mut c_void) {
+    forget(block);
+    if blocks::is_on() {
+        blocks::take(block as u64).into_iter().for_each(blocks::Block::freed);
+    }
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn calloc(number: usize, size: usize) -> *mut c_void {
-    // SAFETY: passed on unchanged.
-    count(unsafe { next::calloc(number, size) }, number.saturating_mul(size))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+#[inline(always)]
+pub fn resize(block: *mut c_void, size: usize, realloc: impl FnOnce() -> *mut c_void) -> *mut c_void {
     forget(block);
     let old = blocks::is_on().then(|| blocks::take(block as u64)).flatten();
-    // SAFETY: passed on unchanged.
-    let new = unsafe { next::realloc(block, size) };
+    let new = realloc();
     if let Some(old) = old {
         if new == block || (new.is_null() && size != 0) {
             old.resized((new == block).then_some(size as u64));
@@ -241,36 +265,79 @@ pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void
     count(new, size)
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn free(block: *mut c_void) {
-    forget(block);
-    if blocks::is_on() {
-        blocks::take(block as u64).into_iter().for_each(blocks::Block::freed);
+unsafe extern "C" fn plain_malloc(size: usize) -> *mut c_void {
+    // SAFETY: see `IS_PLAIN`; passed on unchanged.
+    count_for_samples(unsafe { next::known::malloc(size) }, size)
+}
+
+unsafe extern "C" fn plain_free(block: *mut c_void) {
+    #[inline(never)]
+    unsafe extern "C" fn free_sample(block: *mut c_void) {
+        remove(block);
+        // SAFETY: as below.
+        unsafe { next::known::free(block) }
     }
-    // SAFETY: passed on unchanged.
-    unsafe { next::free(block) }
+    let may_be_sample = OCCUPIED[bucket_of(block)].load(Relaxed) != 0;
+    // SAFETY: see `IS_PLAIN`; passed on unchanged.
+    unsafe { if may_be_sample { free_sample(block) } else { next::known::free(block) } }
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
-    // SAFETY: passed on unchanged.
-    count(unsafe { next::memalign(alignment, size) }, size)
+/// Defines each export, which jumps to its body, or under `--check memory` to the function that is named.
+/// The two that programs call most have a shorter way.
+macro_rules! exports {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty, $checked:ident $(or $plain:ident)? $body:block)*) => {
+        $(mod $name {
+            use super::*;
+
+            unsafe extern "C" fn sampled($($argument: $type),*) -> $result {
+                // SAFETY: each body passes the arguments on unchanged, and reads only what the call has written.
+                unsafe { if checkers::owns_heap() { next::$name($($argument),*) } else { $body } }
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn $name() {
+                core::arch::naked_asm!(
+                    ".cfi_startproc",
+                    $(concat!("cmp byte ptr [rip + {is_plain}], 0; jne {", stringify!($plain), "}"),)?
+                    "cmp byte ptr [rip + {is_on}], 0", "je {sampled}",
+                    "mov r8, rsp", "mov r9, rbp", "jmp {checked}",
+                    ".cfi_endproc",
+                    is_on = sym checked::IS_ON, sampled = sym sampled, checked = sym checked::exports::$checked,
+                    $(is_plain = sym IS_PLAIN, $plain = sym $plain,)?
+                )
+            }
+        })*
+
+        pub static EXPORTS: &[(&CStr, unsafe extern "C" fn())] = &[$((c_name!(stringify!($name)), $name::$name)),*];
+    };
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
-    // SAFETY: passed on unchanged.
-    count(unsafe { next::aligned_alloc(alignment, size) }, size)
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
-    // SAFETY: passed on unchanged; `block` has been written if there is no error.
-    unsafe {
+exports! {
+    malloc(size: usize) -> *mut c_void, malloc or plain_malloc { count(next::malloc(size), size) }
+    calloc(number: usize, size: usize) -> *mut c_void, calloc {
+        count(next::calloc(number, size), number.saturating_mul(size))
+    }
+    realloc(block: *mut c_void, size: usize) -> *mut c_void, realloc {
+        resize(block, size, || next::realloc(block, size))
+    }
+    free(block: *mut c_void) -> (), free or plain_free {
+        uncount(block);
+        next::free(block)
+    }
+    memalign(alignment: usize, size: usize) -> *mut c_void, memalign {
+        count(next::memalign(alignment, size), size)
+    }
+    aligned_alloc(alignment: usize, size: usize) -> *mut c_void, memalign {
+        count(next::aligned_alloc(alignment, size), size)
+    }
+    posix_memalign(block: *mut *mut c_void, alignment: usize, size: usize) -> c_int, posix_memalign {
         let error = next::posix_memalign(block, alignment, size);
         if error != libc::EINVAL {
             count(if error == 0 { *block } else { null_mut() }, size);
         }
         error
     }
+    valloc(size: usize) -> *mut c_void, valloc { count(next::valloc(size), size) }
+    malloc_usable_size(block: *mut c_void) -> usize, malloc_usable_size { next::malloc_usable_size(block) }
 }

@@ -75,6 +75,8 @@ c_library! {
     fn memalign(alignment: usize, size: usize) -> *mut c_void;
     fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void;
     fn posix_memalign(block: *mut *mut c_void, alignment: usize, size: usize) -> c_int;
+    fn valloc(size: usize) -> *mut c_void;
+    fn malloc_usable_size(block: *mut c_void) -> usize;
     fn sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     fn signal(signal: c_int, handler: usize) -> usize;
     fn sysv_signal(signal: c_int, handler: usize) -> usize;
@@ -97,6 +99,27 @@ c_library! {
     fn __vfprintf_chk(stream: *mut FILE, flag: c_int, format: *const c_char, arguments: *mut [usize; 3]) -> c_int;
     fn fputc(letter: c_int, stream: *mut FILE) -> c_int;
     fn fwrite(bytes: *const u8, size: usize, count: usize, stream: *mut FILE) -> usize;
+}
+
+/// For callers that know `resolve_all` to have run.
+pub mod known {
+    use super::*;
+
+    #[inline(always)]
+    pub unsafe fn malloc(size: usize) -> *mut c_void {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            transmute::<usize, unsafe extern "C" fn(usize) -> *mut c_void>(address::malloc.load(Relaxed))(
+                size,
+            )
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn free(block: *mut c_void) {
+        // SAFETY: passed on to the caller.
+        unsafe { transmute::<usize, unsafe extern "C" fn(*mut c_void)>(address::free.load(Relaxed))(block) }
+    }
 }
 
 /// What the dynamic loader knows of the binary that contains `address`.

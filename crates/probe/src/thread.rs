@@ -13,7 +13,7 @@ use crate::next::{self, ThreadBody};
 use crate::process::{self, KeepErrno};
 
 /// Generous, because handlers that ask for an alternate stack and have none of their own run here.
-const SIGNAL_STACK: usize = 256 * 1024;
+pub const SIGNAL_STACK: usize = 256 * 1024;
 const GUARD: usize = 4096;
 
 /// Zeros are its initial state.
@@ -31,6 +31,7 @@ pub struct Local {
     pub stack_top: Cell<usize>,
     pub signal_stack: Cell<usize>,
     pub mpi: crate::mpi::Local,
+    pub heap: crate::checked::Local,
     tid: Cell<i32>,
 }
 
@@ -112,6 +113,7 @@ const NO_STACK: stack_t = stack_t { ss_sp: null_mut(), ss_flags: libc::SS_DISABL
 
 extern "C" fn end_thread(stack: *mut c_void) {
     crate::mpi::end_thread();
+    crate::checked::end_thread();
     let current = swap_signal_stack(None);
     if current.ss_sp == stack {
         if current.ss_flags & libc::SS_ONSTACK != 0 {

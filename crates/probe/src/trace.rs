@@ -282,9 +282,14 @@ pub fn first_outside(address: u64, sp: u64, fp: u64, skip: impl Fn(u64) -> bool)
 
 /// Gives each frame's address, stack pointer and frame pointer, from here outwards, while `visit` asks for more.
 #[inline(always)]
-pub fn walk(mut visit: impl FnMut(u64, u64, u64) -> bool) {
+pub fn walk(visit: impl FnMut(u64, u64, u64) -> bool) {
     let registers = arch::registers_here();
-    let mut frame = Frame { address: registers[arch::PC], sp: registers[arch::SP], fp: registers[arch::FP] };
+    walk_from(registers[arch::PC], registers[arch::SP], registers[arch::FP], visit);
+}
+
+#[inline(always)]
+pub fn walk_from(address: u64, sp: u64, fp: u64, mut visit: impl FnMut(u64, u64, u64) -> bool) {
+    let mut frame = Frame { address, sp, fp };
     let was_unwinding = local().unwinding.replace(true);
     while let Some(rule) = look_up(frame.address).filter(|_| visit(frame.address, frame.sp, frame.fp)) {
         let Some(caller) = frame.caller(rule) else { break };

@@ -25,6 +25,7 @@ pub struct Record {
     pub blocks: [[Block; BUCKET_SLOTS]; BUCKETS],
     pub mpi: crate::mpi::Section,
     pub check: crate::check::Section,
+    pub heap: crate::heap::Section,
 }
 
 #[repr(C)]
@@ -41,11 +42,23 @@ pub struct Head {
     /// One of the `handler` constants, for `fault`.
     pub handler: u64,
     pub failed_allocation: FailedAllocation,
+    pub heap: HeapUse,
     /// The last exception of each thread, by its id modulo the length.
     pub throws: [Throw; THROWS],
     /// How many bytes have passed through `words`, a ring of what went to standard error.
     pub words_written: u64,
     pub words: [u8; WORDS],
+}
+
+/// Estimates of what is allocated, from the samples.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct HeapUse {
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+    pub peak_ns: u64,
+    /// The total when [`Site::peak_bytes`] were last noted.
+    pub noted_bytes: u64,
 }
 
 pub mod handler {
@@ -137,6 +150,8 @@ pub struct Module {
 pub struct Site {
     /// An estimate of what it has allocated and not freed.
     pub live_bytes: u64,
+    /// The same at the process's peak.
+    pub peak_bytes: u64,
     pub trace: Trace,
 }
 

@@ -47,6 +47,16 @@ impl Scope<'_> {
         }
     }
 
+    /// Where the data of a pointer, an array or a reference is. A container keeps that in its first word.
+    pub fn leads_to(&self, expression: &str) -> Option<u64> {
+        let value = self.evaluate(expression).and_then(|value| self.plain(value)).ok()?;
+        match value.ty {
+            Type::Pointer(_) => self.word(&value.place).ok(),
+            Type::Record(_) if self.contents(&value, 0).is_some() => self.word(&value.place).ok(),
+            _ => value.address(),
+        }
+    }
+
     /// What two names of one object share. A structure has its first member's address, but not its size.
     pub fn identity(&self, value: &Value) -> Option<(u64, u64, bool)> {
         Some((value.address()?, self.size_of(&value.ty).ok()?, value.ty.scalar().is_some()))

@@ -61,6 +61,7 @@ pub struct Process {
     pub failed_child: Option<End>,
     pub killer: Option<Sender>,
     pub memory: History,
+    pub heap: super::profile::Timeline,
     /// While it runs this program, it only stands in for another under `--check gpu`.
     pub stand_in: Option<String>,
     pub gpu: Option<super::gpu::Watched>,

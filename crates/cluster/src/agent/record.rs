@@ -53,7 +53,7 @@ impl RecordFile {
     }
 
     /// What cannot be read stays zero, which is also what an untouched record holds.
-    fn read<T: Pod>(&self, offset: usize, count: usize) -> Vec<T> {
+    pub fn read<T: Pod>(&self, offset: usize, count: usize) -> Vec<T> {
         let mut items = vec![T::zeroed(); count];
         let _ = self.0.read_exact_at(bytemuck::cast_slice_mut(&mut items), offset as u64);
         items

@@ -14,7 +14,7 @@ use crate::Occasion;
 const LAUNCHER_REACTS_US: u64 = 2_500_000;
 
 /// The scheduler's name, and the seconds until its time limit where it states one.
-fn scheduler() -> (Option<String>, Option<i64>) {
+pub fn scheduler() -> (Option<String>, Option<i64>) {
     let known =
         [("SLURM_JOB_ID", "Slurm"), ("PBS_JOBID", "PBS"), ("LSB_JOBID", "LSF"), ("FLUX_JOB_ID", "Flux")];
     let name = known

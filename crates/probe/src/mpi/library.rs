@@ -23,6 +23,7 @@ pub struct Library {
     pub null_comm: u64,
     pub null_group: u64,
     pub null_request: u64,
+    pub null_info: u64,
     /// The request that Open MPI gives for whatever is complete at once.
     pub empty_request: u64,
     /// The starts and lengths of the libraries that serve Fortran and C++.
@@ -85,6 +86,13 @@ pub unsafe fn activate(mut library: Library) -> Option<&'static Library> {
     active()
 }
 
+/// False while no MPI that we know is running.
+pub fn is_null_info(handle: usize) -> bool {
+    active().is_some_and(|it| {
+        it.null_info == if it.abi == abi::MPICH { (handle as u32).into() } else { handle as u64 }
+    })
+}
+
 pub fn deactivate() {
     IS_ACTIVE.store(false, Release);
 }
@@ -144,6 +152,7 @@ impl Library {
             null_comm: handle(c"ompi_mpi_comm_null", 0x0400_0000)?,
             null_group: handle(c"ompi_mpi_group_null", 0x0800_0000)?,
             null_request: handle(c"ompi_request_null", 0x2c00_0000)?,
+            null_info: handle(c"ompi_mpi_info_null", 0x1c00_0000).unwrap_or(0),
             empty_request: handle(c"ompi_request_empty", 0).unwrap_or(0),
             bindings: [(0, 0); MOST_BINDINGS],
             binding_count: 0,

@@ -23,6 +23,7 @@ use core::ffi::c_int;
 
 use exports::{Entry, Frame};
 use invocation::Invocation;
+pub use library::is_null_info;
 pub use lifecycle::notice_pmi_command;
 use rankscope_record::mpi::functions::{Action, FUNCTIONS, Id};
 use recorder::Recorder;

@@ -355,6 +355,7 @@ pub fn render(report: &Report, glimpse: &Glimpse, detail: Detail, style: Style) 
     add(&mut text, waits::render(&report.mpi, detail, style));
     add(&mut text, glimpse.clues.iter().map(|clue| format!("- {}", printable(clue))).collect());
     add(&mut text, view.processes());
+    add(&mut text, super::heap::render(&report.heap, detail, style));
     add(&mut text, view.closing());
     for further in &glimpse.further {
         text += &format!("\n{}", super::render(further, detail, style));

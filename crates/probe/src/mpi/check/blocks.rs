@@ -51,6 +51,7 @@ pub(super) fn start() {
     {
         TABLES.store(tables, Release);
         IS_ON.store(true, Release);
+        crate::heap::IS_PLAIN.store(false, Relaxed);
     }
 }
 

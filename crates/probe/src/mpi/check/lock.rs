@@ -74,6 +74,7 @@ pub fn map<T>() -> Option<*mut T> {
         let start = libc::mmap(null_mut(), size_of::<T>(), libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
         (start != libc::MAP_FAILED).then(|| {
             libc::madvise(start, size_of::<T>(), libc::MADV_NOHUGEPAGE);
+            crate::checked::pass_over(start as usize, size_of::<T>());
             start.cast()
         })
     }
