@@ -73,6 +73,11 @@ const pages = {
     body: `<pre id="plain">${HOLE}</pre>\n${HOLE}`,
     connect: "'none'",
   }),
+  "../crates/web/assets/debugger.html": await page("debugger", {
+    title: "rankscope",
+    body: "<noscript>The debugger needs JavaScript.</noscript>",
+    connect: "'self'",
+  }),
 };
 
 for (const [path, text] of Object.entries(pages)) {

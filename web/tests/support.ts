@@ -102,7 +102,12 @@ export class Sandbox {
     const page = await (await this.browser).newPage({ viewport: { width: 1400, height: 900 } });
     page.setDefaultTimeout(DEADLINE);
     page.on("pageerror", (error) => this.complaints.push(`${error.stack}`));
-    page.on("console", (message) => message.type() === "error" && this.complaints.push(message.text()));
+    page.on("console", (message) => {
+      // A page goes on polling after its debugger has ended.
+      const isOfPoll =
+        message.text().startsWith("Failed to load") && /\/(poll|api)$/.test(message.location().url);
+      if (message.type() === "error" && !isOfPoll) this.complaints.push(message.text());
+    });
     page.on("request", (request) => {
       const isOwn = url.host ? request.url().startsWith(url.origin) : request.isNavigationRequest();
       if (!isOwn) this.complaints.push(`fetched ${request.url()}`);

@@ -24,6 +24,7 @@ fn places(report: &Report) -> impl Iterator<Item = &Location> {
         .chain(report.stacks.iter().flat_map(|stack| own(&stack.frames).take(1)))
         .chain(related)
         .chain(report.profiles.iter().flat_map(|it| it.lines.iter().take(10)).map(|line| &line.location))
+        .chain(report.heap.lines.iter().take(10).flat_map(|line| &line.location))
         .chain(findings().flat_map(|finding| own(&finding.frames)))
         .chain(report.trace.snapshots.iter().flat_map(|it| &it.stacks).flat_map(|it| own(&it.frames).take(1)))
         .chain(report.stacks.iter().flat_map(|stack| own(&stack.frames)))

@@ -39,11 +39,10 @@ interface Props {
   y: Axis;
   height?: number;
   fromZero?: boolean;
-  isLogarithmic?: boolean;
 }
 
 /** Dragging zooms in, a double click zooms out, and a click on a label hides its line. */
-export function Plot({ lines, x, y, height = 300, fromZero = false, isLogarithmic = false }: Props) {
+export function Plot({ lines, x, y, height = 300, fromZero = false }: Props) {
   const [box, { width }] = useSize<HTMLDivElement>();
   const palette = usePalette();
   useEffect(() => {
@@ -66,7 +65,7 @@ export function Plot({ lines, x, y, height = 300, fromZero = false, isLogarithmi
       width,
       height,
       padding: [10, 28, 0, 0],
-      scales: { x: { time: false }, y: { distr: isLogarithmic ? 3 : 1, ...(fromZero && { range }) } },
+      scales: { x: { time: false }, y: fromZero ? { range } : {} },
       axes: [
         { ...axis(x), space: 90, size: 32 },
         { ...axis(y), size: 72 },
@@ -87,6 +86,6 @@ export function Plot({ lines, x, y, height = 300, fromZero = false, isLogarithmi
     };
     const plot = new uPlot(options, uPlot.join(tables), box.current);
     return () => plot.destroy();
-  }, [box, lines, x, y, width, height, fromZero, isLogarithmic, palette]);
+  }, [box, lines, x, y, width, height, fromZero, palette]);
   return <div ref={box} class="plot" style={{ minHeight: `${height}px` }} />;
 }

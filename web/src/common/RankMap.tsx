@@ -170,7 +170,9 @@ export function RankMap(props: Props) {
     [props.hosts],
   );
   const layout = useMemo(() => {
-    const layouts = CELLS.map((cell) => layoutWith(cell, hosts, width - 2 * MARGIN));
+    const layouts = CELLS.filter((cell) => cell <= tallest / 5).map((cell) =>
+      layoutWith(cell, hosts, width - 2 * MARGIN),
+    );
     return layouts.find((it) => it.height <= tallest) ?? layoutWith(1, hosts, width - 2 * MARGIN);
   }, [hosts, width, tallest]);
   useLayoutEffect(() => {

@@ -16,12 +16,16 @@ export interface Share {
   note?: string;
 }
 
-/** Those of `numbers` that lie far outside the middle half. */
+/** A test for being ten times further from the median of `numbers` than most of them are. */
 function fence(numbers: number[]): (value: number) => boolean {
-  const sorted = Float64Array.from(numbers).sort();
-  const at = (share: number) => sorted[Math.round((sorted.length - 1) * share)] ?? 0;
-  const [low, high] = [at(0.25), at(0.75)];
-  return (value) => sorted.length > 4 && (value < low - 4 * (high - low) || value > high + 4 * (high - low));
+  const at = (values: number[], share: number) =>
+    Float64Array.from(values).sort()[Math.floor((values.length - 1) * share)] ?? 0;
+  const median = at(numbers, 0.5);
+  const usual = at(
+    numbers.map((it) => Math.abs(it - median)),
+    0.75,
+  );
+  return (value) => numbers.length > 3 && Math.abs(value - median) > 10 * usual;
 }
 
 /** The values with their colours, the odd ones first: not finite, far out, or apart from a large majority. */
@@ -76,7 +80,7 @@ function draw(
     if (!range || number === undefined || !Number.isFinite(number)) return 1;
     return range[0] === range[1]
       ? 0.4
-      : 0.12 + (0.88 * (number / 2 - range[0] / 2)) / (range[1] / 2 - range[0] / 2);
+      : 0.2 + (0.8 * (number / 2 - range[0] / 2)) / (range[1] / 2 - range[0] / 2);
   };
   // The odd ones come last and have a least width, so that one among many thousands still shows.
   for (const share of shares.toReversed()) {

@@ -14,8 +14,8 @@ const DEEPEST = 500;
 interface Node {
   frame: Frame;
   sets: Ranks[];
-  /** How many stacks end here. */
-  ends: number;
+  /** The ranks of the stacks that end here. */
+  ends: Ranks[];
   callees: Map<string, Node>;
 }
 
@@ -24,6 +24,8 @@ interface Branch {
   ranks: Ranks;
   frames: Frame[];
   branches: Branch[];
+  /** Those that go no further, where others do. */
+  staying: Ranks;
 }
 
 /** As in crates/model: a runtime's insides, and the instruction that a thread is at, make no other place. */
@@ -36,11 +38,17 @@ function site(frame: Frame, isInnermost: boolean): string {
 function branchOf(node: Node): Branch {
   const frames = [node.frame];
   let last = node;
-  while (last.callees.size === 1 && last.ends === 0) {
+  while (last.callees.size === 1 && last.ends.length === 0) {
     last = last.callees.values().next().value ?? last;
     frames.push(last.frame);
   }
-  return { ranks: Ranks.union(node.sets), frames, branches: [...last.callees.values()].map(branchOf) };
+  const branches = [...last.callees.values()].map(branchOf);
+  return {
+    ranks: Ranks.union(node.sets),
+    frames,
+    branches,
+    staying: Ranks.union(branches.length > 0 ? last.ends : []),
+  };
 }
 
 function merged(stacks: readonly Stack[]): Branch[] {
@@ -50,10 +58,10 @@ function merged(stacks: readonly Stack[]): Branch[] {
     let level = roots;
     for (const [depth, frame] of [...frames.entries()].reverse()) {
       const key = site(frame, depth === 0);
-      const node: Node = level.get(key) ?? { frame, sets: [], ends: 0, callees: new Map() };
+      const node: Node = level.get(key) ?? { frame, sets: [], ends: [], callees: new Map() };
       level.set(key, node);
       node.sets.push(ranks);
-      node.ends += Number(depth === 0);
+      if (depth === 0) node.ends.push(ranks);
       level = node.callees;
     }
   }
@@ -74,7 +82,7 @@ function Branches({ branches, ...props }: Props & { branches: Branch[] }) {
   };
   return (
     <Some items={branches} most={12}>
-      {({ ranks, frames, branches }, index) => {
+      {({ ranks, frames, branches, staying }, index) => {
         const colour = colourOf(ranks);
         return (
           <details key={index} class="branch" open style={colour && { "--edge": `var(--${colour})` }}>
@@ -88,6 +96,12 @@ function Branches({ branches, ...props }: Props & { branches: Branch[] }) {
                 isPicked={(frame) => props.isPicked(frame, ranks)}
                 onPick={(frame) => props.onPick(frame, ranks)}
               />
+              {staying.count > 0 && (
+                <p class="staying">
+                  <RankChip ranks={staying} colour={colourOf(staying)} />
+                  <span class="faint">{staying.count === 1 ? "is" : "are"} here</span>
+                </p>
+              )}
               <Branches {...props} branches={branches} />
             </div>
           </details>

@@ -78,6 +78,17 @@ export class Ranks {
     return this.without(this.without(other));
   }
 
+  /** The lowest `most` of them. */
+  take(most: number): Ranks {
+    let left = most;
+    const cut = ([first, last]: Span): Span[] => {
+      const count = Math.min(left, last - first + 1);
+      left -= count;
+      return count > 0 ? [[first, first + count - 1]] : [];
+    };
+    return new Ranks(this.spans.flatMap(cut));
+  }
+
   meets(other: Ranks): boolean {
     return this.spans.some(([first, last]) => (other.spans[other.reaching(first)]?.[0] ?? Infinity) <= last);
   }

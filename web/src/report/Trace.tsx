@@ -14,6 +14,7 @@ const [MOST_ROWS, MOST_COLUMNS] = [128, 256];
 const MOST_LINES = 6;
 const VISIT: Axis = { name: "visit", text: grouped, steps: WHOLE_STEPS };
 const VALUE: Axis = { name: "value", text: rounded };
+const LOGARITHM: Axis = { name: "value", text: (power) => rounded(10 ** power), steps: WHOLE_STEPS };
 
 /** One expression's value in a visit. */
 interface Reading {
@@ -70,7 +71,10 @@ function linesOf(readings: Reading[], hits: number[], all: Ranks, picked: number
       readings.filter((it) => it.ranks.has(rank)),
     );
   if (all.count <= MOST_LINES) return [...all].map((rank, index) => own(rank, hue(index)));
-  const envelope = [line("greatest", "hue-4", readings), line("least", "hue-1", readings, Math.min)];
+  const envelope = [
+    line("greatest finite", "hue-4", readings),
+    line("least finite", "hue-1", readings, Math.min),
+  ];
   return picked !== undefined && all.has(picked) ? [...envelope, own(picked, "fault")] : envelope;
 }
 
@@ -85,8 +89,11 @@ function Charts({ readings, name, rank, setRank }: Picking & { readings: Reading
     return { hits, all: Ranks.union(readings.map((it) => it.ranks)) };
   }, [readings]);
   const { at, isBinned, ...map } = useMemo(() => gridOf(readings, hits, all), [readings, hits, all]);
-  const lines = useMemo(() => linesOf(readings, hits, all, rank), [readings, hits, all, rank]);
   const { isLogarithmic } = useMemo(() => scaleOf({ values: readings.map((it) => it.value) }), [readings]);
+  const lines = useMemo(() => {
+    const drawn = isLogarithmic ? readings.map((it) => ({ ...it, value: Math.log10(it.value) })) : readings;
+    return linesOf(drawn, hits, all, rank);
+  }, [readings, hits, all, rank, isLogarithmic]);
   const broken = readings.filter((it) => !Number.isFinite(it.value));
   const earliest = broken.reduce((hit, it) => Math.min(hit, it.hit), Infinity);
   const describe = (cell: Cell) => {
@@ -103,9 +110,7 @@ function Charts({ readings, name, rank, setRank }: Picking & { readings: Reading
           {Ranks.union(broken.filter((it) => it.hit === earliest).map((it) => it.ranks)).phrase()}.
         </p>
       )}
-      {hits.length > 1 && (
-        <Plot lines={lines} x={VISIT} y={VALUE} height={220} isLogarithmic={isLogarithmic} />
-      )}
+      {hits.length > 1 && <Plot lines={lines} x={VISIT} y={isLogarithmic ? LOGARITHM : VALUE} height={220} />}
       {all.count > 1 && (
         <figure>
           <HeatMap

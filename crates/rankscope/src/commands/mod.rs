@@ -1,6 +1,7 @@
 //! One file for each command, and the options that several share.
 
 pub mod checkers;
+pub mod completions;
 pub mod core;
 pub mod dap;
 pub mod debug;
