@@ -19,8 +19,8 @@ use crate::ranks::{self, Claim, Origin};
 use crate::read::{Core, CoreError};
 
 /// Beyond these, a core is opened again for the second pass.
-const MOST_OPEN: usize = 128;
-const MOST_SCRATCH_BYTES: u64 = 1 << 30;
+pub const MOST_OPEN: usize = 128;
+pub const MOST_SCRATCH_BYTES: u64 = 1 << 30;
 /// Of notes on single files, which a full disk may make true of every rank's.
 const MOST_FILE_NOTES: usize = 6;
 
@@ -35,6 +35,10 @@ pub enum JobError {
          cores are written; `rankscope run --save-cores` needs neither"
     )]
     NoCores(String),
+    #[error(
+        "there are only GPU dumps, and the debugger needs a core\nhelp: `rankscope core` explains GPU dumps"
+    )]
+    OnlyGpuDumps,
     #[error("{} cannot be read: {error}", path.display())]
     UnreadableBinary { path: PathBuf, error: std::io::Error },
     #[error(
@@ -201,6 +205,15 @@ pub fn observe(
     binaries: &[PathBuf],
     observer: &Observer,
 ) -> Result<Observation, JobError> {
+    Ok(observe_with_files(paths, binaries, observer)?.0)
+}
+
+/// Also gives each rank's core.
+pub fn observe_with_files(
+    paths: &[PathBuf],
+    binaries: &[PathBuf],
+    observer: &Observer,
+) -> Result<(Observation, BTreeMap<Rank, PathBuf>), JobError> {
     let pass = FirstPass::over(paths, observer, !binaries.is_empty())?;
     // A GPU dump has its code inside it.
     binaries.iter().filter(|_| !pass.seen.is_empty()).try_for_each(|path| pass.check(path))?;
@@ -217,6 +230,7 @@ pub fn observe(
     let mut observation = Observation { size: numbering.size, ..Observation::default() };
     observation.watched = members.keys().copied().collect();
     observation.notes.extend(numbering.notes);
+    let files = members.iter().map(|(rank, member)| (*rank, member.file.path.clone())).collect();
     let gpu_ends = place_dumps(dumps, &mut members, &mut observation);
     for (&rank, member) in &mut members {
         if let Some(end) = member.outline.take() {
@@ -254,5 +268,5 @@ pub fn observe(
     observation.notes.extend(file_notes);
     observation.notes.extend(observer.context.problems());
     observation.compilers = observer.context.compilers.names();
-    Ok(observation)
+    Ok((observation, files))
 }

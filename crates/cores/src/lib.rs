@@ -4,6 +4,7 @@
 //! A core is untrusted and often cut short. It may be many gigabytes, and there may be thousands, so
 //! only its notes are read whole, and only a bounded number are open at a time.
 
+mod dead_job;
 mod ending;
 mod exception;
 mod files;
@@ -16,6 +17,7 @@ mod remarks;
 mod signal_frame;
 mod write;
 
+pub use dead_job::DeadJob;
 pub use job::{JobError, observe};
 pub use read::{Core, CoreError};
 pub use write::{Snapshot, save};

@@ -15,6 +15,12 @@ pub fn demangle_cpp(symbol: &str) -> Option<String> {
         .ok()
 }
 
+/// With the types of its parameters.
+pub fn signature_cpp(symbol: &str) -> Option<String> {
+    let symbol = Some(symbol).filter(|it| it.starts_with("_Z") && it.len() <= LONGEST_MANGLED)?;
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle(&DemangleOptions::new().no_return_type()).ok()
+}
+
 /// From the name in a `std::type_info`. GCC marks local types with a `*`.
 pub fn of_type_info(name: &str) -> String {
     let demangled = demangle_cpp(&format!("_ZTS{}", name.trim_start_matches('*')));

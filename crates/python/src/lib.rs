@@ -8,6 +8,7 @@ mod array;
 mod attribute;
 mod chain;
 mod code;
+pub mod debugging;
 mod dict;
 mod exception;
 mod expression;

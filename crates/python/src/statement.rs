@@ -42,7 +42,7 @@ pub fn knows_names(frame: &ScriptFrame, expression: &str) -> bool {
 }
 
 /// Whether it is data, and not a part of the program.
-fn is_data(value: &Value) -> bool {
+pub(crate) fn is_data(value: &Value) -> bool {
     let Value::Object(object) = value else { return true };
     !matches!(object.kind(), Kind::Module | Kind::Function | Kind::Type)
 }

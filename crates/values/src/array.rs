@@ -177,6 +177,18 @@ impl Scope<'_> {
         count: u64,
         mut visit: impl FnMut(Number),
     ) -> Result<()> {
+        self.scan_bytes(array, place, scalar.size, 0..count, |bytes| visit(Number::from_bytes(scalar, bytes)))
+    }
+
+    /// The same for the bytes of the elements at `positions`.
+    pub(crate) fn scan_bytes(
+        &self,
+        array: &Array,
+        place: &Place,
+        size: u64,
+        positions: std::ops::Range<u64>,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<()> {
         let dimensions = array.fastest_first();
         let Some(Dimension { stride, .. }) = dimensions.first().copied() else { return Ok(()) };
         // Dimensions that continue each other make one run.
@@ -187,8 +199,8 @@ impl Scope<'_> {
             }
             run = run.saturating_mul(dimension.count.unwrap_or(u64::MAX));
         }
-        let (step, size, run) = (stride.unsigned_abs(), scalar.size as usize, run.max(1));
-        let (mut position, mut bytes) = (0, Vec::new());
+        let (step, size, run) = (stride.unsigned_abs(), size as usize, run.max(1));
+        let (mut position, count, mut bytes) = (positions.start, positions.end, Vec::new());
         while position < count {
             let taken = (run - position % run).min(count - position).min((CHUNK / step.max(1)).max(1));
             let reach = ((taken - 1) * step) as usize;
@@ -197,9 +209,7 @@ impl Scope<'_> {
             self.read(&first.offset(if stride < 0 { -(reach as i64) } else { 0 }), &mut bytes)?;
             for distance in (0..taken).map(|index| (index * step) as usize) {
                 let start = if stride < 0 { reach - distance } else { distance };
-                let mut bits = [0; 16];
-                bits[..size].copy_from_slice(&bytes[start..start + size]);
-                visit(Number::from_bits(scalar, u128::from_le_bytes(bits)));
+                visit(&bytes[start..start + size]);
             }
             position += taken;
         }

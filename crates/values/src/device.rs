@@ -6,7 +6,7 @@ use rankscope_inspect::dwarf::Die;
 
 use crate::array::Array;
 use crate::types::{Class, Scalar, Type};
-use crate::value::{Place, invalid};
+use crate::value::{Home, Place, invalid};
 use crate::{Result, Scope, Value};
 
 const UNSIGNED: Scalar = Scalar { class: Class::Unsigned, size: 4 };
@@ -29,6 +29,10 @@ pub trait DeviceThread {
     fn coordinates(&self, name: &str) -> Option<[u32; 3]>;
 }
 
+pub(crate) fn register_name(spelt: u64) -> String {
+    spelt.to_be_bytes().into_iter().skip_while(|&letter| letter == 0).map(char::from).collect()
+}
+
 fn unsigned(number: u32) -> Value {
     Value { ty: Type::Scalar(UNSIGNED), place: Place::holding(number.to_le_bytes().to_vec()) }
 }
@@ -40,9 +44,8 @@ impl<'a> Scope<'a> {
 
     /// The operand of `DW_OP_regx` spells the register's name.
     pub(crate) fn virtual_register(&self, device: &dyn DeviceThread, spelt: u64) -> Result<Vec<u8>> {
-        let letters = spelt.to_be_bytes().into_iter().skip_while(|&letter| letter == 0);
         let frame = self.physical.ok_or(crate::scope::NOT_RUNNING)?;
-        device.virtual_register(frame, &letters.map(char::from).collect::<String>())
+        device.virtual_register(frame, &register_name(spelt))
     }
 
     pub(crate) fn machine_register(&self, device: &dyn DeviceThread, name: &str) -> Result<Value> {
@@ -55,7 +58,8 @@ impl<'a> Scope<'a> {
             4 => Type::Scalar(UNSIGNED),
             _ => Type::Pointer(Type::Void.into()),
         };
-        Ok(Value { ty, place: Place::holding(bytes) })
+        let spelt = name.bytes().fold(0, |sum, letter| sum << 8 | u64::from(letter));
+        Ok(Value { ty, place: Place::copy_of(Some(Home::Device(spelt)), bytes) })
     }
 
     /// A variable's location is an address within its own space.

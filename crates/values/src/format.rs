@@ -8,13 +8,14 @@ use rankscope_inspect::names;
 
 use crate::array::{Array, Pick};
 use crate::containers::{Contents, Item};
+use crate::debugging::in_format;
 use crate::location::constant;
 use crate::number::beyond_double;
 use crate::types::{Class, Scalar, Type};
 use crate::value::Place;
 use crate::{Absent, Effort, Number, Result, Scope, Value};
 
-/// Of an array that is summarised, so many elements are shown.
+/// Of an array that is summarised, at least so many elements are shown.
 const LEADING: u64 = 3;
 const MOST_NESTING: usize = 12;
 /// Values that add no text, such as empty base classes, still cost time.
@@ -31,6 +32,10 @@ struct Printer<'a> {
     elements: u64,
     depth: usize,
     values: usize,
+    /// One of GDB's, for every number.
+    letter: Option<char>,
+    /// Counts the addresses in the text, unless they are left out.
+    addresses: Option<usize>,
 }
 
 fn enumerator(die: Die, scalar: Scalar, bits: u128) -> Option<String> {
@@ -48,7 +53,7 @@ fn enumerator(die: Die, scalar: Scalar, bits: u128) -> Option<String> {
 }
 
 /// Escapes whatever could steer a terminal.
-fn escaped(bytes: &[u8], quote: char) -> String {
+pub(crate) fn escaped(bytes: &[u8], quote: char) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         for letter in chunk.valid().chars() {
@@ -81,6 +86,11 @@ impl Printer<'_> {
 
     fn number(&mut self, scalar: Scalar, place: &Place) -> Result<()> {
         let bits = self.scope.unsigned(place, scalar.size)?;
+        if let Some(text) = self.letter.and_then(|letter| in_format(self.scope.target, letter, scalar, bits))
+        {
+            self.text += &text;
+            return Ok(());
+        }
         let number = Number::from_bits(scalar, bits);
         self.text += &match (scalar.class, bits) {
             (Class::Boolean, _) if self.scope.is_fortran() => format!(".{}.", bits != 0),
@@ -128,8 +138,15 @@ impl Printer<'_> {
             self.quoted(&bytes, is_whole);
             return Ok(());
         }
-        self.text +=
-            &place.address().map_or("<synthetic pointer>".to_owned(), |address| format!("{address:#x}"));
+        self.text += &match (place.address(), &mut self.addresses) {
+            (None, _) => "<synthetic pointer>".to_owned(),
+            (Some(address), None) if scope.target.maps.at(address).is_some() => "<valid pointer>".to_owned(),
+            (Some(_), None) => "<pointer to no memory>".to_owned(),
+            (Some(address), Some(count)) => {
+                *count += 1;
+                format!("{address:#x}")
+            }
+        };
         if let Type::Function = to {
             let binary = place.address().and_then(|address| scope.target.binary_at(address));
             if let Some(symbol) = binary.and_then(|(binary, address)| binary.function_at(address)) {
@@ -167,6 +184,7 @@ impl Printer<'_> {
         let (scope, count) = (self.scope, array.count());
         if let ([row], true) = (&array.dimensions[..], array.element.is_character())
             && row.stride == 1
+            && self.letter.is_none()
         {
             let limit = count.unwrap_or(u64::MAX).min(self.width as u64);
             let (bytes, has_end) = scope.terminated(place, limit as usize)?;
@@ -180,7 +198,7 @@ impl Printer<'_> {
             }
         }
         let is_whole = count.is_some_and(|count| count <= self.most_items);
-        let shown = count.map_or(1, |count| if is_whole { count } else { LEADING });
+        let shown = count.map_or(1, |count| if is_whole { count } else { LEADING.max(self.most_items / 16) });
         self.text += if array.column_major { "[" } else { "{" };
         if is_whole && !array.column_major && array.dimensions.len() > 1 {
             let rows = 0..array.dimensions[0].count.unwrap_or(0) as i64;
@@ -311,6 +329,8 @@ impl Printer<'_> {
             return Ok(());
         }
         match &value.ty {
+            Type::Enum(_, scalar) if self.letter.is_some() => self.number(*scalar, &value.place)?,
+            Type::Pointer(_) if self.letter.is_some() => self.number(Scalar::SIZE, &value.place)?,
             Type::Scalar(scalar) => self.number(*scalar, &value.place)?,
             Type::Complex(part) => {
                 self.text += "(";
@@ -329,7 +349,9 @@ impl Printer<'_> {
             Type::Text(length) => self.string(&value.place, *length)?,
             Type::Array(array) => self.array(array, &value.place)?,
             Type::Record(die) => self.record(&value, *die)?,
-            Type::Function => self.text += "<function>",
+            Type::Function => {
+                self.pointer(&Value::pointer(Type::Function, value.address().unwrap_or(0)), &value.ty, false)?
+            }
             _ => return Err(Absent::Unknown("its type is not understood")),
         }
         Ok(())
@@ -351,12 +373,11 @@ impl Scope<'_> {
         Ok((bytes, false))
     }
 
-    /// The value, or in angle brackets why there is none.
-    pub fn text(&self, value: Result<Value>) -> String {
+    fn printer(&self) -> Printer<'_> {
         let (width, most_items, hops) =
             if self.effort == Effort::Asked { (1000, 32, 3) } else { (100, 8, 1) };
         let elements = self.effort.most_elements();
-        let mut printer = Printer {
+        Printer {
             scope: self,
             text: String::new(),
             width,
@@ -365,8 +386,36 @@ impl Scope<'_> {
             elements,
             depth: 0,
             values: 0,
-        };
+            letter: None,
+            addresses: Some(0),
+        }
+    }
+
+    /// The value, or in angle brackets why there is none.
+    pub fn text(&self, value: Result<Value>) -> String {
+        let mut printer = self.printer();
         printer.show(value.map(|value| self.most_derived(value)));
         printer.text
+    }
+
+    pub fn text_without_addresses(&self, value: Result<Value>) -> String {
+        let mut printer = Printer { addresses: None, ..self.printer() };
+        printer.show(value.map(|value| self.most_derived(value)));
+        printer.text
+    }
+
+    /// For a debugger: with more of what was asked for, and its numbers in GDB's format `letter`. If the
+    /// text has addresses, which differ between ranks, a second one leaves them out.
+    pub fn shown(&self, value: Result<Value>, letter: Option<char>) -> (String, Option<String>) {
+        let (value, letter) = (value.map(|value| self.most_derived(value)), letter.filter(|it| *it != 's'));
+        let print = |addresses| {
+            let mut printer = Printer { letter, addresses, ..self.printer() };
+            (printer.width, printer.most_items) =
+                if self.effort == Effort::Asked { (6000, 200) } else { (200, 16) };
+            printer.show(value.clone());
+            (printer.text, printer.addresses)
+        };
+        let (text, addresses) = print(Some(0));
+        (text, (addresses != Some(0)).then(|| print(None).0))
     }
 }

@@ -29,7 +29,7 @@ thread_local! {
     static DEFINITIONS: RefCell<Definitions> = RefCell::default();
 }
 
-fn children(die: Die) -> Rc<[Die]> {
+pub(crate) fn children(die: Die) -> Rc<[Die]> {
     CHILDREN.with_borrow_mut(|known| known.entry(die).or_insert_with(|| die.children().into()).clone())
 }
 
@@ -37,7 +37,7 @@ fn is_class(die: &Die) -> bool {
     matches!(die.tag, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
 }
 
-fn is_type(die: &Die) -> bool {
+pub(crate) fn is_type(die: &Die) -> bool {
     (is_class(die)
         || matches!(die.tag, dw::DW_TAG_typedef | dw::DW_TAG_enumeration_type | dw::DW_TAG_base_type))
         && die.attribute(dw::DW_AT_declaration).is_none()
@@ -131,6 +131,7 @@ impl Scope<'_> {
 
     /// A variable that the entry may only declare.
     pub(crate) fn declared_variable(&self, die: Die) -> Result<Value> {
+        self.note(die);
         let name = die.linkage_name().or(die.name()).unwrap_or("");
         let is_external = die.flag(dw::DW_AT_external);
         let in_executable = || {

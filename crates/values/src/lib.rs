@@ -7,6 +7,7 @@
 mod array;
 mod assigned;
 mod containers;
+pub mod debugging;
 mod device;
 mod dynamic;
 pub mod exception;

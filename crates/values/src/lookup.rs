@@ -6,6 +6,9 @@ use rankscope_inspect::dwarf::{Die, Language};
 use crate::types::Type;
 use crate::{Absent, Result, Scope, Value};
 
+/// gfortran puts this before the name of a function for the variable that holds its result.
+pub(crate) const RESULT_PREFIX: &str = "__result_";
+
 pub(crate) fn is_variable(die: &Die) -> bool {
     matches!(die.tag, dw::DW_TAG_variable | dw::DW_TAG_formal_parameter | dw::DW_TAG_constant)
 }
@@ -55,8 +58,11 @@ impl Scope<'_> {
 
     /// In C and C++, a variable that is declared further down does not hide an outer one yet.
     pub(crate) fn local(&self, name: &str) -> Option<Die> {
-        let mut named =
-            self.declared().iter().copied().filter(|it| is_variable(it) && self.is_named(it.name(), name));
+        let has_name = |die: &Die| {
+            let own = die.name();
+            self.is_named(own, name) || self.is_named(own.and_then(|it| it.strip_prefix(RESULT_PREFIX)), name)
+        };
+        let mut named = self.declared().iter().copied().filter(|it| is_variable(it) && has_name(it));
         named.clone().find(|die| !self.is_declared_later(*die)).or_else(|| named.next())
     }
 
@@ -90,14 +96,18 @@ impl Scope<'_> {
 
     /// GCC gives a contained function its own entry for a host's array, but with the host's type, whose
     /// bounds are in the host's frame.
-    fn local_value(&self, variable: Die, name: &str) -> Result<Value> {
-        let lender = Type::of(variable).extent().and_then(|extent| {
+    pub(crate) fn lender(&self, variable: Die, name: &str) -> Option<Die> {
+        Type::of(variable).extent().and_then(|extent| {
             let has_it = |host: &Die| {
                 self.variable_in(*host, name).and_then(|it| Type::of(it).extent()) == Some(extent)
             };
             self.surroundings().into_iter().filter(|die| die.tag == dw::DW_TAG_subprogram).find(has_it)
-        });
-        let Some(host) = lender.map(|host| self.running(host)) else {
+        })
+    }
+
+    fn local_value(&self, variable: Die, name: &str) -> Result<Value> {
+        self.note(variable);
+        let Some(host) = self.lender(variable, name).map(|host| self.running(host)) else {
             return self.declared_variable(variable);
         };
         host.detached(host.object(Type::of(variable), self.place_of(variable)?)?)

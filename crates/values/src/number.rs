@@ -70,6 +70,16 @@ impl Number {
         }
     }
 
+    /// `bytes` are at most 16.
+    pub(crate) fn from_bytes(scalar: Scalar, bytes: &[u8]) -> Self {
+        if let (Class::Float, Ok(double)) = (scalar.class, bytes.try_into()) {
+            return Self::Real(f64::from_le_bytes(double));
+        }
+        let mut bits = [0; 16];
+        bits[..bytes.len()].copy_from_slice(bytes);
+        Self::from_bits(scalar, u128::from_le_bytes(bits))
+    }
+
     /// Converts as C does. `scalar` is one that [`Scalar::computed`] has given.
     pub(crate) fn to_bits(self, scalar: Scalar) -> u128 {
         match (scalar.class, scalar.size) {

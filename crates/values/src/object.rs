@@ -17,6 +17,7 @@ const UNDESCRIBED: Absent = Absent::Unknown("the debug info does not describe th
 impl Scope<'_> {
     pub(crate) fn object(&self, ty: Type, place: Place) -> Result<Value> {
         match ty {
+            ty if self.found.is_some() => Ok(Value { ty, place }),
             Type::Reference(to) => self.object((*to).clone(), self.pointee(&place)?),
             Type::Dynamic(die) => {
                 let is_false =

@@ -10,7 +10,7 @@ use rankscope_inspect::dwarf::Die;
 use crate::containers::StringAbi;
 use crate::location::{Inputs, constant};
 use crate::types::{MOST_NESTING, Type, type_entry};
-use crate::value::Place;
+use crate::value::{Home, Place};
 use crate::{Absent, Number, Result, Scope, Value};
 
 const MOST_VISITED: usize = 512;
@@ -127,14 +127,18 @@ impl Scope<'_> {
         let from_top = offset(dw::DW_AT_bit_offset).map(|top| (8 * unit - width as i64).wrapping_sub(top));
         let first = offset(dw::DW_AT_data_bit_offset).or(from_top).unwrap_or(0);
         let skipped = first.rem_euclid(8) as u64;
-        let bits = self.unsigned(&place.offset(first.div_euclid(8)), (skipped + width).div_ceil(8))?;
+        let start = place.offset(first.div_euclid(8));
+        let bits = self.unsigned(&start, (skipped + width).div_ceil(8))?;
         let top = bits >> skipped << (128 - width);
         let number =
             if scalar.is_signed() { top as i128 >> (128 - width) } else { (top >> (128 - width)) as i128 };
-        Ok(Value { ty: field.ty.clone(), ..Number::Integer(number).value(scalar) })
+        let home = start.address().map(|address| Home::Bits { address, skipped, width });
+        let bytes = Number::Integer(number).to_bits(scalar.computed()).to_le_bytes().to_vec();
+        Ok(Value { ty: field.ty.clone(), place: Place::copy_of(home, bytes) })
     }
 
     pub(crate) fn field(&self, record: &Record, object: &Place, field: &Field) -> Result<Value> {
+        self.note(field.die);
         let place = self.field_place(object, field)?;
         if let Some(width) = field.die.number(dw::DW_AT_bit_size) {
             return self.bit_field(&place, field, width);

@@ -40,6 +40,11 @@ pub struct Scope<'a> {
     /// How deep we are in locations that refer to other locations, and how much they have cost.
     pub(crate) depth: Cell<usize>,
     pub(crate) steps: Cell<usize>,
+    /// A name may also mean one of the user's functions.
+    pub(crate) knows_functions: bool,
+    /// While this is set, names are only found: it gets the entry of each variable or member, no memory is
+    /// read, and references and descriptors stay as they are.
+    pub(crate) found: Option<&'a Cell<Option<Die>>>,
 }
 
 pub(crate) const NOT_RUNNING: Absent = Absent::Unknown("its function is not running in this thread");
@@ -59,22 +64,56 @@ impl<'a> Scope<'a> {
     ) -> Self {
         let found = stack.entries.get(entry);
         let function = found.and_then(|entry| entry.source.scopes.first());
-        let scope = Self {
+        let language = function.map(|function| function.unit.language()).unwrap_or_default();
+        let scope = Self { language, entry, ..Self::without_frame(target, thread, stack, effort) };
+        found.map_or_else(|| scope.clone(), |entry| scope.in_frame(entry.physical))
+    }
+
+    pub(crate) fn without_frame(
+        target: &'a Target,
+        thread: &'a ThreadState,
+        stack: &'a Stack,
+        effort: Effort,
+    ) -> Self {
+        Self {
             target,
             thread,
             stack,
             device: None,
             effort,
-            language: function.map(|function| function.unit.language()).unwrap_or_default(),
-            entry,
+            language: Language::default(),
+            entry: usize::MAX,
             physical: None,
             loaded: None,
             declared: OnceCell::new(),
             patience: Cell::new(Duration::from_millis(if effort == Effort::Asked { 2000 } else { 100 })),
             depth: Cell::new(0),
             steps: Cell::new(0),
-        };
-        found.map_or_else(|| scope.clone(), |entry| scope.in_frame(entry.physical))
+            knows_functions: false,
+            found: None,
+        }
+    }
+
+    /// For a debugger, where a function's name is a value too.
+    pub fn with_functions(&self) -> Self {
+        Self { knows_functions: true, ..self.clone() }
+    }
+
+    pub fn with_effort(&self, effort: Effort) -> Self {
+        Self { effort, ..self.clone() }
+    }
+
+    pub(crate) fn finding(&self, entry: &'a Cell<Option<Die>>) -> Self {
+        self.declared();
+        Self { found: Some(entry), ..self.clone() }
+    }
+
+    pub(crate) fn note(&self, entry: Die) {
+        self.found.inspect(|found| found.set(Some(entry)));
+    }
+
+    pub fn target(&self) -> &'a Target {
+        self.target
     }
 
     pub(crate) fn in_frame(&self, physical: usize) -> Self {
@@ -103,7 +142,7 @@ impl<'a> Scope<'a> {
         )
     }
 
-    pub(crate) fn is_fortran(&self) -> bool {
+    pub fn is_fortran(&self) -> bool {
         self.language == Language::Fortran
     }
 

@@ -43,6 +43,20 @@ impl Mangled {
     }
 }
 
+fn mangled(binary: &'static Binary) -> Rc<Mangled> {
+    MANGLED
+        .with_borrow_mut(|known| known.entry(binary).or_insert_with(|| Mangled::read(binary).into()).clone())
+}
+
+/// The names of a Fortran module's variables, sorted.
+pub fn in_module(binary: &'static Binary, module: &str) -> Vec<&'static str> {
+    let mangled = mangled(binary);
+    let own = mangled.fortran.iter().filter(|(_, all)| all.iter().any(|(owner, _)| *owner == module));
+    let mut names: Vec<_> = own.map(|(name, _)| *name).collect();
+    names.sort_unstable();
+    names
+}
+
 /// A variable or a thread-local with exactly this symbol.
 pub fn exact(binary: &'static Binary, name: &str) -> Option<Symbol> {
     let is_function =
@@ -52,8 +66,7 @@ pub fn exact(binary: &'static Binary, name: &str) -> Option<Symbol> {
 
 /// `name` has its namespaces, or may have its module, before `::`.
 pub fn of_variable(binary: &'static Binary, name: &str) -> Option<Symbol> {
-    let mangled = MANGLED
-        .with_borrow_mut(|known| known.entry(binary).or_insert_with(|| Mangled::read(binary).into()).clone());
+    let mangled = mangled(binary);
     let (outer, last) = name.rsplit_once("::").map_or((None, name), |(outer, last)| (Some(outer), last));
     let in_module = || {
         let found =

@@ -47,6 +47,20 @@ pub(crate) struct Held {
     pub holes: Vec<Range<usize>>,
     /// Pointers that are optimised out although their targets are not: position, target, offset in it.
     pub pointers: Vec<(usize, Die, i64)>,
+    pub home: Option<Home>,
+}
+
+/// What held bytes are a copy of.
+#[derive(Clone, Copy)]
+pub(crate) enum Home {
+    Register(u16),
+    /// A GPU's, with its name spelt in the bytes of a number.
+    Device(u64),
+    Bits {
+        address: u64,
+        skipped: u64,
+        width: u64,
+    },
 }
 
 #[derive(Clone)]
@@ -58,6 +72,10 @@ pub(crate) enum Place {
 impl Place {
     pub fn holding(bytes: Vec<u8>) -> Self {
         Self::Held(Rc::new(Held { bytes, ..Held::default() }), 0)
+    }
+
+    pub fn copy_of(home: Option<Home>, bytes: Vec<u8>) -> Self {
+        Self::Held(Rc::new(Held { bytes, home, ..Held::default() }), 0)
     }
 
     pub fn offset(&self, distance: i64) -> Self {
@@ -99,6 +117,7 @@ impl Value {
 impl Scope<'_> {
     pub(crate) fn read(&self, place: &Place, buffer: &mut [u8]) -> Result<()> {
         match place {
+            Place::Memory(address) if self.found.is_some() => return Err(Absent::Unreadable(*address)),
             Place::Memory(address) => {
                 if let Some(device) = self.device {
                     return device.read(*address, buffer);

@@ -18,8 +18,8 @@ pub struct SourceFrame {
     pub scopes: Vec<Die>,
 }
 
-pub(super) fn index(unit: &'static Unit) -> RangeMap<UnitOffset> {
-    let mut ranges = Vec::new();
+pub(super) fn with_code(unit: &'static Unit, tags: &[gimli::DwTag]) -> Vec<Die> {
+    let mut found = Vec::new();
     let mut scan = || -> gimli::Result<()> {
         let mut entries = unit.raw.entries_raw(None)?;
         while !entries.is_empty() {
@@ -27,8 +27,8 @@ pub(super) fn index(unit: &'static Unit) -> RangeMap<UnitOffset> {
             let Some(form) = entries.read_abbreviation()? else { continue };
             let is_range =
                 |it: &gimli::AttributeSpecification| matches!(it.name(), dw::DW_AT_low_pc | dw::DW_AT_ranges);
-            if form.tag() == dw::DW_TAG_subprogram && form.attributes().iter().any(is_range) {
-                ranges.extend(Die { unit, offset, tag: form.tag() }.ranges().map(|range| (range, offset)));
+            if tags.contains(&form.tag()) && form.attributes().iter().any(is_range) {
+                found.push(Die { unit, offset, tag: form.tag() });
             }
             entries.skip_attributes(form.attributes())?;
         }
@@ -36,7 +36,12 @@ pub(super) fn index(unit: &'static Unit) -> RangeMap<UnitOffset> {
     };
     // What was read before a damaged entry is still good.
     let _ = scan();
-    RangeMap::new(ranges)
+    found
+}
+
+pub(super) fn index(unit: &'static Unit) -> RangeMap<UnitOffset> {
+    let functions = with_code(unit, &[dw::DW_TAG_subprogram]).into_iter();
+    RangeMap::new(functions.flat_map(|die| die.ranges().map(move |range| (range, die.offset))).collect())
 }
 
 /// The blocks and inlined calls below `scope` that lead to `address`.

@@ -27,6 +27,11 @@ pub struct Row {
     pub file: u32,
     pub line: u32,
     pub column: u32,
+    /// A good place for a breakpoint on its line.
+    pub is_statement: bool,
+    pub ends_prologue: bool,
+    /// Tells apart the blocks of one line; 0 if it has only one.
+    pub discriminator: u16,
 }
 
 pub struct LineTable {
@@ -48,6 +53,9 @@ impl LineTable {
                     file: row.file_index() as u32,
                     line,
                     column: column as u32,
+                    is_statement: row.is_stmt(),
+                    ends_prologue: row.prologue_end(),
+                    discriminator: row.discriminator() as u16,
                 });
             } else if let Some(start) = rows.get(first) {
                 sequences
@@ -58,9 +66,24 @@ impl LineTable {
         Self { rows, sequences: RangeMap::new(sequences) }
     }
 
+    /// Every row, in the order of the line program.
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    /// The rows of each stretch of code that the linker has kept.
+    pub fn sequences(&self) -> impl Iterator<Item = &[Row]> {
+        self.sequences.values().map(|rows| &self.rows[rows.clone()])
+    }
+
+    /// The rows of the stretch of code that has `address`, by address.
+    pub fn sequence_at(&self, address: ElfAddr) -> &[Row] {
+        self.sequences.at(address.0).map_or(&[], |rows| &self.rows[rows.clone()])
+    }
+
     /// Of several rows for one address, the last describes the instruction there.
     pub fn row_at(&self, address: ElfAddr) -> Option<&Row> {
-        let rows = &self.rows[self.sequences.at(address.0)?.clone()];
+        let rows = self.sequence_at(address);
         rows[..rows.partition_point(|row| row.address <= address.0)].last()
     }
 }

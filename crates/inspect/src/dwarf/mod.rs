@@ -6,6 +6,7 @@ mod file;
 mod functions;
 mod lines;
 mod ranges;
+mod search;
 mod split;
 mod thread_local;
 mod unit;
@@ -17,7 +18,7 @@ use std::path::{Path, PathBuf};
 pub use die::Die;
 use file::DwarfFile;
 pub use functions::SourceFrame;
-pub use lines::{Line, SourceFile, normalize};
+pub use lines::{Line, Row, SourceFile, normalize};
 use ranges::RangeMap;
 pub use thread_local::ThreadBlock;
 pub use unit::{Language, Unit};
@@ -95,6 +96,21 @@ impl DebugInfo {
 
     pub fn unit_at(&self, address: ElfAddr) -> Option<&'static Unit> {
         self.full_unit(*self.indexed().at(address.0).or_else(|| self.scanned().at(address.0))?)
+    }
+
+    /// The code from the compilers that `admit` accepts, in order. Only padding lies within a span.
+    pub fn spans_from(&self, admit: impl Fn(&str) -> bool) -> Vec<std::ops::Range<u64>> {
+        const LONGEST_PADDING: u64 = 15;
+        let is_admitted = |offset| Some(admit(self.full_unit(offset)?.root()?.text(gimli::DW_AT_producer)?));
+        let ranges = self.indexed().ranges().zip(self.indexed().values());
+        let mut spans: Vec<std::ops::Range<u64>> = Vec::new();
+        for (range, _) in ranges.filter(|(_, offset)| is_admitted(**offset) == Some(true)) {
+            match spans.last_mut().filter(|last| range.begin <= last.end.saturating_add(LONGEST_PADDING)) {
+                Some(last) => last.end = last.end.max(range.end),
+                None => spans.push(range.begin..range.end),
+            }
+        }
+        spans
     }
 
     /// Every unit, parsed as the iterator reaches it.

@@ -98,9 +98,14 @@ impl Unit {
         self.skeleton.unwrap_or(self)
     }
 
-    pub fn file(&'static self, index: u64) -> Option<&'static SourceFile> {
+    /// By the numbers that rows and entries use.
+    pub fn files(&'static self) -> &'static [Option<SourceFile>] {
         let unit = self.with_lines();
-        unit.files.get_or_init(|| lines::files(unit)).get(usize::try_from(index).ok()?)?.as_ref()
+        unit.files.get_or_init(|| lines::files(unit))
+    }
+
+    pub fn file(&'static self, index: u64) -> Option<&'static SourceFile> {
+        self.files().get(usize::try_from(index).ok()?)?.as_ref()
     }
 
     pub fn line_table(&'static self) -> &'static LineTable {
@@ -115,6 +120,20 @@ impl Unit {
 
     pub(super) fn functions(&'static self) -> &'static RangeMap<UnitOffset> {
         self.functions.get_or_init(|| functions::index(self))
+    }
+
+    /// The functions that have code, and the inlined calls.
+    pub fn instances(&'static self) -> Vec<Die> {
+        functions::with_code(self, &[dw::DW_TAG_subprogram, dw::DW_TAG_inlined_subroutine])
+    }
+
+    /// Whether some variable moves about, as it does only in optimised code.
+    pub fn has_location_lists(&self) -> bool {
+        let is_list = |it: &gimli::AttributeSpecification| {
+            let forms = [dw::DW_FORM_sec_offset, dw::DW_FORM_loclistx, dw::DW_FORM_data4];
+            it.name() == dw::DW_AT_location && forms.contains(&it.form())
+        };
+        (1..).map_while(|code| self.raw.abbreviations.get(code)).any(|it| it.attributes().iter().any(is_list))
     }
 
     pub fn function_at(&'static self, address: ElfAddr) -> Option<Die> {

@@ -11,13 +11,15 @@ pub struct Symbol {
     pub address: ElfAddr,
     pub size: u64,
     pub is_global: bool,
+    /// Its code only picks the version of the function that suits the processor.
+    pub is_indirect: bool,
 }
 
 #[derive(Default)]
 pub struct Symbols {
     /// Each is sorted by address, with the best of several names for one address last.
-    functions: Vec<Symbol>,
-    variables: Vec<Symbol>,
+    pub functions: Vec<Symbol>,
+    pub variables: Vec<Symbol>,
     /// Their addresses are offsets into the binary's thread-local block.
     thread_locals: Vec<Symbol>,
 }
@@ -55,7 +57,9 @@ impl Symbols {
             };
             if let Some(name) = symbol.name().ok().and_then(|name| name.split('@').next()) {
                 let address = ElfAddr(symbol.address());
-                list.push(Symbol { name, address, size: symbol.size(), is_global: symbol.is_global() });
+                let is_indirect = symbol.elf_symbol().st_type() == object::elf::STT_GNU_IFUNC;
+                let (size, is_global) = (symbol.size(), symbol.is_global());
+                list.push(Symbol { name, address, size, is_global, is_indirect });
             }
         }
         for list in [&mut symbols.functions, &mut symbols.variables] {

@@ -88,6 +88,12 @@ impl Backtrace {
     }
 }
 
+/// The stack pointer before the call that made the innermost frame. It stays the same while that lives.
+pub fn frame_address(target: &Target, registers: &Registers) -> Option<u64> {
+    let (binary, address) = target.binary_at(registers.pc())?;
+    binary.call_frames().row(address)?.frame_address(registers, &target.memory)
+}
+
 fn is_return_address(target: &Target, address: u64) -> bool {
     target.maps.is_code(address) && instruction::call_before(target, address).is_some()
 }

@@ -102,7 +102,7 @@ fn read_user_frame(
 }
 
 /// Calls `read` with the script's frame that an entry of the stack describes, and the user's frames above it.
-fn with_frame<T>(
+pub fn with_frame<T>(
     target: &Target,
     thread: &Thread,
     entry: usize,
@@ -113,7 +113,10 @@ fn with_frame<T>(
     let frames = python.frames(&thread.state);
     let owners = Owners::new(target, runtime, Some(&python), &frames);
     let wanted = &thread.stack.entries.get(entry)?.frame.location;
-    let index = frames.iter().position(|frame| owners.describe(frame).location == *wanted)?;
+    // In a recursion, many frames are on one line.
+    let inner = thread.stack.entries[..entry].iter().filter(|it| it.frame.location == *wanted).count();
+    let index =
+        (0..frames.len()).filter(|&at| owners.describe(&frames[at]).location == *wanted).nth(inner)?;
     let callers = frames[index + 1..].iter().take(MOST_CALLERS).copied();
     let callers: Vec<_> = callers.filter(|frame| owners.describe(frame).owner == Owner::User).collect();
     Some(read(&frames[index], &callers))

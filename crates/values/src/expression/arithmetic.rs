@@ -152,7 +152,7 @@ impl Scope<'_> {
         })
     }
 
-    pub(super) fn string_in(&self, value: &Value) -> Result<Vec<u8>> {
+    pub(crate) fn string_in(&self, value: &Value) -> Result<Vec<u8>> {
         let (array, place) = self.as_array(value)?;
         match (&value.ty, array.count().unwrap_or(LONGEST_COMPARED)) {
             (Type::Text(_), length @ ..=LONGEST_COMPARED) => {
@@ -170,7 +170,7 @@ impl Scope<'_> {
         }
     }
 
-    pub(super) fn binary(&self, operator: &str, left: &Value, right: &Value) -> Result<Value> {
+    pub(crate) fn binary(&self, operator: &str, left: &Value, right: &Value) -> Result<Value> {
         let is_comparison = holds(operator, None).is_some();
         let moved = |pointer: &Value, to: &Type, steps: i64| {
             let distance = steps.wrapping_mul(if let Type::Void = to { 1 } else { self.size_of(to)? as i64 });

@@ -6,7 +6,7 @@ use super::{Expression, Node, Subscript};
 use crate::array::{Array, Dimension, Pick};
 use crate::containers::Contents;
 use crate::types::{Scalar, Type};
-use crate::value::{Place, invalid};
+use crate::value::{Home, Place, invalid};
 use crate::{Absent, Number, Result, Scope, Value};
 
 /// How far a list or a map is walked for one element.
@@ -19,25 +19,30 @@ impl Scope<'_> {
             Node::Name(name) => self.lookup(name).or_else(|why| match (name.as_str(), &why) {
                 ("NULL" | "nullptr", Absent::NoSuchName(_)) => Ok(Value::pointer(Type::Void, 0)),
                 ("true" | "false", Absent::NoSuchName(_)) => Ok(truth(name == "true")),
-                (_, Absent::NoSuchName(_)) => self.built_in(name, None).ok_or(why),
+                (_, Absent::NoSuchName(_)) => {
+                    self.built_in(name, None).or_else(|| self.function_value(name)).ok_or(why)
+                }
                 _ => Err(why),
             }),
+            Node::Bound(bound) => self.bound_value(bound),
             Node::Register(name) => match self.device {
                 Some(device) => self.machine_register(device, name),
                 None => self.named_register(name),
             },
             Node::Unary("&", operand) => {
-                let value = self.value_of(operand)?;
+                let value = self.target_of(self.value_of(operand)?)?;
                 let Some(address) = value.address() else {
                     return invalid("it is not in memory, so it has no address");
                 };
-                Ok(Value::pointer(value.ty, address))
+                // In Fortran, a pointer of any other type would stand for its target again.
+                Ok(Value::pointer(if self.is_fortran() { Type::Void } else { value.ty }, address))
             }
             Node::Unary("*", operand) => self.followed(self.value_of(operand)?),
             Node::Unary("sizeof", operand) => {
                 Ok(Number::Integer(self.size_of(&self.value_of(operand)?.ty)?.into()).value(Scalar::SIZE))
             }
             Node::Unary(operator, operand) => self.unary(operator, &self.operand(operand)?),
+            Node::Binary("@", first, count) => self.repeated(self.value_of(first)?, &self.operand(count)?),
             Node::Binary(operator, left, right) => {
                 let left = self.operand(left)?;
                 match (*operator, self.number(&left).map(Number::is_true)) {
@@ -63,12 +68,31 @@ impl Scope<'_> {
         self.plain(self.value_of(expression)?)
     }
 
+    /// `first@count`
+    fn repeated(&self, first: Value, count: &Value) -> Result<Value> {
+        let (first, count) = (self.target_of(first)?, self.integer(count)?);
+        if first.address().is_none() || count < 1 {
+            return invalid("`@` takes a value in memory and a count above 0, as in `*p@10`");
+        }
+        let mut array = Array::row(first.ty.clone(), count as u64, self.size_of(&first.ty)?);
+        (array.column_major, array.dimensions[0].lower) = (self.is_fortran(), self.is_fortran().into());
+        Ok(array.at(first.place))
+    }
+
     fn named_register(&self, name: &str) -> Result<Value> {
+        let copy =
+            |number| self.register(number).map(|bytes| Place::copy_of(Some(Home::Register(number)), bytes));
         let vector =
             name.get(1..).and_then(|rest| rest.strip_prefix("mm")?.parse::<u16>().ok()).filter(|it| *it < 32);
         if let (Some(index), Some(width)) = (vector, "xyz".find(&name[..name.len().min(1)])) {
-            let bytes = self.register(if index < 16 { 17 + index } else { 51 + index })?;
-            return Ok(Array::row(Type::Scalar(Scalar::DOUBLE), 2 << width, 8).at(Place::holding(bytes)));
+            let place = copy(if index < 16 { 17 + index } else { 51 + index })?;
+            return Ok(Array::row(Type::Scalar(Scalar::DOUBLE), 2 << width, 8).at(place));
+        }
+        // `eax` and `r8d` are the lower halves.
+        let whole =
+            name.strip_prefix('e').map(|rest| format!("r{rest}")).or(name.strip_suffix('d').map(Into::into));
+        if let Some(number) = NAMES.iter().position(|known| Some(*known) == whole.as_deref()) {
+            return Ok(Value { ty: Type::Scalar(Scalar::INT), place: copy(number as u16)? });
         }
         let number = match name {
             "pc" => PC,
@@ -84,7 +108,7 @@ impl Scope<'_> {
             SP | FP => Type::Pointer(Type::Void.into()),
             _ => Type::Scalar(Scalar::LONG),
         };
-        Ok(Value { ty, place: Place::holding(self.register(number)?) })
+        Ok(Value { ty, place: copy(number)? })
     }
 
     /// `*value`
@@ -152,7 +176,13 @@ impl Scope<'_> {
             _ => None,
         };
         let found = own.map(Ok).or_else(declared).or_else(|| behind().transpose());
-        found.unwrap_or_else(|| invalid(format!("it has no member `{name}`")))
+        found.unwrap_or_else(|| self.no_member(&base, name))
+    }
+
+    pub(crate) fn no_member<T>(&self, base: &Value, name: &str) -> Result<T> {
+        let near = crate::debugging::nearest(name, self.member_names(base));
+        let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+        invalid(format!("it has no member `{name}`{hint}"))
     }
 
     pub(crate) fn picks(&self, subscripts: &[Subscript]) -> Result<Vec<Pick>> {

@@ -63,9 +63,9 @@ fn test_of_real(name: &str) -> Option<fn(f64) -> bool> {
     })
 }
 
-pub(super) fn is_built_in(name: &str) -> bool {
+pub(crate) fn is_built_in(name: &str) -> bool {
     const OTHERS: &str = "allocated associated present real creal aimag imag cimag abs cabs labs size len strlen \
-        len_trim trim lbound ubound shape min max minval maxval sum count any all mod";
+        len_trim trim lbound ubound shape min max minval maxval sum count any all mod strcmp";
     let name = &name.trim_start_matches("std::").to_ascii_lowercase();
     OTHERS.split(' ').any(|other| other == name)
         || of_one_real(name).is_some()
@@ -87,12 +87,15 @@ impl Scope<'_> {
         };
         let arguments = || subscripts.iter().map(plain).collect::<Result<Vec<_>>>();
         match &callee.node {
+            Node::Name(name) if name.starts_with("std::") => {
+                self.function(&name["std::".len()..], &arguments()?)
+            }
             Node::Name(name) if self.is_fortran() => match self.lookup(name) {
                 Err(Absent::NoSuchName(_)) => self.function(&name.to_ascii_lowercase(), &arguments()?),
                 array => self.index(array?, subscripts),
             },
             _ if self.is_fortran() => self.index(self.value_of(callee)?, subscripts),
-            Node::Name(name) => self.function(name.trim_start_matches("std::"), &arguments()?),
+            Node::Name(name) => self.function(name, &arguments()?),
             Node::Member(object, name) => self.method(self.value_of(object)?, name, subscripts),
             _ => invalid("the program's own functions cannot be called"),
         }
@@ -225,6 +228,7 @@ impl Scope<'_> {
             ("real", [value]) => self.map(value, Scalar::FLOAT, Ok),
             ("size" | "len", [value]) => Ok(long(self.length(value)?)),
             ("strlen" | "len_trim", [value]) => Ok(long(self.string_in(value)?.len() as u64)),
+            ("strcmp", [a, b]) => Ok(long(self.string_in(a)?.cmp(&self.string_in(b)?) as i8)),
             ("trim", [value]) => {
                 Ok(Value { ty: Type::Text(self.string_in(value)?.len() as u64), ..value.clone() })
             }

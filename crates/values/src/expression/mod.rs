@@ -7,7 +7,11 @@ pub(crate) mod parse;
 pub(crate) mod tokens;
 
 use std::ops::Range;
+use std::rc::Rc;
 
+pub(crate) use functions::is_built_in;
+
+use crate::debugging::Bound;
 use crate::types::Type;
 use crate::{Absent, Result, Scope, Value};
 
@@ -22,6 +26,8 @@ pub(crate) struct Expression {
 pub(crate) enum Node {
     Literal(Value),
     Name(String),
+    /// A name that has been looked up beforehand.
+    Bound(Rc<Bound>),
     Register(String),
     /// Operators are spelt as in C, with `**` for a power.
     Unary(&'static str, Box<Expression>),
@@ -42,19 +48,42 @@ pub(crate) enum Subscript {
     Range(Box<[Option<Expression>; 3]>),
 }
 
+impl Expression {
+    /// The expressions directly inside it.
+    pub fn parts_mut(&mut self) -> Vec<&mut Expression> {
+        match &mut self.node {
+            Node::Literal(_) | Node::Name(_) | Node::Bound(_) | Node::Register(_) => Vec::new(),
+            Node::Unary(_, inner) | Node::Cast(_, inner) | Node::Member(inner, _) => vec![inner],
+            Node::Binary(_, left, right) => vec![left, right],
+            Node::Conditional(parts) => parts.iter_mut().collect(),
+            Node::Index(base, subscripts) | Node::Call(base, subscripts) => {
+                let inside = subscripts.iter_mut().flat_map(|subscript| match subscript {
+                    Subscript::One(index) => vec![index],
+                    Subscript::Range(parts) => parts.iter_mut().flatten().collect(),
+                });
+                std::iter::once(&mut **base).chain(inside).collect()
+            }
+        }
+    }
+}
+
 impl Scope<'_> {
+    pub(crate) fn parse(&self, text: &str) -> Result<Expression> {
+        parse::Parser::new(self, &tokens::split_typed(text, self.is_fortran())).whole()
+    }
+
     pub fn evaluate(&self, text: &str) -> Result<Value> {
-        self.value_of(&parse::Parser::new(self, &tokens::split(text, self.is_fortran())).whole()?)
+        self.value_of(&self.parse(text)?)
     }
 
     /// The names that the expression looks up, which are not those of members and functions.
     fn names_in(&self, text: &str) -> Vec<String> {
-        let parsed = parse::Parser::new(self, &tokens::split(text, self.is_fortran())).whole();
+        let parsed = self.parse(text);
         let (mut names, mut pending) = (Vec::new(), parsed.iter().collect::<Vec<_>>());
         while let Some(expression) = pending.pop() {
             match &expression.node {
                 Node::Name(name) => names.push(name.clone()),
-                Node::Literal(_) | Node::Register(_) => {}
+                Node::Literal(_) | Node::Bound(_) | Node::Register(_) => {}
                 Node::Unary(_, inner) | Node::Cast(_, inner) | Node::Member(inner, _) => pending.push(inner),
                 Node::Binary(_, left, right) => pending.extend([&**left, right]),
                 Node::Conditional(parts) => pending.extend(parts.iter()),
@@ -78,11 +107,13 @@ impl Scope<'_> {
         self.names_in(text).into_iter().find(|name| !text.starts_with('&') && self.is_unassigned(name))
     }
 
+    pub fn missing_name(&self, text: &str) -> Option<String> {
+        let value = |name: &String| self.value_of(&Expression { node: Node::Name(name.clone()), span: 0..0 });
+        self.names_in(text).into_iter().find(|name| matches!(value(name), Err(Absent::NoSuchName(_))))
+    }
+
     pub fn misses_a_name(&self, text: &str) -> bool {
-        let name = |name| Expression { node: Node::Name(name), span: 0..0 };
-        self.names_in(text)
-            .into_iter()
-            .any(|it| matches!(self.value_of(&name(it)), Err(Absent::NoSuchName(_))))
+        self.missing_name(text).is_some()
     }
 
     /// Whether the expression means the same without this frame.

@@ -9,8 +9,8 @@ use crate::{Number, Result, Scope, Value};
 /// Also bounds the depth of the tree, and so of every walk over it.
 const MOST_TOKENS: usize = 256;
 /// From the loosest to the tightest.
-const C_RANKS: [&str; 10] = ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %"];
-const FORTRAN_RANKS: [&str; 8] = [".eqv. .neqv.", "||", "&&", "", "== != < <= > >=", "+ -", "* /", "**"];
+const C_RANKS: [&str; 11] = ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "@", "+ -", "* / %"];
+const FORTRAN_RANKS: [&str; 8] = [".eqv. .neqv.", "||", "&&", "", "== != < <= > >= @", "+ -", "* /", "**"];
 const FORTRAN_NOT: usize = 3;
 const FORTRAN_PRODUCT: usize = 6;
 const TYPE_WORDS: [&str; 11] =
@@ -179,8 +179,8 @@ impl<'a> Parser<'a> {
             return Ok(self.made(first, Node::Cast(ty, operand.into())));
         }
         let symbol = match (self.symbol(), self.peek()) {
-            (symbol @ ("-" | "+" | "!"), _) => symbol,
-            (symbol @ ("~" | "*" | "&"), _) if !is_fortran => symbol,
+            (symbol @ ("-" | "+" | "!" | "&"), _) => symbol,
+            (symbol @ ("~" | "*"), _) if !is_fortran => symbol,
             (_, Some(Kind::Name(name))) if name == "sizeof" && !is_fortran => "sizeof",
             _ => return self.postfix(),
         };

@@ -23,8 +23,8 @@ pub struct Token {
 }
 
 /// Longer ones first. Those that assign are here so that they are not taken for two others.
-const C_SYMBOLS: &str = "<<= >>= -> ++ -- += -= *= /= %= &= |= ^= :: << >> <= >= == != && || + - * / % & | ^ ~ ! < > ( ) [ ] , . ? : = ; { }";
-const FORTRAN_SYMBOLS: &str = "** :: => <= >= == + - * / % < > ( ) , : = ;";
+const C_SYMBOLS: &str = "<<= >>= -> ++ -- += -= *= /= %= &= |= ^= :: << >> <= >= == != && || + - * / % & | ^ ~ ! < > ( ) [ ] , . ? : = ; { } @";
+const FORTRAN_SYMBOLS: &str = "** :: => <= >= == + - * / % < > ( ) , : = ; @";
 const FORTRAN_SPELLINGS: [(&str, &str); 12] = [
     ("/=", "!="),
     (".eq.", "=="),
@@ -145,9 +145,27 @@ fn first(text: &str, is_fortran: bool) -> (Kind, usize) {
 
 /// Leaves out comments, and Fortran's marks of continuation.
 pub fn split(text: &str, is_fortran: bool) -> Vec<Token> {
+    split_with(text, is_fortran, &[])
+}
+
+/// For what a user types. There C's operators must not pass for Fortran's comments and continuations.
+pub fn split_typed(text: &str, is_fortran: bool) -> Vec<Token> {
+    split_with(
+        text,
+        is_fortran,
+        if is_fortran { &["!=", "&&", "||", "+=", "-=", "*=", "!", "&"] } else { &[] },
+    )
+}
+
+fn split_with(text: &str, is_fortran: bool, more_symbols: &[&'static str]) -> Vec<Token> {
     let (mut tokens, mut at) = (Vec::new(), 0);
     while let Some(letter) = text[at..].chars().next() {
         let rest = &text[at..];
+        if let Some(symbol) = more_symbols.iter().find(|symbol| rest.starts_with(**symbol)) {
+            tokens.push(Token { kind: Kind::Symbol(symbol), span: at..at + symbol.len() });
+            at += symbol.len();
+            continue;
+        }
         let until = |end: &str| rest.find(end).map_or(rest.len(), |position| position + end.len());
         at += match letter {
             _ if letter.is_whitespace() || (is_fortran && letter == '&') => letter.len_utf8(),

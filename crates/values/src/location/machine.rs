@@ -11,7 +11,7 @@ use rankscope_inspect::ElfAddr;
 use rankscope_inspect::dwarf::Die;
 
 use super::entry_value::Passed;
-use crate::value::{Held, Place};
+use crate::value::{Held, Home, Place};
 use crate::{Absent, Reader, Result, Scope};
 
 const MOST_STEPS: usize = 20_000;
@@ -166,7 +166,7 @@ impl Machine<'_> {
     fn virtual_register(&mut self, spelt: u64, offset: Option<i64>) -> Result<()> {
         let mut bytes = self.scope.virtual_register(self.scope.device.ok_or(NOT_UNDERSTOOD)?, spelt)?;
         let Some(offset) = offset else {
-            self.place = Some(Place::holding(bytes));
+            self.place = Some(Place::copy_of(Some(Home::Device(spelt)), bytes));
             return Ok(());
         };
         bytes.resize(8, 0);
@@ -235,7 +235,9 @@ impl Machine<'_> {
             }
             Op::Register { .. } | Op::ImplicitValue { .. } | Op::StackValue | Op::ImplicitPointer { .. } => {
                 self.place = Some(match operation {
-                    Op::Register { register } => Place::holding(scope.register(register.0)?),
+                    Op::Register { register } => {
+                        Place::copy_of(Some(Home::Register(register.0)), scope.register(register.0)?)
+                    }
                     Op::ImplicitValue { data } => Place::holding(data.to_vec()),
                     Op::ImplicitPointer { value, byte_offset } => {
                         let pointers = vec![(0, self.entry_at(value)?, byte_offset)];
