@@ -6,9 +6,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use rankscope_debug::*;
+use rankscope_inquire::Halted;
 use rankscope_kernels::{Link, Meaning, Notice, Order, driver_in};
 use rankscope_model::Location;
 
+use crate::halted::users_entry;
 use crate::process::{Phase, Process};
 
 const NO_DEVICE: &str = "this node has no NVIDIA GPU, or no driver for one: there is no /dev/nvidiactl";
@@ -57,7 +59,8 @@ impl Gpu {
 
 impl Process {
     fn meaning(&self, spot: &Spot) -> Result<Meaning, Refusal> {
-        let on_host = || self.places_of(&Trigger::At(spot.clone())).into_iter().map(|it| it.location).collect();
+        let on_host =
+            || self.places_of(&Trigger::At(spot.clone())).into_iter().map(|it| it.location).collect();
         self.shared.foresight.borrow_mut().meaning(&self.space.target, spot, on_host)
     }
 
@@ -127,7 +130,8 @@ impl Process {
         if matches!((&self.gpu.helper, &self.phase), (Helper::Wanted, Phase::Over(State::Exited(_)))) {
             self.tell(Change::Remark("has run no GPU code: it never loaded the CUDA driver".to_owned()));
         }
-        let (helper, breakpoints) = (if is_wanted { Helper::Wanted } else { Helper::Off }, std::mem::take(&mut self.gpu.breakpoints));
+        let (helper, breakpoints) =
+            (if is_wanted { Helper::Wanted } else { Helper::Off }, std::mem::take(&mut self.gpu.breakpoints));
         self.gpu = Gpu { helper, breakpoints, ..Gpu::default() };
     }
 
@@ -143,6 +147,7 @@ impl Process {
                     self.gpu.due = Some((cause.clone(), stop));
                     self.stop(cause, None);
                 }
+                Notice::Failed(why) => return self.give_up_on_gpus(why),
                 Notice::Answer(_) => {}
             }
         }
@@ -166,13 +171,18 @@ impl Process {
             _ => host,
         };
         self.gpu.is_selected = stop.gpu.is_some();
+        if let Some(thread) = self.thread(self.cursor.thread).filter(|_| is_theirs) {
+            self.cursor.frame = users_entry(&thread.stack, true) as u32;
+        }
         stop
     }
 
     /// A stop of the GPUs that came with one of the host's is reported when the rank is told to go on.
     pub fn has_reported_gpu_stop(&mut self) -> bool {
         let has_gone = |(cause, _): &(Cause, _)| match cause {
-            Cause::Breakpoint { ids, .. } => !ids.iter().any(|id| self.gpu.breakpoints.get(id).is_some_and(|it| it.is_enabled)),
+            Cause::Breakpoint { ids, .. } => {
+                !ids.iter().any(|id| self.gpu.breakpoints.get(id).is_some_and(|it| it.is_enabled))
+            }
             _ => !matches!(cause, Cause::Failure(_)),
         };
         self.gpu.due = self.gpu.due.clone().filter(|it| !has_gone(it));
@@ -184,8 +194,8 @@ impl Process {
 
     pub fn let_gpus_run(&self) {
         if !self.gpu.is_stepping {
-        self.gpu.ask(&Order::Resume { frame: None, motion: Motion::Continue });
-}
+            self.gpu.ask(&Order::Resume { frame: None, motion: Motion::Continue });
+        }
     }
 
     fn set_on_both(&mut self, spec: &Breakpoint, place: &Place) -> Answer {
@@ -201,16 +211,21 @@ impl Process {
             return Err(self.gpu.why_not());
         }
         let is_for_gpu = spec.thread.is_none_or(|it| it == GPU_THREAD);
-        let loaded = match is_for_gpu.then(|| self.gpu.ask(&Order::Set(spec.clone()))).flatten().transpose()? {
-            Some(Reply::Placed(places)) => places,
-            _ => Vec::new(),
-        };
-        let is_theirs = meaning.is_not_on_host || matches!(spec.trigger, Trigger::At(Spot::Address(_))) && !loaded.is_empty();
-        let mut places: Vec<Location> = if loaded.is_empty() { meaning.place.into_iter().collect() } else { loaded };
+        let loaded =
+            match is_for_gpu.then(|| self.gpu.ask(&Order::Set(spec.clone()))).flatten().transpose()? {
+                Some(Reply::Placed(places)) => places,
+                _ => Vec::new(),
+            };
+        let is_theirs = meaning.is_not_on_host
+            || matches!(spec.trigger, Trigger::At(Spot::Address(_))) && !loaded.is_empty();
+        let mut places: Vec<Location> =
+            if loaded.is_empty() { meaning.place.into_iter().collect() } else { loaded };
         match (!is_theirs).then(|| self.set_breakpoint(spec, place)) {
             Some(Ok(Reply::Placed(on_host))) => places.extend(on_host),
             Some(Err(why)) if places.is_empty() => {
-                self.gpu.ask(&self.gpu.breakpoints.get(&spec.id).cloned().map_or(Order::Delete(spec.id), Order::Set));
+                self.gpu.ask(
+                    &self.gpu.breakpoints.get(&spec.id).cloned().map_or(Order::Delete(spec.id), Order::Set),
+                );
                 return Err(why);
             }
             _ => {}
@@ -242,7 +257,9 @@ impl Process {
                 self.ask_gpus(place, query).inspect(|_| self.gpu.is_selected = true)
             }
             Query::Gpu(_) => self.ask_gpus(place, query),
-            Query::Select(Selection::Thread(_)) => self.inquire(&on_host, query).inspect(|_| self.gpu.is_selected = false),
+            Query::Select(Selection::Thread(_)) => {
+                self.inquire(&on_host, query).inspect(|_| self.gpu.is_selected = false)
+            }
             Query::Threads if is_on => {
                 let is_selected = self.is_for_gpu(place);
                 let lists = [self.ask_gpus(&on_host, query), self.inquire(&on_host, query)];
@@ -257,7 +274,9 @@ impl Process {
             },
             _ if !self.is_for_gpu(place) => self.inquire(place, query),
             Query::Complete { of: Names::Locations, .. } => self.inquire(&on_host, query),
-            Query::Source { spot: Some(_), .. } => self.ask_gpus(place, query).or_else(|_| self.inquire(&on_host, query)),
+            Query::Source { spot: Some(_), .. } => {
+                self.ask_gpus(place, query).or_else(|_| self.inquire(&on_host, query))
+            }
             _ => self.ask_gpus(place, query).inspect(|_| {
                 self.space.target.memory.forget();
                 self.gpu.is_selected |= matches!(query, Query::Select(_));
@@ -282,7 +301,9 @@ impl Process {
                 self.gpu.ask(&Order::Delete(*id));
                 None
             }
-            Action::Ask(query) if is_stopped || *query == Query::Gpu(GpuQuery::TurnOn) => Some(self.query_on_both(place, query)),
+            Action::Ask(query) if is_stopped || *query == Query::Gpu(GpuQuery::TurnOn) => {
+                Some(self.query_on_both(place, query))
+            }
             Action::Resume(motion) if is_stopped && self.is_for_gpu(place) => {
                 if *motion != Motion::Continue {
                     let order = Order::Resume { frame: place.frame, motion: motion.clone() };
@@ -292,8 +313,8 @@ impl Process {
                     (self.gpu.due, self.gpu.is_stepping) = (None, true);
                 }
                 let outcome = self.resume(self.cursor, &Motion::Continue);
-self.gpu.is_stepping = false;
-Some(outcome.map(|()| Reply::Done))
+                self.gpu.is_stepping = false;
+                Some(outcome.map(|()| Reply::Done))
             }
             _ => None,
         }

@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use rankscope_control::Pid;
 use rankscope_debug::{Cause, Request};
 use rankscope_kernels::Order;
 use rankscope_model::Rank;
@@ -20,7 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 impl Engine {
     pub(crate) fn start_helpers(&mut self, request: &Request) {
         let asked = self.processes.values_mut().filter(|it| request.ranks.contains(it.rank));
-        let ranks: Vec<Rank> = asked.filter_map(|it| it.needs_helper(&request.action).then_some(it.rank)).collect();
+        let ranks: Vec<Rank> =
+            asked.filter_map(|it| it.needs_helper(&request.action).then_some(it.rank)).collect();
         for rank in ranks {
             let was_frozen = self.processes[&rank].is_frozen;
             self.freeze_where(|it| it.rank == rank);
@@ -67,8 +69,11 @@ impl Engine {
             process.give_up_on_gpus(why);
             return None;
         }
+        let is_drivers = |tid: &Pid| *tid != process.pid && tid.read("comm").is_some_and(|it| it.starts_with("cuda"));
+        let programs: Vec<Pid> = process.threads.keys().copied().filter(|it| !is_drivers(it)).collect();
         let before = std::mem::replace(&mut process.phase, Phase::Running);
-        let has_returned = |it: &mut Process| matches!(it.phase, Phase::Stopping { cause: Cause::Returned(_), .. });
+        let has_returned =
+            |it: &mut Process| matches!(it.phase, Phase::Stopping { cause: Cause::Returned(_), .. });
         let mut have_all_run = self.run_quietly(rank, has_returned);
 
         let process = self.processes.get_mut(&rank).filter(|it| !it.is_over())?;
@@ -80,8 +85,7 @@ impl Engine {
         } else {
             process.give_up_on_gpus("the driver did not answer");
         }
-        let is_drivers = |it: &crate::thread::Thread| it.tid.read("comm").is_some_and(|it| it.starts_with("cuda"));
-        process.threads.values_mut().for_each(|it| it.is_parked = it.tid == process.pid || !is_drivers(it));
+        process.threads.values_mut().for_each(|it| it.is_parked = programs.contains(&it.tid));
         have_all_run |= self.run_quietly(rank, |it| {
             it.hear_gpus();
             !it.gpu.is_attaching

@@ -1,7 +1,8 @@
 //! The protocol's operations, as requests to the rank.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use gdbstub::arch::Registers;
 use gdbstub::common::{Pid, Signal, Tid};
 use gdbstub::stub::MultiThreadStopReason as Reason;
 use gdbstub::target::ext::auxv::{Auxv, AuxvOps};
@@ -9,6 +10,7 @@ use gdbstub::target::ext::base::BaseOps;
 use gdbstub::target::ext::base::multithread::*;
 use gdbstub::target::ext::breakpoints::*;
 use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
+use gdbstub::target::ext::extended_mode::*;
 use gdbstub::target::{Target, TargetError, TargetResult};
 use rankscope_debug::{
     Access, Action, Answer, Breakpoint, BreakpointId, Cause, Loan, Motion, Place, Query, Refusal, Reply,
@@ -20,6 +22,11 @@ use crate::{Lender, signals};
 
 /// A breakpoint's address, and for a watchpoint its length and kind.
 type Point = (u64, Option<(u64, WatchKind)>);
+
+/// Above any that Linux gives. LLDB looks the id up on its own machine, where the rank need not be.
+const PROCESS: Pid = Pid::new(10_000_000).unwrap();
+
+const SIGSEGV: i32 = 11;
 
 #[derive(Default)]
 struct Plan {
@@ -33,6 +40,8 @@ struct Plan {
 pub struct Stub {
     lender: Box<dyn Lender>,
     points: BTreeMap<BreakpointId, Point>,
+    /// The breakpoints that are not in code.
+    unplaced: BTreeSet<BreakpointId>,
     plan: Plan,
     /// The thread that stopped last.
     current: u32,
@@ -51,7 +60,13 @@ fn part(bytes: &[u8], offset: u64, length: usize, into: &mut [u8]) -> usize {
 
 impl Stub {
     pub fn borrow(lender: Box<dyn Lender>) -> Result<Self, Refusal> {
-        let mut stub = Self { lender, points: BTreeMap::new(), plan: Plan::default(), current: 1 };
+        let mut stub = Self {
+            lender,
+            points: BTreeMap::new(),
+            unplaced: BTreeSet::new(),
+            plan: Plan::default(),
+            current: 1,
+        };
         stub.ask(None, Action::Lend(Loan::Begin))?;
         stub.stop_reason()?;
         Ok(stub)
@@ -93,10 +108,21 @@ impl Stub {
                 Some(&(addr, Some((_, kind)))) => Reason::Watch { tid, kind, addr },
                 _ => signal(Signal::SIGTRAP),
             },
+            // GDB's calls return to a breakpoint on the stack, where no instruction may run.
+            Cause::Signal(SIGSEGV) if self.is_in_breakpoint_outside_code(tid) => {
+                self.ask(Some(stop.thread), Action::Lend(Loan::Deliver(0)))?;
+                Reason::SwBreak(tid)
+            }
             Cause::Signal(number) => signal(signals::to_protocol(number)),
             Cause::Interrupted | Cause::Failure(_) => signal(Signal::SIGINT),
             _ => signal(Signal::SIGTRAP),
         }))
+    }
+
+    fn is_in_breakpoint_outside_code(&mut self, tid: Tid) -> bool {
+        let mut registers = Packet::default();
+        self.read_registers(&mut registers, tid).is_ok()
+            && self.points.iter().any(|(id, it)| *it == (registers.pc(), None) && self.unplaced.contains(id))
     }
 
     fn add(&mut self, point: Point) -> TargetResult<bool, Self> {
@@ -108,14 +134,17 @@ impl Stub {
             },
         };
         let id = self.points.keys().last().map_or(1, |last| last + 1);
-        let is_set = self.ask(None, Action::Set(Breakpoint::new(id, trigger))).is_ok();
-        self.points.extend(is_set.then_some((id, point)));
-        Ok(is_set)
+        let breakpoint = Breakpoint { may_wait: true, ..Breakpoint::new(id, trigger) };
+        let Ok(Reply::Placed(places)) = self.ask(None, Action::Set(breakpoint)) else { return Ok(false) };
+        self.points.insert(id, point);
+        self.unplaced.extend(places.is_empty().then_some(id));
+        Ok(true)
     }
 
     fn remove(&mut self, point: Point) -> TargetResult<bool, Self> {
         let Some((&id, _)) = self.points.iter().find(|(_, it)| **it == point) else { return Ok(false) };
         self.points.remove(&id);
+        self.unplaced.remove(&id);
         Ok(self.ask(None, Action::Delete(id)).is_ok())
     }
 
@@ -138,6 +167,10 @@ impl Target for Stub {
     }
 
     fn support_breakpoints(&mut self) -> Option<BreakpointsOps<'_, Self>> {
+        Some(self)
+    }
+
+    fn support_extended_mode(&mut self) -> Option<ExtendedModeOps<'_, Self>> {
         Some(self)
     }
 
@@ -286,5 +319,38 @@ impl ExecFile for Stub {
             return Err(TargetError::NonFatal);
         };
         Ok(part(program.as_bytes(), offset, length, into))
+    }
+}
+
+/// Only for the process's id: the job is not the other debugger's to start or to kill.
+impl ExtendedMode for Stub {
+    fn run(&mut self, _: Option<&[u8]>, _: Args<'_, '_>) -> TargetResult<Pid, Self> {
+        Err(TargetError::NonFatal)
+    }
+
+    fn attach(&mut self, _: Pid) -> TargetResult<(), Self> {
+        Err(TargetError::NonFatal)
+    }
+
+    fn query_if_attached(&mut self, _: Pid) -> TargetResult<AttachKind, Self> {
+        Ok(AttachKind::Attach)
+    }
+
+    fn kill(&mut self, _: Option<Pid>) -> TargetResult<ShouldTerminate, Self> {
+        Ok(ShouldTerminate::Yes)
+    }
+
+    fn restart(&mut self) -> Result<(), Refusal> {
+        Err(Refusal::because("only rankscope's prompt can start the job again"))
+    }
+
+    fn support_current_active_pid(&mut self) -> Option<CurrentActivePidOps<'_, Self>> {
+        Some(self)
+    }
+}
+
+impl CurrentActivePid for Stub {
+    fn current_active_pid(&mut self) -> Result<Pid, Refusal> {
+        Ok(PROCESS)
     }
 }

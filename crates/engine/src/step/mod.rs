@@ -131,6 +131,14 @@ impl Step {
         Course::Run
     }
 
+    fn expect_landing(&mut self, address: Option<u64>) -> Course {
+        if let Some(address) = address {
+            self.waypoints.retain(|it| !(matches!(it.then, Then::Land) && it.address == address));
+            self.head_for(address, Guard::LeastFrame(self.origin.frame), Then::Land);
+        }
+        Course::Run
+    }
+
     /// A signal comes between the thread and its next instruction.
     pub fn await_handler(&mut self, space: &Space, words: Words) {
         self.head_for(words.pc(), Guard::LeastStackPointer(words.sp()), Then::Repeat);
@@ -166,13 +174,8 @@ impl Step {
             Then::Return(function) => Course::Returned(function),
             Then::Land if position.as_ref().is_some_and(|it| !it.is_foreign()) => Course::Stop { hidden },
             Then::Land => return None,
-            Then::NoteLandingPad | Then::NoteLongJump => {
-                let is_jump = matches!(then, Then::NoteLongJump);
-                let landing = if is_jump { long_jump_target(space, words)? } else { words.0[RSI] };
-                self.waypoints.retain(|it| !(matches!(it.then, Then::Land) && it.address == landing));
-                self.head_for(landing, Guard::LeastFrame(self.origin.frame), Then::Land);
-                Course::Run
-            }
+            Then::NoteLandingPad => self.expect_landing(Some(words.0[RSI])),
+            Then::NoteLongJump => self.expect_landing(long_jump_target(space, words)),
             Then::Body => {
                 self.bodies.clear();
                 self.origin.move_into(frame_of(target, words).unwrap_or(words.sp()), position.as_ref());
@@ -207,6 +210,10 @@ impl Step {
     fn go_on_in(&mut self, space: &Space, words: Words, frame: u64, position: &Position) -> Course {
         match self.origin.judge(self.goal, frame, words.pc(), position) {
             Verdict::Stop { hidden } => return Course::Stop { hidden },
+            // The compiler has only moved an instruction of that line here, and its statement is still to come.
+            Verdict::Adopt if position.starts_row && !position.is_statement => {
+                self.origin.move_into(frame, Some(position))
+            }
             Verdict::Adopt => self.origin = Origin::at(frame, position),
             Verdict::Stay => {}
         }
@@ -290,6 +297,9 @@ impl Step {
             return Course::OneInstruction;
         }
         self.is_in_stub = false;
+        if LONG_JUMPS.into_iter().any(|known| space.addresses_of(known).contains(&words.pc())) {
+            self.expect_landing(long_jump_target(space, words));
+        }
         self.run_out(space, words, false)
     }
 

@@ -1,0 +1,3 @@
+int plugin(int value) {
+  return value * 100; // @plugin
+}
