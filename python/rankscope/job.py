@@ -7,6 +7,7 @@ import os
 import queue
 import signal
 import subprocess
+import sysconfig
 import tempfile
 import threading
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,12 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+def _binary() -> str:
+    # A virtual environment need not be activated.
+    beside = Path(sysconfig.get_path("scripts")) / "rankscope"
+    return os.environ.get("RANKSCOPE_BINARY", str(beside) if beside.is_file() else "rankscope")
+
+
 def launch(command: Sequence[str], *, options: Sequence[str] = ()) -> Job:
     """Launches a job, such as ["mpirun", "-n", "4", "./app"], and holds it at its start."""
     return Job([*options, "--", *command])
@@ -49,7 +56,7 @@ def open_cores(files: Iterable[str | Path], *, options: Sequence[str] = ()) -> J
 class Job:
     """Methods act on the ranks in focus, and give dictionaries by rank. A rank that cannot answer is left out.
 
-    The binary is `rankscope` on the path, or what the variable RANKSCOPE_BINARY names.
+    The binary is what the variable RANKSCOPE_BINARY names, or the wheel's own, or `rankscope` on the path.
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
@@ -57,7 +64,7 @@ class Job:
         self.output: list[Line] = []
         #: What the tracepoints have logged so far.
         self.visits: list[Visit] = []
-        command = [os.environ.get("RANKSCOPE_BINARY", "rankscope"), "debug", "--json", *arguments]
+        command = [_binary(), "debug", "--json", *arguments]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
         self._answers: queue.Queue[Item | None] = queue.Queue()
         self._unanswered = 1

@@ -3,6 +3,7 @@
 mod commands;
 mod divergence;
 mod doctor;
+mod habits;
 mod output;
 mod settings;
 mod sources;
@@ -40,6 +41,8 @@ enum Command {
     Diff(commands::diff::Arguments),
     Explain(commands::explain::Arguments),
     Doctor(commands::doctor::Arguments),
+    Completions(commands::completions::Arguments),
+    ManPages(commands::completions::Pages),
     Sanitized(commands::gpu_check::Arguments),
     DebugAgent(commands::debug_agent::Arguments),
     UnderValgrind(commands::checkers::Arguments),
@@ -59,6 +62,12 @@ fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Err
         Command::Explain(arguments) => Box::new(move || commands::explain::execute(arguments)),
         Command::Doctor(arguments) => Box::new(move || commands::doctor::execute(arguments)),
         Command::UnderValgrind(arguments) => Box::new(move || commands::checkers::execute(arguments)),
+        Command::Completions(arguments) => {
+            Box::new(move || commands::completions::execute(arguments, &Arguments::command()))
+        }
+        Command::ManPages(pages) => {
+            Box::new(move || commands::completions::write_pages(pages, &Arguments::command()))
+        }
         Command::Sanitized(arguments) => Box::new(move || commands::gpu_check::execute(arguments)),
     })
 }

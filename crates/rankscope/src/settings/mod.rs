@@ -142,7 +142,8 @@ pub fn prepare<T>(
     prepare: impl Fn(&ArgMatches) -> Result<T, Box<dyn Error>>,
 ) -> Result<T, Box<dyn Error>> {
     let mut grammar = grammar.mut_subcommands(with_opposites);
-    let typed = crate::commands::debug::respell(&grammar, std::env::args_os().collect());
+    let typed = crate::habits::translate(&grammar, std::env::args_os().collect())?;
+    let typed = crate::commands::debug::respell(&grammar, typed);
     let matches = grammar.try_get_matches_from_mut(&typed).unwrap_or_else(|error| error.exit());
     let chosen = matches.subcommand().and_then(|(name, given)| {
         let command = commands(&grammar).find(|it| it.get_name() == name)?;
