@@ -21,7 +21,7 @@ fn is_among(names: &str, module: &str) -> bool {
 }
 
 /// MPI with all below it, OpenMP, CUDA's driver or the dynamic loader.
-fn has_own_affairs(frame: &Frame) -> bool {
+pub fn has_own_affairs(frame: &Frame) -> bool {
     let is_runtime = frame.location.module.as_deref().is_some_and(is_runtime_library);
     frame.is_mpi_call() || (is_runtime && !is_among(SERVANTS, frame.module_name()))
 }
@@ -73,6 +73,12 @@ fn is_inside_runtime(frames: &[Frame]) -> bool {
     }) || (!frames.is_empty() && frames.iter().all(|it| it.owner == Owner::Runtime))
 }
 
+/// Fortran never frees the allocatables of the main program, and gfortran keeps them on the stack.
+fn is_main_programs_array(error: &Error) -> bool {
+    let mut users = error.frames.iter().filter(|it| it.owner == Owner::User);
+    error.leaked.1 == 1 && users.next().is_some_and(Frame::is_fortran) && users.next().is_none()
+}
+
 pub fn is_noise(error: &Error, has_mpi: bool) -> bool {
     let source = error.other(|it| matches!(it, Role::Allocated | Role::Declared));
     let is_users_memory = source.is_some_and(is_for_user);
@@ -83,6 +89,7 @@ pub fn is_noise(error: &Error, has_mpi: bool) -> bool {
             is_inside_runtime(&error.frames)
                 || error.other(|it| matches!(it, Role::OtherAccess(_))).is_some_and(is_inside_runtime)
         }
+        Flaw::Leak if is_main_programs_array(error) => true,
         // Its stacks end at the first library without frame pointers.
         Flaw::Leak if error.checker == Checker::Leak && !error.frames.iter().any(is_users) => {
             let is_language = |it: &Frame| is_among("libstdc++ libc++ libgfortran", it.module_name());

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use rankscope_model::profile::{Line, Profile, Spread};
 use rankscope_model::{Frame, Location, Owner, Rank, frame};
 
+use crate::noise::has_own_affairs;
 use crate::{Call, Namer, hex, number};
 
 /// For one rank. Merging needs more than are shown, since the ranks' top lines differ.
@@ -152,15 +153,21 @@ fn instructions(text: &str) -> Vec<Costs> {
     measures.into_iter().filter_map(of).collect()
 }
 
-/// The user's line, or else the function of a library. What MPI does, and its polling, goes to no line.
+/// The user's line, or else a function. What MPI does, and its polling, goes to none.
 fn charged(frames: &[Frame]) -> Option<Location> {
-    let index = frame::user_frame(frames).or(frames.iter().position(|it| it.owner == Owner::Library))?;
-    let Location { file, line, function, module, .. } = frames[index].location.clone();
-    let place = match file.as_ref().zip(line) {
-        Some(_) => Location { file, line, function, ..Location::default() },
-        None => Location { function: Some(function?), module, ..Location::default() },
+    let frame = match frames {
+        [only] => Some(only).filter(|it| !has_own_affairs(it))?,
+        _ => frame::user_frame(frames).map(|index| &frames[index]).or_else(|| {
+            frames.iter().find(|it| it.owner == Owner::Library && !frames.iter().any(has_own_affairs))
+        })?,
     };
-    Some(place).filter(|_| frame::mpi_call(frames).is_none() || frames[index].owner == Owner::User)
+    let Location { file, line, function, module, .. } = frame.location.clone();
+    // Cachegrind names no binaries, and the C library's sources have relative paths.
+    let is_whole = |file: &String| module.is_some() || file.starts_with('/');
+    Some(match line.is_some() && file.as_ref().is_some_and(is_whole) && frame.owner != Owner::Runtime {
+        true => Location { file, line, function, ..Location::default() },
+        false => Location { function: Some(function?), module, ..Location::default() },
+    })
 }
 
 /// The profiles in one process's file, or none if it is not of the `tool`'s format.
@@ -174,14 +181,7 @@ pub fn read(tool: &str, path: &str, text: &str, rank: Rank, namer: &Namer) -> Ve
         let (mut total, mut sums) = (0_u64, BTreeMap::<Location, u64>::new());
         for (calls, amount) in costs {
             total = total.saturating_add(amount);
-            let mut frames = namer.frames(&calls);
-            // Cachegrind names no binaries, so only the source tells whose code it is.
-            frames.retain(|it| {
-                it.location.module.is_some()
-                    || it.owner == Owner::User
-                        && it.location.file.as_ref().is_some_and(|it| it.starts_with('/'))
-            });
-            if let Some(place) = charged(&frames) {
+            if let Some(place) = charged(&namer.frames(&calls)) {
                 let sum = sums.entry(place).or_default();
                 *sum = sum.saturating_add(amount);
             }

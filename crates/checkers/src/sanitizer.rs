@@ -99,7 +99,7 @@ fn access(line: &str) -> Option<Access> {
 }
 
 fn object(line: &str) -> Option<Object> {
-    let name = || between(line, "'", "'").map(variable_name);
+    let name = || between(line, "'", "'").filter(|it| !matches!(*it, "<null>" | "??")).map(variable_name);
     if line.contains("<== Memory access") {
         let (start, end) = (number_after(line, "[")?, number_after(line, ", ")?);
         let position = match number_after(line, "at offset ")? {
@@ -122,8 +122,8 @@ fn object(line: &str) -> Option<Object> {
     };
     let region = || number(rest.split_once("-byte region")?.0.rsplit(' ').next()?);
     let area = match rest {
+        _ if rest.contains("stack of") || rest.contains("([stack]") => Area::Stack,
         _ if rest.contains("global") => Area::Static,
-        _ if rest.contains("stack of") => Area::Stack,
         _ if rest.contains("heap block") || rest.contains("-byte region") => Area::Heap,
         _ => return None,
     };

@@ -212,7 +212,8 @@ fn explain(error: &Error, seen: &Observation) -> Finding {
     let name = |frame: &Frame| {
         frame.function().trim_start_matches("__interceptor_").trim_start_matches("__asan_").to_owned()
     };
-    let inside = callee(&error.frames).filter(|_| matches!(error.flaw, Flaw::Access | Flaw::Unset));
+    let inside =
+        callee(&error.frames).filter(|it| !it.inlined && matches!(error.flaw, Flaw::Access | Flaw::Unset));
     finding.evidence.extend(inside.map(|it| format!("it happened inside {}", name(it))));
     match error.flaw {
         Flaw::Race => explain_race(&mut finding, error),
@@ -225,9 +226,17 @@ fn explain(error: &Error, seen: &Observation) -> Finding {
                 _ => format!("the value comes from the heap block that was allocated at {place}"),
             }));
         }
-        Flaw::Leak => finding
-            .evidence
-            .push("nothing pointed to what this line allocated as the program ended".to_owned()),
+        Flaw::Leak => {
+            finding
+                .evidence
+                .push("nothing pointed to what this line allocated as the program ended".to_owned());
+            if error.leaked.1 == 1 && error.frames.last().is_some_and(Frame::is_fortran) {
+                finding.confidence = Confidence::Likely;
+                finding
+                    .evidence
+                    .push("it is harmless if it is an allocatable of the main program".to_owned());
+            }
+        }
         _ => {}
     }
     let times = match (error.times, error.ranks.len()) {

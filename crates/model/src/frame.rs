@@ -93,6 +93,13 @@ impl Frame {
         self.location.module.as_deref().map_or("", file_name)
     }
 
+    /// As far as the name of its source file tells.
+    pub fn is_fortran(&self) -> bool {
+        let extension = self.location.file.as_deref().and_then(|file| file.rsplit_once('.'));
+        let is_known = |it: &str| ["f", "for", "ftn", "f77", "f90", "f95", "f03", "f08"].contains(&it);
+        extension.is_some_and(|(_, it)| is_known(&it.to_lowercase()))
+    }
+
     pub fn is_mpi_call(&self) -> bool {
         self.owner != Owner::User && self.function().starts_with("MPI_")
     }

@@ -122,3 +122,5 @@ wrap!(take_work: GOMP_sections_start GOMP_sections_next GOMP_single_start GOMP_l
     GOMP_loop_nonmonotonic_runtime_next GOMP_loop_maybe_nonmonotonic_runtime_next
     GOMP_loop_ull_nonmonotonic_dynamic_next GOMP_loop_ull_nonmonotonic_guided_next
     GOMP_loop_ull_maybe_nonmonotonic_runtime_next);
+// LLVM's runtime has no callback for this.
+wrap!(take_work: __kmpc_dispatch_next_4 __kmpc_dispatch_next_4u __kmpc_dispatch_next_8 __kmpc_dispatch_next_8u);

@@ -289,3 +289,15 @@ fn mistakes_in_the_options_are_refused_before_the_job_starts() {
         "not a program",
     );
 }
+
+#[test]
+#[ignore = "slow: MPI under Valgrind, on a cluster"]
+fn another_nodes_findings_reach_the_report_and_the_status() {
+    let sandbox = exchange("mpich", "");
+    let run = "rankscope run -o report.json --check memcheck --check-ranks 1 --error-exitcode 42";
+    let launcher = "mpirun.mpich -hosts node1,node2 -n 2";
+    for line in [format!("{run} {launcher} ./app u"), format!("{launcher} {run} ./app u")] {
+        let Some(run) = sandbox.on_cluster("--nodes 2", &line) else { return };
+        assert_eq!(run.blames(Kind::Uninitialized, "1").says("ran on node2").status, 42, "{run}");
+    }
+}

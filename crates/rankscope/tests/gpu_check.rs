@@ -50,6 +50,14 @@ fn an_overrun_is_one_finding_with_its_line_thread_allocation_and_launch() {
 }
 
 #[test]
+fn a_finding_sets_the_chosen_status_unless_it_is_suppressed() {
+    let sandbox = sandbox();
+    assert_eq!(replay(&sandbox, "O_racecheck_race", "--error-exitcode 42 ./app").status, 42);
+    sandbox.write("known.supp", "{\nknown\nRankscope:data-race\nsrc:flaws.cu\n}\n");
+    replay(&sandbox, "O_racecheck_race", "--error-exitcode 42 --suppressions known.supp ./app").is_clean();
+}
+
+#[test]
 fn each_kind_of_error_has_its_words() {
     let sandbox = sandbox();
     let cases = [

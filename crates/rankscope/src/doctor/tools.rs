@@ -48,7 +48,7 @@ pub fn compute_sanitizer() -> Answer {
 }
 
 pub fn valgrind() -> Answer {
-    let Some(valgrind) = trial::on_path("valgrind") else {
+    let Some(valgrind) = rankscope_cluster::valgrind::program().ok() else {
         return Grade::Absent.because("it is not on PATH; no command of rankscope's needs it");
     };
     // A Valgrind that is too old for the loader or the processor fails on any program.

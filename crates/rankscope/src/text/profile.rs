@@ -44,7 +44,7 @@ pub fn render(profile: &Profile, detail: Detail, style: Style) -> Vec<String> {
     }));
     let rest = rows.iter().fold(profile.total.sum, |rest, (line, _)| rest.saturating_sub(line.spread.sum));
     if share(rest) >= 0.05 {
-        lines.push(style.faint(&format!("{:>5.1}%  elsewhere, and in runtimes such as MPI", share(rest))));
+        lines.push(style.faint(&format!("{:>5.1}%  elsewhere", share(rest))));
     }
     lines
 }
