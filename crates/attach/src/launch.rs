@@ -223,6 +223,19 @@ pub fn find(tree: &Tree, root: Pid) -> Result<Vec<Launch>, Error> {
     }
 }
 
+/// The oldest launch that a process or thread has started, or is part of.
+pub fn ranks_around(pid: i32) -> Result<Launch, Error> {
+    let process = Pid(pid).status("Tgid").and_then(|text| text.parse().ok()).ok_or(Error::Gone(pid))?;
+    if process as u32 == std::process::id() {
+        return Err(Error::Ourselves(pid));
+    }
+    let mut launches = find(&Tree::read(), Pid(process))?.into_iter();
+    let mut first = launches.next().ok_or(Error::Gone(pid))?;
+    let others = launches.filter_map(|it| Some(it.ranks.values().next()?.0));
+    first.notes.extend(others.map(|pid| format!("there is another launch, which has the process {pid}")));
+    Ok(first)
+}
+
 /// Every launch of the user's that has ranks on this node, and whose tops `is_wanted` admits.
 pub fn all(tree: &Tree, is_wanted: impl Fn(Pid) -> bool) -> Vec<Launch> {
     // A daemon whose ranks have not started looks like a task of the scheduler.

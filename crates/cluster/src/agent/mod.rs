@@ -106,6 +106,7 @@ struct Agent<'a> {
     sanitizer: sanitizer::State,
     peers: peers::State,
     heap_names: rankscope_observe::heap::Names,
+    fortran_spans: heap_check::fortran::Spans,
     trend: growth::Trend,
 }
 
@@ -173,6 +174,7 @@ pub fn serve(
         checkers: checkers::State::default(),
         checks: checks::State::default(),
         heap_names: Default::default(),
+        fortran_spans: Default::default(),
         trend: growth::Trend::default(),
         debugger: debugger::State::default(),
         gpu: gpu::State::default(),
@@ -205,6 +207,8 @@ impl Agent<'_> {
             }
             match self.poll.poll(&mut events, Some(wake.saturating_duration_since(Instant::now()))) {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+                // A prompt that the user has suspended may keep us waiting.
+                _ if self.is_debugging() => watchdog.rest(),
                 _ => watchdog.rewind(),
             }
             while children.read(&mut [0; 1024]).is_ok() {}

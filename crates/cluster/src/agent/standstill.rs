@@ -119,10 +119,6 @@ impl Agent<'_> {
 
     /// Stops the ranks for a moment, to give their threads exact stacks.
     pub(super) fn add_stacks(&mut self, vigil: &mut Vigil, job: &mut Job) -> HashMap<i32, ThreadState> {
-        self.with_engine_frozen(|agent| agent.read_stacks(vigil, job))
-    }
-
-    fn read_stacks(&mut self, vigil: &mut Vigil, job: &mut Job) -> HashMap<i32, ThreadState> {
         let mut living = Vec::new();
         for (rank, view) in &mut job.ranks {
             let Some(pace) = vigil.paces.get_mut(rank) else { continue };
@@ -138,6 +134,7 @@ impl Agent<'_> {
         let mut tids: Vec<Pid> =
             living.iter().flat_map(|(_, threads)| threads.iter().map(|it| Pid(it.tid))).collect();
         tids.retain(|thread| !thread.system_call().is_some_and(|call| call.may_be_cut_short()));
+        self.freeze_engine();
         let (stopped, mut states) = (self.tracer.stop(&tids, PATIENCE), HashMap::new());
         for (pid, threads) in living {
             let Some(target) = pid.target(&self.observer.context) else { continue };
@@ -157,6 +154,8 @@ impl Agent<'_> {
                 states.insert(activity.tid, state);
             }
         }
+        drop(stopped);
+        self.thaw_engine();
         states
     }
 

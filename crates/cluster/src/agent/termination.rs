@@ -43,15 +43,20 @@ impl Agent<'_> {
         let Some(launch) = self.launches.get_mut(&index) else { return };
         let launcher = self.processes.with_pid(launch.launcher);
         launch.termination = Some(Termination { started: Instant::now(), steps_taken: 0, launcher });
-        self.has_ended_job = true;
+        self.stop_at_standstill(index);
         self.press_terminations();
     }
 
     pub(super) fn press_terminations(&mut self) {
-        let mut due = Vec::new();
+        let (mut due, may_end_job) = (Vec::new(), self.may_end_job());
         for (&index, termination) in
             self.launches.iter_mut().filter_map(|(index, it)| Some((index, it.termination.as_mut()?)))
         {
+            if !may_end_job {
+                termination.started = Instant::now();
+                continue;
+            }
+            self.has_ended_job = true;
             let step = STEPS
                 .get(termination.steps_taken)
                 .filter(|(after, ..)| termination.started.elapsed() >= *after);

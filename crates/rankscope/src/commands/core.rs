@@ -37,7 +37,7 @@ pub struct Arguments {
     cores: Vec<PathBuf>,
 }
 
-fn existing(path: &str) -> std::io::Result<PathBuf> {
+pub fn existing(path: &str) -> std::io::Result<PathBuf> {
     Path::new(path).metadata().map(|_| path.into())
 }
 
@@ -51,18 +51,40 @@ fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
     Ok((rankscope_inspect::dwarf::normalize(old).into(), new))
 }
 
+/// Binaries are also looked for beside the cores.
+fn places(cores: &[PathBuf], binary: &[PathBuf]) -> Places {
+    let (mut folders, files): (Vec<PathBuf>, Vec<PathBuf>) =
+        binary.iter().cloned().partition(|it| it.is_dir());
+    folders.extend(
+        cores.iter().filter_map(|it| if it.is_dir() { Some(&**it) } else { it.parent() }).map(Path::to_owned),
+    );
+    folders.dedup();
+    Places { sysroot: None, files, folders, debuginfod: true }
+}
+
+/// For `debug --core`.
+pub fn open_as_job(
+    cores: &[PathBuf],
+    binary: &[PathBuf],
+    my_code: &[PathBuf],
+    debug_folders: &[PathBuf],
+) -> Result<Box<dyn rankscope_debug::Job>, Box<dyn std::error::Error>> {
+    let places = places(cores, binary);
+    let files = places.files.clone();
+    let context = Context::with_binaries(my_code, Binaries::in_places(debug_folders, places));
+    let observer = Observer { context, prints: Vec::new(), job_started: None };
+    let judge = |observation| verdict::report(&[observation], Job { finished: true, ..Job::default() });
+    Ok(Box::new(rankscope_cores::DeadJob::open(cores, &files, observer, judge)?))
+}
+
 pub fn execute(arguments: Arguments) -> crate::Outcome {
     let Arguments { verdict: options, binary, sysroot, mut source_map, cores } = arguments;
     let outputs = Output::checked(&options.output)?;
     source_map.extend(sysroot.clone().map(|root| ("/".into(), root)));
     source::set_moved_folders(source_map);
 
-    let (mut folders, files): (Vec<PathBuf>, Vec<PathBuf>) = binary.into_iter().partition(|it| it.is_dir());
-    folders.extend(
-        cores.iter().filter_map(|it| if it.is_dir() { Some(&**it) } else { it.parent() }).map(Path::to_owned),
-    );
-    folders.dedup();
-    let places = Places { sysroot, files: files.clone(), folders, debuginfod: true };
+    let places = Places { sysroot, ..places(&cores, &binary) };
+    let files = places.files.clone();
     let context = Context::with_binaries(&options.my_code, Binaries::in_places(&options.debug_dir, places));
     let observer = Observer { context, prints: options.print, job_started: None };
 

@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum ReadError {
+pub enum ReadError {
     #[error("cannot read {0}: {1}")]
     Unreadable(PathBuf, std::io::Error),
     #[error(
@@ -36,7 +36,7 @@ enum ReadError {
     TooNew(PathBuf, u64),
 }
 
-fn read(path: &Path) -> Result<Report, ReadError> {
+pub fn read(path: &Path) -> Result<Report, ReadError> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_REPORT).read_to_end(&mut bytes));
     read.map_err(|error| ReadError::Unreadable(path.to_owned(), error))?;
