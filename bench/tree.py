@@ -115,8 +115,8 @@ def main() -> None:
             subprocess.run(example, cwd=Path(__file__).parent.parent, check=True)
         return
     lay_out_network(options.agents)
-    for agents in (1, options.agents):
-        times = [measure(options.bin.resolve(), options.agents, agents) for _ in range(RUNS)]
+    for agents, runs in ((1, 1), (options.agents, RUNS)):
+        times = [measure(options.bin.resolve(), options.agents, agents) for _ in range(runs)]
         print(f"{options.agents} ranks under {agents:>4} agents: {statistics.median(times) * 1000:.0f} ms")
 
 

@@ -185,7 +185,13 @@ fn a_job_too_large_for_its_records_gets_the_same_verdicts() {
 #[test]
 fn calls_are_checked_against_those_on_other_nodes() {
     let Some((sandbox, run)) = on_cluster("", &outer(SRUN, "--check mpi", "mistype 3 4")) else { return };
-    run.blames(Kind::MpiMismatch, "4").at(sandbox.line_of("spread.c", "@take-float"));
+    let (cause, line) = (run.cause(), Some(sandbox.line_of("spread.c", "@take-float")));
+    assert_eq!(
+        (cause.kind, cause.ranks.to_string(), run.status),
+        (Kind::MpiMismatch, "4".into(), 0),
+        "{run}"
+    );
+    assert_eq!(cause.location.as_ref().and_then(|it| it.line), line, "{run}");
     let sent = Some(sandbox.line_of("spread.c", "@send-int"));
     assert!(run.cause().related.iter().any(|it| it.location.line == sent), "{run}");
     assert!(!run.report().notes.iter().any(|it| it.contains("one node")), "{run}");
@@ -222,10 +228,12 @@ fn without_ptrace_all_nodes_still_give_stacks_values_and_waits() {
 #[test]
 fn a_program_that_no_node_can_watch_is_explained() {
     let script = format!(
-        "echo 'int main(void) {{ return 3; }}' | gcc -static -x c - -o alone
+        "RANKSCOPE_CACHE=/tmp/anybodys {RUN} -- srun -N2 printenv LD_PRELOAD
+         echo 'int main(void) {{ return 3; }}' | gcc -static -x c - -o alone
          {RUN} -- srun -N2 ./alone; {RUN} -- srun -N 2 --mpi=none ./absent"
     );
     let Some((_, run)) = on_cluster("", &script) else { return };
+    assert!(run.stdout.is_empty() && run.stderr.contains("on other nodes may be another user's"), "{run}");
     assert!(run.stderr.contains("./alone is static, so on other nodes only the inside form"), "{run}");
     assert!(run.cause().kind == Kind::LaunchFailure && run.cause().summary.contains("absent"), "{run}");
 }

@@ -198,7 +198,8 @@ impl<P: Protocol> Relay<P> {
 
     fn flush(&mut self) {
         let started = Instant::now();
-        while !self.switch.is_flushed() && started.elapsed() < FAREWELL {
+        // To close a connection with a question unread would reset it, and lose what has yet to arrive.
+        while (!self.switch.is_flushed() || self.switch.hang_up(self.root)) && started.elapsed() < FAREWELL {
             self.switch.wait(FAREWELL / 10);
         }
     }

@@ -137,6 +137,12 @@ impl<P: Protocol> Switch<P> {
         }
     }
 
+    /// Says that nothing more will be sent. Returns whether the link is still there.
+    pub fn hang_up(&mut self, peer: Peer) -> bool {
+        let Peer::Tcp(token) = peer else { return false };
+        self.links.get(&token).is_some_and(|link| link.stream.shutdown(std::net::Shutdown::Write).is_ok())
+    }
+
     pub fn is_flushed(&self) -> bool {
         self.links.values().all(|link| link.session.outgoing.is_empty())
     }

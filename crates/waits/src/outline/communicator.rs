@@ -23,11 +23,16 @@ struct Unmatched {
     is_all: bool,
 }
 
+/// By the number of their receiver.
+type Inboxes = HashMap<usize, Vec<Unmatched>>;
+/// A member's rows, and its peer's.
+type Both<'a> = [&'a [Row]; 2];
+
 pub struct Communicator<'a> {
     /// By their numbers.
     members: Vec<Option<(Rank, &'a Seat)>>,
-    /// Any member, and what is unmatched for each that receives from any, if all counts can be trusted.
-    anyone: Option<(Node, Option<HashMap<usize, Vec<Unmatched>>>)>,
+    /// Any member, and what is unmatched for each, if all counts can be trusted.
+    anyone: Option<(Node, Option<Inboxes>)>,
     pub meetings: HashMap<u64, Meeting<()>>,
 }
 
@@ -87,7 +92,7 @@ impl<'a> Communicator<'a> {
     }
 
     /// The peer, and the rows of both where they can be trusted.
-    fn pair(&self, number: usize, distance: i32) -> Option<(Rank, &'a Seat, Option<[&'a [Row]; 2]>)> {
+    fn pair(&self, number: usize, distance: i32) -> Option<(Rank, &'a Seat, Option<Both<'a>>)> {
         let (own, (peer, seat)) = (self.member(number, 0), self.member(number, distance)?);
         let rows = own.and_then(|(_, own)| Some([own.rows.as_deref()?, seat.rows.as_deref()?]));
         Some((peer, seat, rows))
@@ -108,8 +113,8 @@ impl<'a> Communicator<'a> {
         Some(tags.any(|tag| takers(seat, distance, tag) == 0))
     }
 
-    fn inboxes(&self) -> Option<HashMap<usize, Vec<Unmatched>>> {
-        let mut inboxes = HashMap::<usize, Vec<Unmatched>>::new();
+    fn inboxes(&self) -> Option<Inboxes> {
+        let mut inboxes = Inboxes::new();
         for (number, member) in self.members.iter().enumerate() {
             for row in member.as_ref()?.1.rows.as_ref()? {
                 let receiver = self.member(number, row.0)?.1;

@@ -24,6 +24,9 @@ const MOST_RECORDS: usize = 4096;
 /// all ranks, and whether anybody is waited for.
 type Place = (u16, u64, bool, u64, bool);
 
+/// Ranks, and the nodes of their waits.
+type Waiting = (Vec<Rank>, Vec<Node>);
+
 struct Group {
     place: Place,
     first: Rank,
@@ -87,7 +90,7 @@ impl Outline<'_> {
 
     /// The smallest first.
     fn groups(&self) -> Vec<Group> {
-        let mut places = BTreeMap::<Place, (Vec<Rank>, Vec<Node>)>::new();
+        let mut places = BTreeMap::<Place, Waiting>::new();
         for (rank, standing) in (0..).map(Rank).zip(&self.ranks) {
             for (node, wait) in standing.waits() {
                 let (ranks, nodes) = places.entry(self.place(node, wait)).or_default();
@@ -99,7 +102,7 @@ impl Outline<'_> {
         places.sort_by_key(|(_, (ranks, _))| (ranks.len(), ranks[0]));
         // The largest stays, since it shows what the others should be doing.
         places.drain(places.len().min(MOST_IN_FOCUS).saturating_sub(1)..places.len().saturating_sub(1));
-        let group = |((place, (ranks, nodes)), mark): ((Place, (Vec<Rank>, Vec<Node>)), u32)| {
+        let group = |((place, (ranks, nodes)), mark): ((Place, Waiting), u32)| {
             let waits_for = self.awaited_by(&nodes, &mut seen, 2 * mark);
             let is_shared = nodes.iter().all(|&it| self.graph.shown(it) == self.graph.shown(nodes[0]));
             let varied = !is_shared && self.awaited_by(&nodes[..1], &mut seen, 2 * mark + 1) != waits_for;

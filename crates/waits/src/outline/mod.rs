@@ -158,7 +158,13 @@ impl<'a> Outline<'a> {
         let mut standing = self.ranks[rank.0 as usize];
         for (node, wait) in standing.waits() {
             needs.clear();
-            needs.extend(wait.operations.iter().map(|it| self.need(rank, it).unwrap_or(Need::NONE)));
+            let is_plain_send = |it: &&Operation| matches!(it, Operation::Send(.., false));
+            let mut need = |it| self.need(rank, it).unwrap_or(Need::NONE);
+            needs.extend(wait.operations.iter().filter(|it| !is_plain_send(it)).map(&mut need));
+            // Those are half of the work in an exchange, and change nothing once the call cannot return.
+            if !(wait.needs_all && is_sure(needs.iter(), Quorum::All)) {
+                needs.extend(wait.operations.iter().filter(is_plain_send).map(need));
+            }
             if wait.is_polling {
                 retain_polled(needs, |need| need);
             }

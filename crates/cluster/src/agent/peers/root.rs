@@ -38,8 +38,7 @@ fn waits_for_ended_rank(launch: &Launch) -> bool {
         matches!(action, Some(Action::Receive | Action::Probe | Action::Collective(Flow::Everyone)))
     };
     seen.waits.waiters.iter().any(|it| {
-        !(it.for_any || it.polling || it.worker)
-            && !it.ranks.intersects(&ended)
+        !(it.for_any || it.polling || it.worker || it.ranks.intersects(&ended))
             && it.waits_for.intersects(&ended)
             && is_binding(it.requests.first().unwrap_or(&it.call))
     })
@@ -306,8 +305,10 @@ impl Agent<'_> {
     /// The launcher has ended, and the members' last words are on their way.
     pub(in crate::agent) fn await_members(&mut self) {
         let started = Instant::now();
+        // Those of `--check mpi` are long, and the check is incomplete without them.
+        let patience = if self.options.check_mpi { MEETING } else { SHORT_MEETING };
         self.hear_peers();
-        while self.launches.values().any(|it| it.afar.has_members()) && started.elapsed() < SHORT_MEETING {
+        while self.launches.values().any(|it| it.afar.has_members()) && started.elapsed() < patience {
             self.read_members(BREATH);
             self.hear_peers();
         }

@@ -92,7 +92,10 @@ impl Agent<'_> {
             }
             let part = self.localized(index, answer.part);
             self.afar(index).take_in(part, nodes, false);
-            self.write_report(occasion);
+            // A failure that has only just happened is reported with its survey, which is about to follow.
+            if !self.launch_mut(index).is_over() {
+                self.write_report(occasion);
+            }
         }
         answer.progress.merge(self.answer(index, &Question::Progress { with_part: false }).progress);
         if may_judge {

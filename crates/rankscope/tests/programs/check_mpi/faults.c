@@ -54,6 +54,7 @@ static void messages(void) {
     MPI_Wait(&both[0], IGNORE);
   }
 
+  MPI_Barrier(comm); // Or the first wildcard could take one of the next two messages.
   if (rank == 3) MPI_Send(ints, 8, MPI_INT, 1, 5, comm); // @long-send
   if (rank == 1) MPI_Recv(ints, 4, MPI_INT, 3, 5, comm, IGNORE); // @truncated
   if (rank == 2) MPI_Send(ints, 1, MPI_INT, 1, 6, comm); // @unreceived
