@@ -35,6 +35,16 @@ pub struct Display {
     pub format: Option<char>,
 }
 
+impl Display {
+    pub(crate) fn query(&self) -> Query {
+        let expression = self.expression.clone();
+        match self.format {
+            Some('i') => Query::Examine { expression, count: 1, format: 'i', size: None },
+            format => Query::Print { expression, format },
+        }
+    }
+}
+
 pub struct Debugger {
     job: Box<dyn Job>,
     origin: Origin,

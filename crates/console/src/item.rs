@@ -165,6 +165,9 @@ pub struct Numbered {
     pub selected: bool,
     #[serde(flatten)]
     pub frame: Frame,
+    /// In brief, such as `n=3`. Only the innermost frames of a stack that all ranks share have them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<String>,
     /// The text of the line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
@@ -177,6 +180,7 @@ impl Numbered {
             number,
             selected: number == selected,
             frame: frame.clone(),
+            arguments: Vec::new(),
             source: None,
         };
         (0..).zip(frames).map(number).collect()

@@ -154,12 +154,19 @@ impl Turn<'_> {
     pub fn tell_displays(&mut self, ranks: &RankSet, first: u32) {
         let mut variables = Vec::new();
         for display in self.debugger.displays.clone().into_iter().filter(|it| it.id >= first) {
-            let query = Query::Print { expression: display.expression.clone(), format: display.format };
             let values =
-                self.debugger.query(ranks, Place::default(), query).filter_map(|answer| match answer {
-                    Ok(Reply::Value(shown)) => Some(shown.clone()),
-                    _ => None,
-                });
+                self.debugger.query(ranks, Place::default(), display.query()).filter_map(
+                    |answer| match answer {
+                        Ok(Reply::Value(shown)) => Some(shown.clone()),
+                        // Without the address, which differs between ranks.
+                        Ok(Reply::Text(line)) => {
+                            let text =
+                                line.find('<').map_or(line.as_str(), |at| &line[at..]).trim().to_owned();
+                            Some(Shown { text, ..Shown::default() })
+                        }
+                        _ => None,
+                    },
+                );
             variables.extend((!values.is_empty()).then(|| Values::of(&display.expression, &values)));
         }
         if !variables.is_empty() {

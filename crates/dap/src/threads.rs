@@ -95,7 +95,8 @@ impl Adapter {
         for ranks in groups {
             let (status, lead) = (self.status_of(&ranks), ranks.first().unwrap_or_default());
             let place = status.location.as_ref().map_or(status.summary.clone(), Location::to_string);
-            let name = format!("{}: {place}", ranks.phrase());
+            let gpu = status.gpu.map(|it| format!(", {it}")).unwrap_or_default();
+            let name = format!("{}: {place}{gpu}", ranks.phrase());
             list.push(Thread { id: u64::from(lead.0) + 1, name, ranks, number: None });
             list.extend(status.thread.map(|own| self.further_threads(lead, own)).unwrap_or_default());
         }

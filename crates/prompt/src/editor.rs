@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crossterm::event::{self, Event};
 use rankscope_console::Handle;
 use reedline::{
-    ColumnarMenu, Completer, EditCommand, EditMode, Emacs, ExternalPrinter, FileBackedHistory, HistoryItem,
-    KeyCode, KeyModifiers, MenuBuilder, Prompt, PromptEditMode, PromptHistorySearch, Reedline, ReedlineEvent,
-    ReedlineMenu, ReedlineRawEvent, Signal, Span, Suggestion,
+    ColumnarMenu, Completer, EditCommand, EditMode, Emacs, FileBackedHistory, HistoryItem, KeyCode,
+    KeyModifiers, MenuBuilder, Prompt, PromptEditMode, PromptHistorySearch, Reedline, ReedlineEvent,
+    ReedlineMenu, ReedlineRawEvent, Signal, SimpleMatchHighlighter, Span, Suggestion,
 };
 
 use crate::input::Input;
@@ -18,6 +19,32 @@ use crate::printer::write;
 
 const MENU: &str = "completions";
 const LINES_OF_HISTORY: usize = 2000;
+
+/// Text that is to appear above the line that is being typed.
+#[derive(Clone, Default)]
+pub struct Above {
+    text: Arc<Mutex<String>>,
+    is_due: Arc<AtomicBool>,
+}
+
+impl Above {
+    fn text(&self) -> MutexGuard<'_, String> {
+        self.text.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, text: &str) {
+        self.text().push_str(text);
+        self.is_due.fetch_or(!text.is_empty(), Ordering::Relaxed);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text().is_empty()
+    }
+
+    pub fn take(&self) -> String {
+        std::mem::take(&mut self.text())
+    }
+}
 
 /// Keys that came after the end of a line, before the editor was asked for the next. It would drop them.
 #[derive(Clone, Default)]
@@ -82,6 +109,10 @@ impl Prompt for Words<'_> {
         self.0.into()
     }
 
+    fn get_prompt_color(&self) -> reedline::Color {
+        reedline::Color::Reset
+    }
+
     fn render_prompt_right(&self) -> Cow<'_, str> {
         "".into()
     }
@@ -109,24 +140,29 @@ pub struct Editor {
     /// None at a terminal that does not say where its cursor is.
     reedline: Option<Reedline>,
     ahead: TypedAhead,
+    above: Above,
+}
+
+fn menu() -> ReedlineMenu {
+    ReedlineMenu::EngineCompleter(Box::new(ColumnarMenu::default().with_name(MENU).with_marker("")))
 }
 
 impl Editor {
-    pub fn new(console: Handle, above: ExternalPrinter<String>) -> Self {
+    pub fn new(console: Handle, above: Above) -> Self {
         let mut keys = reedline::default_emacs_keybindings();
-        let menu =
+        let complete =
             ReedlineEvent::UntilFound(vec![ReedlineEvent::Menu(MENU.to_owned()), ReedlineEvent::MenuNext]);
-        keys.add_binding(KeyModifiers::NONE, KeyCode::Tab, menu);
+        keys.add_binding(KeyModifiers::NONE, KeyCode::Tab, complete);
         let ahead = TypedAhead::default();
-        let menu = ColumnarMenu::default().with_name(MENU).with_marker("");
         let mut reedline = Reedline::create()
             .with_edit_mode(Box::new(Keys { emacs: Emacs::new(keys), ahead: ahead.clone() }))
             .with_completer(Box::new(Completion(console)))
-            .with_menu(ReedlineMenu::EngineCompleter(Box::new(menu)))
+            .with_menu(menu())
             .with_quick_completions(true)
             .with_partial_completions(true)
-            .with_ansi_colors(false)
-            .with_external_printer(above)
+            .with_highlighter(Box::new(SimpleMatchHighlighter::default()))
+            .with_ansi_colors(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()))
+            .with_break_signal(above.is_due.clone())
             .with_poll_interval(Duration::from_millis(30));
         // Home may be read-only, and history then lasts for the session.
         if let Some(Ok(history)) =
@@ -134,7 +170,7 @@ impl Editor {
         {
             reedline = reedline.with_history(Box::new(history));
         }
-        Self { reedline: Some(reedline), ahead }
+        Self { reedline: Some(reedline), ahead, above }
     }
 
     /// `None` if the terminal does not allow editing.
@@ -147,16 +183,21 @@ impl Editor {
             drop(history.map(|history| history.save(HistoryItem::from_command_line(line))));
             return Some(Input::Line(line.to_owned()));
         }
-        let reedline = self.reedline.as_mut()?;
+        let mut reedline = self.reedline.take()?;
         reedline.run_edit_commands(&[EditCommand::InsertString(ahead)]);
-        let signal = reedline.read_line(&Words(prompt));
+        let signal = loop {
+            match reedline.read_line(&Words(prompt)) {
+                Ok(Signal::ExternalBreak(typed)) => reedline = show_above(reedline, typed, &self.above),
+                other => break other,
+            }
+        };
         let _ = reedline.sync_history();
+        self.reedline = signal.is_ok().then_some(reedline);
         match signal {
             Ok(Signal::Success(line)) => Some(Input::Line(line)),
             Ok(Signal::CtrlD) => Some(Input::End),
             Ok(_) => Some(Input::Interrupt),
             Err(_) => {
-                self.reedline = None;
                 let unread = || {
                     event::poll(Duration::ZERO)
                         .ok()
@@ -169,4 +210,19 @@ impl Editor {
             }
         }
     }
+}
+
+/// Reedline's own printer clears the screen for more than one line, and cuts lines that wrap. So it is made to
+/// end the line unseen, and to start it anew below the text.
+fn show_above(mut reedline: Reedline, typed: String, above: &Above) -> Reedline {
+    let position = reedline.current_insertion_point();
+    reedline.run_edit_commands(&[EditCommand::Clear]);
+    let mut reedline = reedline.clear_menus().with_immediately_accept(true);
+    while let Ok(Signal::ExternalBreak(_)) = reedline.read_line(&Words("")) {}
+    write(std::io::stdout(), &format!("{}\r{}", crossterm::cursor::MoveUp(1), above.take()));
+    reedline.run_edit_commands(&[
+        EditCommand::InsertString(typed),
+        EditCommand::MoveToPosition { position, select: false },
+    ]);
+    reedline.with_immediately_accept(false).with_menu(menu())
 }

@@ -6,9 +6,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rankscope_console::Handle;
-use reedline::ExternalPrinter;
 
-use crate::editor::Editor;
+use crate::editor::{Above, Editor};
 use crate::printer::write;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +31,7 @@ pub struct Lines {
     prompt: RefCell<String>,
     prompts: Sender<String>,
     inputs: Receiver<Input>,
-    above: ExternalPrinter<String>,
+    above: Above,
 }
 
 fn read_plainly() -> Input {
@@ -46,7 +45,7 @@ fn read_plainly() -> Input {
 impl Lines {
     pub fn start(first_mode: Mode, console: Handle) -> Self {
         let ((prompts, asked), (sender, inputs)) = (mpsc::channel::<String>(), mpsc::channel());
-        let (mode, above) = (Arc::new(Mutex::new(first_mode)), ExternalPrinter::new(1));
+        let (mode, above) = (Arc::new(Mutex::new(first_mode)), Above::default());
         let lines =
             Self { mode: mode.clone(), prompt: RefCell::default(), prompts, inputs, above: above.clone() };
         std::thread::spawn(move || {
@@ -82,24 +81,20 @@ impl Lines {
             Err(mpsc::TryRecvError::Empty) => return None,
             other => other.unwrap_or(Input::End),
         };
-        self.above.receiver().try_iter().for_each(|text| write(std::io::stdout(), &text));
+        write(std::io::stdout(), &self.above.take());
         Some(input)
     }
 
     /// Whether the editor has yet to show what it was told last.
     pub fn is_behind(&self) -> bool {
-        self.mode() == Mode::Editor && !self.above.receiver().is_empty()
+        self.mode() == Mode::Editor && !self.above.is_empty()
     }
 
     /// Shows lines above the one that is being typed.
     pub fn tell(&self, text: String) {
-        if self.mode() == Mode::Editor {
-            drop((!text.is_empty()).then(|| self.above.sender().try_send(text)));
-            return;
-        }
-        let text: String = self.above.receiver().try_iter().chain([text]).collect();
-        if !text.is_empty() {
-            write(std::io::stdout(), &format!("\n{text}{}", self.prompt.borrow()));
+        self.above.add(&text);
+        if self.mode() != Mode::Editor && !self.above.is_empty() {
+            write(std::io::stdout(), &format!("\n{}{}", self.above.take(), self.prompt.borrow()));
         }
     }
 }

@@ -39,7 +39,7 @@ pub const COMMANDS: &[Command] = &[
         names: &["display"],
         takes: Takes::Expression,
         usage: "[EXPR]",
-        help: "Show a value at each stop\n  display residual\n  display/x mask",
+        help: "Show a value at each stop\n  display residual\n  display/x mask\n  display/i $pc",
         run: display,
     },
     Command {
@@ -194,17 +194,21 @@ pub fn assign_to(turn: &mut Turn, assignment: &str) -> Done {
 }
 
 fn display(turn: &mut Turn, arguments: &str) -> Done {
-    let (format, expression) = formatted(arguments)?;
+    let (format, expression) = match words::modifiers(arguments) {
+        ("i", address) if !address.is_empty() => (Some('i'), address),
+        _ => formatted(arguments)?,
+    };
     let mut first = 0;
     if !expression.is_empty() {
-        let answers = turn.query(Query::Print { expression: expression.to_owned(), format })?;
+        first = turn.memory.last_display + 1;
+        let display = Display { id: first, expression: expression.to_owned(), format };
+        let answers = turn.query(display.query())?;
         if accepted(&answers).is_empty() {
             turn.tell_refusals(&answers);
             return Ok(());
         }
-        turn.memory.last_display += 1;
-        first = turn.memory.last_display;
-        turn.debugger.displays.push(Display { id: first, expression: expression.to_owned(), format });
+        turn.memory.last_display = first;
+        turn.debugger.displays.push(display);
     }
     turn.tell_displays(&common(&turn.ranks, &turn.debugger.stopped()), first);
     Ok(())

@@ -43,7 +43,13 @@ fn why(turn: &mut Turn, _: &str) -> Done {
         involved.add(&awaited);
     }
     if !glance.waiters.iter().any(|it| it.ranks.intersects(&involved)) {
-        turn.remark("no rank in focus waits in MPI");
+        let is_in_mpi = |it: &rankscope_model::stacks::Stack| {
+            it.ranks.intersects(&involved) && it.frames.iter().any(|it| it.is_mpi_call())
+        };
+        turn.remark(match glance.report.stacks.iter().any(is_in_mpi) {
+            true => "whom the ranks in MPI wait for is known only in a job that rankscope has started",
+            false => "no rank in focus waits in MPI",
+        });
     }
     turn.say(glance.item(&involved));
     let resting = involved.without(&turn.debugger.running()).without(&glance.in_mpi());

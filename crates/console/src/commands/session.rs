@@ -58,6 +58,7 @@ fn set(turn: &mut Turn, arguments: &str) -> Done {
         ["timeout", "off" | "unlimited"] => turn.memory.timeout = None,
         ["timeout", seconds] => turn.memory.timeout = Some(motion::seconds(seconds)?),
         [name, ..] if NEEDLESS.contains(&name) => {}
+        ["print" | "style", _, ..] => turn.remark(format!("`set {arguments}` has no effect here")),
         ref words => {
             let hint =
                 words.first().filter(|it| !SETTINGS.contains(it)).and_then(|it| nearest::hint(it, SETTINGS));

@@ -94,11 +94,22 @@ fn address(turn: &mut Turn, expression: &str) -> Result<u64, String> {
     .ok_or_else(|| format!("`{expression}` is not an address"))
 }
 
+/// The first rank's instruction at this address, which other ranks and later runs have elsewhere.
+fn in_every_rank(turn: &mut Turn, address: u64) -> Spot {
+    let location = match turn.ask_lead(Query::InstructionsAt { address, skip: 0, count: 1 }) {
+        Ok(Reply::Instructions(mut found)) => found.pop().unwrap_or_default().location,
+        _ => Location::default(),
+    };
+    let in_module = location.module.zip(location.offset);
+    in_module.map_or(Spot::Address(address), |(module, offset)| Spot::Offset { module, offset })
+}
+
 /// Besides what a [`Spot`] reads: nothing, `12`, `+3`, `-3` and `*EXPR`.
 pub fn spot(turn: &mut Turn, text: &str) -> Result<Spot, String> {
     let Ok(number) = (if text.is_empty() { "+0" } else { text }).parse::<i64>() else {
         return match (text.parse(), text.strip_prefix('*')) {
-            (Err(_), Some(expression)) => address(turn, expression).map(Spot::Address),
+            (Err(_), Some(expression)) => address(turn, expression).map(|at| in_every_rank(turn, at)),
+            (Ok(Spot::Address(at)), _) => Ok(in_every_rank(turn, at)),
             (parsed, _) => parsed,
         };
     };

@@ -1,11 +1,15 @@
 //! Commands that show and select threads and frames.
 
-use rankscope_debug::{Answer, Merged, Query, Reply, Selection, Which};
-use rankscope_model::{RankSet, frame};
+use rankscope_debug::{Answer, Merged, Place, Query, Reply, Selection, Which};
+use rankscope_model::{Owner, RankSet, frame};
 
 use super::{Command, Takes, words};
 use crate::turn::{Done, Turn};
-use crate::{Group, Item, Numbered, Values};
+use crate::{Group, Item, Numbered, Row, Values};
+
+/// Each takes a question to the ranks.
+const FRAMES_WITH_ARGUMENTS: usize = 24;
+const LONGEST_ARGUMENT: usize = 24;
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -112,17 +116,36 @@ fn backtrace(turn: &mut Turn, arguments: &str) -> Done {
     let answers = turn.query(Query::Backtrace)?;
     turn.answer(&answers, stack, |turn, stacks| match is_full {
         true => with_variables(turn, &stacks),
-        false => turn.say(Item::Stacks { groups: Group::all(&stacks) }),
+        false => {
+            let mut groups = Group::all(&stacks);
+            if let [only] = &mut groups[..] {
+                add_arguments(turn, only);
+            }
+            turn.say(Item::Stacks { groups });
+        }
     });
     Ok(())
+}
+
+fn add_arguments(turn: &mut Turn, stack: &mut Group<Vec<Numbered>>) {
+    let brief = |row: &Row| match &Values::of(&row.0, &row.1).groups[..] {
+        [only] if only.value.len() <= LONGEST_ARGUMENT => format!("{}={}", row.0, only.value),
+        _ => format!("{}=...", row.0),
+    };
+    let own = stack.value.iter_mut().filter(|it| it.frame.owner == Owner::User);
+    for frame in own.take(FRAMES_WITH_ARGUMENTS) {
+        let place = Place { frame: Some(frame.number), ..turn.place.clone() };
+        let answers = turn.debugger.query(&stack.ranks, place, Query::Variables(Which::Arguments));
+        frame.arguments = crate::rows(&answers).iter().map(brief).collect();
+    }
 }
 
 fn with_variables(turn: &mut Turn, stacks: &Merged<Vec<Numbered>>) {
     for (ranks, frames) in stacks.groups() {
         for frame in frames {
             turn.say(Item::Frames { groups: vec![Group { ranks: ranks.clone(), value: frame.clone() }] });
-            if frame.frame.owner == rankscope_model::Owner::User {
-                let place = rankscope_debug::Place { frame: Some(frame.number), ..turn.place.clone() };
+            if frame.frame.owner == Owner::User {
+                let place = Place { frame: Some(frame.number), ..turn.place.clone() };
                 let ask =
                     |which| crate::rows(&turn.debugger.query(ranks, place.clone(), Query::Variables(which)));
                 let rows = [Which::Arguments, Which::Locals].map(ask).concat();
@@ -140,9 +163,13 @@ fn select(turn: &mut Turn, selection: Selection) -> Done {
 
 pub fn tell_frames(turn: &mut Turn, answers: &Merged<Answer>) {
     let frame = |reply: &Reply| match reply.clone() {
-        Reply::Frame { depth, frame, .. } => {
-            Some(Numbered { number: depth, selected: true, frame: by_line(frame), source: None })
-        }
+        Reply::Frame { depth, frame, .. } => Some(Numbered {
+            number: depth,
+            selected: true,
+            frame: by_line(frame),
+            arguments: Vec::new(),
+            source: None,
+        }),
         _ => None,
     };
     turn.answer(answers, frame, |turn, frames| {

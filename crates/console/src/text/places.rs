@@ -24,7 +24,12 @@ pub fn states(groups: &[Status], look: &Look) -> Vec<String> {
             || status.exit_status.is_some_and(|status| status != 0);
         let summary = if is_bad { style.alarm(&status.summary) } else { printable(&status.summary) };
         let mut line = look.label(&status.ranks);
-        match &status.location {
+        // A rank that is about to exit has left the user's code, and is held at no place that matters.
+        match status
+            .location
+            .as_ref()
+            .filter(|at| at.line.is_some() || status.reason != Some(Reason::Failure))
+        {
             None => line += &summary,
             Some(location) => {
                 line += &style.strong(&location.to_string());
@@ -47,7 +52,9 @@ pub fn states(groups: &[Status], look: &Look) -> Vec<String> {
 }
 
 fn numbered(frame: &Numbered, style: Style) -> String {
-    format!("#{:<2} {}", frame.number, stacks::frame(&frame.frame, style))
+    let arguments =
+        (!frame.arguments.is_empty()).then(|| printable(&format!(" ({})", frame.arguments.join(", "))));
+    format!("#{:<2} {}{}", frame.number, stacks::frame(&frame.frame, style), arguments.unwrap_or_default())
 }
 
 pub fn stacks(groups: &[Group<Vec<Numbered>>], look: &Look) -> Vec<String> {
@@ -59,7 +66,8 @@ pub fn stacks(groups: &[Group<Vec<Numbered>>], look: &Look) -> Vec<String> {
     if groups.len() > 1 {
         let mut all: Vec<Stack> = groups.iter().map(stack).collect();
         all.sort_by_key(|stack| (stack.ranks.len(), stack.ranks.first()));
-        return stacks::tree(&all, look.style);
+        return [vec![look.style.faint("from the outermost frame inwards:")], stacks::tree(&all, look.style)]
+            .concat();
     }
     let line =
         |it: &Numbered| format!("{} {}", if it.selected { '>' } else { ' ' }, numbered(it, look.style));
