@@ -383,7 +383,7 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
         it.kind == Kind::RuntimeError
             && findings.iter().any(|crash| crash.kind == Kind::Segfault && is_same(crash))
     };
-    found.retain(|it| !(has_failed && it.kind == Kind::Leak) && !is_crash(it));
+    found.retain(|it| !(is_crash(it) || (has_failed && it.kind == Kind::Leak)));
     let failed: RankSet = findings.iter().filter(|it| it.check.is_none()).map(|it| &it.ranks).collect();
     let (mut before, after): (Vec<_>, Vec<_>) = found.into_iter().partition(|it| {
         it.ranks.intersects(&failed)

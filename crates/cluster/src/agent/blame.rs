@@ -143,7 +143,8 @@ impl Agent<'_> {
             launch.report_at = Some(Instant::now() + QUIET_EXIT_GRACE);
             self.survey_other_nodes(index);
         } else {
-            let held = launch.ends.first().filter(|_| !holds.is_empty() && launch.seen.stop.is_none()).cloned();
+            let held =
+                launch.ends.first().filter(|_| !holds.is_empty() && launch.seen.stop.is_none()).cloned();
             self.publish(Occasion::Failure);
             held.iter().for_each(|end| self.hold_for_prompt(index, Some(end)));
         }
@@ -215,6 +216,10 @@ impl Agent<'_> {
                 .signal()
                 .map_or(format!("ended with status {status}"), |signal| format!("died of {signal}"));
             let launch = self.launches.entry(self.launches.keys().last().copied().unwrap_or(0)).or_default();
+            // A sanitizer sets the status after the probe has seen the program's own.
+            if launch.observation().checkers.errors.iter().any(|it| !it.checker.is_valgrind()) {
+                return;
+            }
             if has_ranks {
                 launch.seen.notes.insert(format!("the launcher {fate}, but no watched rank failed"));
                 return;
