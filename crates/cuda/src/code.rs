@@ -20,7 +20,7 @@ use crate::cubin::{Cubin, INSTRUCTION_SIZE, Symbol};
 use crate::{names, owners};
 
 /// Stands where a frame on the CPU has the path of its binary.
-const MODULE_NAME: &str = "GPU code";
+pub const MODULE_NAME: &str = "GPU code";
 /// Addresses below this one are null pointers with an offset.
 pub const NULL_PAGE: u64 = 1 << 16;
 
@@ -66,6 +66,21 @@ impl<'a> Code<'a> {
     pub fn new(observer: &'a Observer, cubins: impl Iterator<Item = &'a [u8]>) -> Self {
         let modules = cubins.map(|bytes| Loaded { cubin: Cubin::new(bytes), target: OnceCell::new() });
         Self { observer, modules: modules.collect(), found: RefCell::default() }
+    }
+
+    /// Adds a module, or replaces the one at `index`. Gives its index.
+    pub fn put(&mut self, index: Option<usize>, bytes: &'a [u8]) -> usize {
+        let module = Loaded { cubin: Cubin::new(bytes), target: OnceCell::new() };
+        self.found.get_mut().clear();
+        match index {
+            Some(index) => self.modules[index] = module,
+            None => self.modules.push(module),
+        }
+        index.unwrap_or(self.modules.len() - 1)
+    }
+
+    pub fn modules(&self) -> &[Loaded<'a>] {
+        &self.modules
     }
 
     fn find(&self, pc: u64) -> Option<Found> {

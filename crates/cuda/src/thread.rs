@@ -220,7 +220,8 @@ fn word(bytes: Option<&[u8]>) -> Option<u32> {
     bytes.filter(|it| it.len() >= 4).map(|it| Fields(it).u32(0))
 }
 
-fn register_named(name: &str) -> Option<Register> {
+/// From a name in lower case, such as `r4` or `up0`.
+pub fn register_named(name: &str) -> Option<Register> {
     let (bank, number) = name.split_at(name.find(|letter: char| letter.is_ascii_digit())?);
     let make = match bank {
         "r" => Register::General,

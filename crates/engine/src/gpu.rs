@@ -35,7 +35,8 @@ pub struct Gpu {
     is_selected: bool,
     /// A stop of the GPUs that has not been reported. The host may have stopped for a reason of its own.
     due: Option<(Cause, Option<Stop>)>,
-    pub is_attaching: bool,
+    /// Attaching or detaching is under way.
+    pub is_unsettled: bool,
     /// The helper has its order for this motion already.
     is_stepping: bool,
 }
@@ -114,7 +115,7 @@ impl Process {
         if let Some(Err(why)) = self.gpu.ask(&Order::Connect) {
             return self.give_up_on_gpus(why);
         }
-        self.gpu.is_attaching = true;
+        self.gpu.is_unsettled = true;
         self.gpu.breakpoints.values().for_each(|it| _ = self.gpu.ask(&Order::Set(it.clone())));
     }
 
@@ -142,7 +143,7 @@ impl Process {
         for notice in notices {
             match notice {
                 Notice::Change(change) => self.tell(change),
-                Notice::Attached => self.gpu.is_attaching = false,
+                Notice::Settled => self.gpu.is_unsettled = false,
                 Notice::Stopped(cause, stop) => {
                     self.gpu.due = Some((cause.clone(), stop));
                     self.stop(cause, None);

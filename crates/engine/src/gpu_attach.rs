@@ -1,5 +1,5 @@
-//! Starts debugging the GPUs of a rank. If it uses them already, one of its threads has to call the
-//! driver, and the driver's own threads have to run for a moment. Nobody is told of either.
+//! Starts and ends debugging the GPUs of a rank. If it uses them already, one of its threads has to call
+//! the driver, and the driver's own threads have to run for a moment. Nobody is told of either.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +9,11 @@ use rankscope_kernels::Order;
 use rankscope_model::Rank;
 
 use crate::Engine;
+use crate::gpu::Helper;
 use crate::process::{Phase, Process};
 use crate::thread::SYSTEM_CALL;
 
-/// The argument that makes the driver's function attach.
+/// The argument that makes the driver's function attach. The one that detaches takes none.
 const ATTACH: u64 = 2;
 /// After so long, a lock that is needed may be one that another thread has.
 const TIME_ALONE: Duration = Duration::from_secs(3);
@@ -32,11 +33,28 @@ impl Engine {
                 process.want_helper();
             }
             if let Some(function) = process.start_helper() {
-                self.attach(rank, function);
+                self.call_driver(rank, function, Process::connect_helper);
             }
             let Some(process) = self.processes.get_mut(&rank) else { continue };
             process.is_frozen = was_frozen;
             process.go_all();
+        }
+    }
+
+    /// Leaves the ranks held, for the caller to let go.
+    pub(crate) fn detach_helpers(&mut self, is_chosen: impl Fn(&Process) -> bool) {
+        let has_helper = |it: &&Process| is_chosen(it) && matches!(it.gpu.helper, Helper::On(_));
+        for rank in self.processes.values().filter(has_helper).map(|it| it.rank).collect::<Vec<_>>() {
+            self.freeze_where(|it| it.rank == rank);
+            let Some(Helper::On(link)) = self.processes.get(&rank).map(|it| &it.gpu.helper) else { continue };
+            let function = link.borrow_mut().ask_for_function(&Order::PrepareToDetach);
+            if let Ok(Some(function)) = function {
+                self.call_driver(rank, function, |process| {
+                    process.hear_gpus();
+                    process.gpu.is_unsettled = process.gpu.ask(&Order::Detach).is_some_and(|it| it.is_ok());
+                });
+            }
+            self.processes.entry(rank).and_modify(Process::hear_gpus);
         }
     }
 
@@ -60,7 +78,8 @@ impl Engine {
         have_all_run
     }
 
-    fn attach(&mut self, rank: Rank, function: u64) -> Option<()> {
+    /// `then` is what follows the call.
+    fn call_driver(&mut self, rank: Rank, function: u64, then: fn(&mut Process)) -> Option<()> {
         let process = self.processes.get_mut(&rank)?;
         // One that waits for the kernel is the least likely to have a lock.
         let held = process.own_threads().filter(|it| it.is_held);
@@ -69,7 +88,8 @@ impl Engine {
             process.give_up_on_gpus(why);
             return None;
         }
-        let is_drivers = |tid: &Pid| *tid != process.pid && tid.read("comm").is_some_and(|it| it.starts_with("cuda"));
+        let is_drivers =
+            |tid: &Pid| *tid != process.pid && tid.read("comm").is_some_and(|it| it.starts_with("cuda"));
         let programs: Vec<Pid> = process.threads.keys().copied().filter(|it| !is_drivers(it)).collect();
         let before = std::mem::replace(&mut process.phase, Phase::Running);
         let has_returned =
@@ -81,14 +101,14 @@ impl Engine {
         process.end_call(&if is_through { Cause::Returned(None) } else { Cause::Interrupted });
         (process.alone, process.others_wait_until) = (None, None);
         if is_through {
-            process.connect_helper();
+            then(process);
         } else {
             process.give_up_on_gpus("the driver did not answer");
         }
         process.threads.values_mut().for_each(|it| it.is_parked = programs.contains(&it.tid));
         have_all_run |= self.run_quietly(rank, |it| {
             it.hear_gpus();
-            !it.gpu.is_attaching
+            !it.gpu.is_unsettled
         });
 
         let process = self.processes.get_mut(&rank).filter(|it| !it.is_over())?;

@@ -98,6 +98,7 @@ impl Engine {
         let is_asked = |process: &Process| request.ranks.contains(process.rank);
         if request.action == Action::Detach {
             self.abandon_calls(is_asked);
+            self.detach_helpers(is_asked);
         }
         self.start_helpers(request);
         let asked = self.processes.values_mut().filter(|process| is_asked(process));
@@ -217,6 +218,7 @@ impl Engine {
 
     fn detach(&mut self, is_chosen: impl Fn(&Process) -> bool + Copy) {
         self.abandon_calls(is_chosen);
+        self.detach_helpers(is_chosen);
         self.processes
             .values_mut()
             .filter(|process| is_chosen(process))

@@ -37,6 +37,14 @@ pub struct LineTable {
     strings: Vec<u8>,
 }
 
+/// Where the code of a line starts, or starts again.
+#[derive(Clone, Copy)]
+pub struct LineStart {
+    pub address: u64,
+    pub file: &'static str,
+    pub line: u32,
+}
+
 /// A line, and the symbol of its function if that was inlined.
 pub type Place = (Option<Line>, Option<String>);
 
@@ -123,6 +131,15 @@ impl LineTable {
             (line, (row.caller != 0).then(|| Fields(&self.strings).text(row.function).into_owned()))
         };
         chain.take(DEEPEST_INLINING).map(place).collect()
+    }
+
+    /// Each function's addresses and lines.
+    pub fn functions(&self) -> impl Iterator<Item = (&Range<u64>, impl Iterator<Item = LineStart>)> {
+        let start = |row: &Row| {
+            let file = &self.files.get(row.file).filter(|_| row.line != 0)?.source.path;
+            Some(LineStart { address: row.address, file, line: row.line })
+        };
+        self.sequences.iter().map(move |(range, rows)| (range, rows.iter().filter_map(start)))
     }
 
     pub fn names_a_file(&self, text: &str) -> bool {

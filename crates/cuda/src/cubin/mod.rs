@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 pub use call_frames::{FrameRules, Rule};
-use lines::LineTable;
+pub use lines::{LineStart, LineTable};
 pub use register_map::{Home, RegisterMap};
 
 use crate::elf::{self, Fields, Section, Table};
@@ -103,6 +103,26 @@ impl<'a> Cubin<'a> {
         self.symbols_at(pc, &[STT_FUNC])
     }
 
+    /// Those that have code here. One that the driver has not loaded yet starts at 0.
+    pub fn functions(&self) -> Vec<Symbol> {
+        let (entries, decode) = self.symbol_entries();
+        entries.filter(|it| it.u16(4) as u8 & 15 == STT_FUNC && it.u16(6) != 0).map(decode).collect()
+    }
+
+    /// Each instruction with its address, for a function that has a section of its own.
+    pub fn instructions(&self, function: &Symbol) -> impl Iterator<Item = (u64, Fields<'a>)> + use<'a> {
+        let section = self.table.get(function.section).filter(|it| it.address == function.range.start);
+        let code = section.map_or(&[][..], |it| it.bytes(self.bytes)).chunks_exact(INSTRUCTION_SIZE as usize);
+        function.range.clone().step_by(INSTRUCTION_SIZE as usize).zip(code.map(Fields))
+    }
+
+    /// Whether its debug info has a C++ symbol with this part, as an inlined function has.
+    pub fn mentions(&self, name: &str) -> bool {
+        let part = format!("{}{name}", name.len());
+        let has = |section| memchr::memmem::find(self.named(section), part.as_bytes()).is_some();
+        has(".debug_info") || has(".debug_str")
+    }
+
     /// The `__constant__` or `__device__` variable at a global address.
     pub fn variable_at(&self, address: u64) -> Option<Symbol> {
         self.symbols_at(address, &[STT_OBJECT, STT_CUDA_OBJECT]).into_iter().next()
@@ -165,20 +185,37 @@ impl<'a> Cubin<'a> {
         self.frame_rules.borrow_mut().entry(pc).or_insert_with(read).clone()
     }
 
+    /// The number of general registers that a kernel's threads have.
+    pub fn register_count(&self, kernel: &Symbol) -> Option<u8> {
+        const REGISTER_COUNT: u16 = 0x2f;
+        let (mut symbols, _) = self.symbol_entries();
+        let own =
+            symbols.position(|it| it.u64(8) == kernel.range.start && it.u16(4) as u8 & 15 == STT_FUNC)?;
+        let is_it =
+            |(attribute, it): &(u16, Fields)| *attribute == REGISTER_COUNT && it.u32(4) as usize == own;
+        self.attributes(".nv.info").find(is_it)?.1.u32(8).try_into().ok()
+    }
+
+    /// The records of a section that have a size, each with its kind.
+    fn attributes(&self, section: &str) -> impl Iterator<Item = (u16, Fields<'a>)> + use<'a> {
+        const SIZED: u16 = 4;
+        let is_sized = |it: &Fields| it.u16(0) & 0xff == SIZED;
+        let next = move |it: &Fields<'a>| {
+            Some(Fields(elf::part(it.0, 4 + if is_sized(it) { it.u16(2).into() } else { 0 }, u64::MAX)))
+        };
+        let all = std::iter::successors(Some(Fields(self.named(section))), next);
+        all.take_while(|it| !it.0.is_empty()).filter(is_sized).map(|it| (it.u16(0) >> 8, it))
+    }
+
     /// In the order of the source. They are known without debug info too.
     pub fn parameters(&self, kernel: &Symbol) -> Vec<Parameter> {
-        const SIZED: u16 = 4;
         const PARAMETER: u16 = 0x17;
-        let (mut rest, mut found) = (self.named(&format!(".nv.info.{}", kernel.name)), Vec::new());
-        while !rest.is_empty() {
-            let it = Fields(rest);
-            let (form, attribute) = (it.u16(0) & 0xff, it.u16(0) >> 8);
-            if (form, attribute) == (SIZED, PARAMETER) {
-                let start = usize::from(it.u16(10));
-                found.push((it.u16(8), start..start + (it.u32(12) >> 18) as usize));
-            }
-            rest = elf::part(rest, 4 + if form == SIZED { it.u16(2).into() } else { 0 }, u64::MAX);
-        }
+        let all = self.attributes(&format!(".nv.info.{}", kernel.name));
+        let place = |(_, it): (u16, Fields)| {
+            let start = usize::from(it.u16(10));
+            (it.u16(8), start..start + (it.u32(12) >> 18) as usize)
+        };
+        let mut found: Vec<_> = all.filter(|(attribute, _)| *attribute == PARAMETER).map(place).collect();
         found.sort_by_key(|(position, _)| *position);
         found.into_iter().map(|(_, bytes)| bytes).collect()
     }
