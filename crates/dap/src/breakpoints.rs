@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use rankscope_console::Item;
-use rankscope_debug::{Access, Breakpoint, BreakpointId, Effect, Place, Spot, Trigger, Visits};
+use rankscope_debug::{
+    Access, Breakpoint, BreakpointId, Effect, Place, Query, Selection, Spot, Trigger, Visits,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -129,7 +131,15 @@ impl Adapter {
             _ => {
                 let offer = wish.data_id.parse().ok().and_then(|index: usize| self.table.offers.get(index));
                 let (scope, expression) = offer.cloned().ok_or("this watchpoint is of an earlier session")?;
-                (ranks, place) = scope.0.into_iter().next().unwrap_or_default();
+                (ranks, place) = (scope.0.iter().map(|(ranks, _)| ranks).collect(), scope.lead().1);
+                if scope.0.len() > 1 {
+                    // The frame's number differs between the ranks, so each selects its own.
+                    place.frame = None;
+                    for (ranks, own) in scope.0 {
+                        let selection = Selection::Frame(own.frame.unwrap_or(0));
+                        self.console.debugger.query(&ranks, place.clone(), Query::Select(selection));
+                    }
+                }
                 let access = match wish.access_type.as_deref() {
                     Some("read") => Access::Read,
                     Some("readWrite") => Access::Any,

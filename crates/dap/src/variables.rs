@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rankscope_console::{Item, Pace, Row, Values};
+use rankscope_console::{Item, Look, Pace, Row, Values, render};
 use rankscope_debug::{Answer, Merged, Place, Query, Reply, Selection, Shown, Which};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -66,16 +66,12 @@ struct Format {
 
 /// "1.5", or "[0-2] 1.5  [3] nan".
 fn merged_text(row: &Row) -> String {
-    let Values { groups, .. } = Values::by_gist(row);
-    let text = |it: &rankscope_console::Value| {
-        let label = if groups.len() > 1 { format!("[{}] ", it.ranks) } else { String::new() };
-        format!(
-            "{label}{}{}",
-            it.value,
-            it.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default()
-        )
-    };
-    groups.iter().map(text).collect::<Vec<_>>().join("  ")
+    let values = Values::by_gist(row);
+    if let [only] = &values.groups[..] {
+        return only.note.iter().fold(only.value.clone(), |text, note| format!("{text}  ({note})"));
+    }
+    let look = Look { is_brief: true, ..Look::plain(u32::MAX) };
+    render(&Item::Values(values), &look).trim_end().replace('\n', "  ")
 }
 
 impl Adapter {

@@ -1,7 +1,7 @@
 //! Values by rank as text, so that the odd rank stands out.
 
 use rankscope_model::RankSet;
-use rankscope_text::printable;
+use rankscope_text::{Style, printable};
 
 use super::{Look, lines_of};
 use crate::{Group, Summary, Value, Values};
@@ -56,6 +56,10 @@ pub fn values(values: &Values, look: &Look) -> Vec<String> {
     }
 }
 
+fn is_rank(value: &Value) -> bool {
+    value.ranks.len() == 1 && value.note.is_none() && value.value == value.ranks.to_string()
+}
+
 pub fn variables(variables: &[Values], look: &Look) -> Vec<String> {
     let everyone: RankSet = variables.iter().flat_map(|it| &it.groups).map(|it| &it.ranks).collect();
     let width = variables.iter().map(|it| it.name.chars().count()).max().unwrap_or(0).min(24);
@@ -68,13 +72,25 @@ pub fn variables(variables: &[Values], look: &Look) -> Vec<String> {
             lines.push(head + &text(only, &values.groups, look));
             continue;
         }
-        let length = |it: &Value| {
-            it.value.len() + it.ranks.to_string().len() + it.note.as_ref().map_or(0, String::len) + 5
-        };
-        let fits =
-            head.len() + values.groups.iter().take(GROUPS_IN_A_TABLE).map(length).sum::<usize>() <= WIDTH;
-        let gap = if fits { "  ".to_owned() } else { format!("\n{:1$}", "", head.chars().count()) };
-        lines.push(head + &labelled(values, GROUPS_IN_A_TABLE, look).join(&gap));
+        if values.groups.len() > GROUPS_IN_A_TABLE && values.groups.iter().all(is_rank) {
+            let ranks = values.groups.iter().map(|it| &it.ranks).collect();
+            lines.push(format!("{head}{}each its own rank", look.label(&ranks)));
+            continue;
+        }
+        let indent = head.chars().count();
+        // Colour takes no room.
+        let lengths = labelled(values, GROUPS_IN_A_TABLE, &Look { style: Style::PLAIN, ..*look });
+        let (mut line, mut used) = (head, indent);
+        for (text, plain) in labelled(values, GROUPS_IN_A_TABLE, look).iter().zip(lengths) {
+            let length = plain.chars().count();
+            if used > indent && (used + length > WIDTH || length > WIDTH / 3) {
+                lines.push(std::mem::replace(&mut line, " ".repeat(indent)));
+                used = indent;
+            }
+            line += &format!("{text}  ");
+            used += length + 2;
+        }
+        lines.push(line);
     }
     lines
 }

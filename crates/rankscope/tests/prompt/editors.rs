@@ -5,8 +5,9 @@ use super::support::Sandbox;
 
 #[test]
 fn microsofts_client_launches_and_attaches() {
-    let sandbox = Sandbox::with(&["prompt/ring.c", "prompt/client.js", "prompt/settings.lua"]);
-    sandbox.sh("mpicc.openmpi -g ring.c -o ring");
+    let sandbox =
+        Sandbox::with(&["prompt/ring.c", "prompt/mesh.cpp", "prompt/client.js", "prompt/settings.lua"]);
+    sandbox.sh("mpicc.openmpi -g ring.c -o ring && mpicxx.openmpi -g -DOMPI_SKIP_MPICXX mesh.cpp -o mesh");
     let settings = format!("SETTINGS='{ROOT}/editors/neovim/rankscope.lua' XDG_CACHE_HOME=$PWD");
     sandbox.sh(&format!("{settings} nvim --headless --clean -c 'luafile settings.lua' -c quit"));
     let modules = sandbox.sh(&format!("'{ROOT}/scripts/install-dap-client'"));

@@ -1,4 +1,4 @@
-// Drives `rankscope dap` on ring.c with Microsoft's client. The arguments are the folder of the editors'
+// Drives `rankscope dap` with Microsoft's client. The arguments are the folder of the editors'
 // settings, and a file with the settings as Neovim has evaluated them.
 const assert = require('assert');
 const fs = require('fs');
@@ -111,6 +111,21 @@ async function launch({ adapter, launch }) {
   await client.stop();
 }
 
+async function throwing(adapter) {
+  const client = await connect(adapter);
+  const launch = { launcher: ['mpirun.openmpi', '-n', '2'], program: './mesh', stopOnEntry: true };
+  await Promise.all([client.waitForEvent('initialized'), client.ask('launch', launch)]);
+  await client.ask('setExceptionBreakpoints', { filters: ['throw'] });
+  const stop = async (request, body) => (await Promise.all([client.waitForEvent('stopped'), client.ask(request, body)]))[0].body;
+  assert.equal((await stop('configurationDone')).reason, 'entry');
+  await client.until(async () => !(await client.names()).join().includes('running'));
+  const thrown = await stop('continue', { threadId: 1 });
+  assert.deepEqual([thrown.reason, thrown.threadId, thrown.allThreadsStopped], ['exception', 2, false]);
+  assert.match((await client.ask('exceptionInfo', { threadId: 2 })).description, /std::runtime_error/);
+  assert.match((await client.names()).join(), /^rank 0: running,rank 1: mesh.cpp:\d+ in sim::Mesh::refine/);
+  await client.stop();
+}
+
 async function attach(adapter) {
   const job = spawn('mpirun.openmpi', ['-n', '2', './ring', 'spin'], { stdio: ['ignore', 'pipe', 'inherit'] });
   const [client, ended] = [await connect(adapter), once(job, 'exit')];
@@ -129,4 +144,5 @@ async function attach(adapter) {
 }
 
 setTimeout(() => assert.fail('the client has waited too long'), 110000).unref();
-launch(JSON.parse(fs.readFileSync(neovimFile))).then(() => attach(adapterOfExtension()));
+const adapter = adapterOfExtension();
+launch(JSON.parse(fs.readFileSync(neovimFile))).then(() => throwing(adapter)).then(() => attach(adapter));
