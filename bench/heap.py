@@ -106,8 +106,9 @@ def main() -> None:
                 if name == "allocate":
                     seconds["heaptrack"] = bench.run(["heaptrack", "-o", "heaptrack.out"], name)[0]
             ratios = ", ".join(f"{tool} {it / seconds['bare']:.2f}x" for tool, it in seconds.items() if tool != "bare")
-            lead = f"; {seconds['memcheck'] / seconds['checked']:.0f} times memcheck's speed" if "memcheck" in seconds else ""
-            print(f"{name}: bare {seconds['bare']:.2f} s, {ratios}{lead}", flush=True)
+            if "memcheck" in seconds:
+                ratios += f"; {seconds['memcheck'] / seconds['checked']:.0f} times memcheck's speed"
+            print(f"{name}: bare {seconds['bare']:.2f} s, {ratios}", flush=True)
 
 
 if __name__ == "__main__":

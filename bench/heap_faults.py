@@ -144,7 +144,9 @@ def main() -> None:
         for language, compiler in LANGUAGES.items():
             (folder / f"cases.{language}").write_text(program(language, cases))
             for output, flags in ((language, []), (f"{language}-asan", ["-fsanitize=address"])):
-                subprocess.run([compiler, "-g", "-w", *flags, f"cases.{language}", "-o", output], cwd=folder, check=True)
+                subprocess.run(
+                    [compiler, "-g", "-w", *flags, f"cases.{language}", "-o", output], cwd=folder, check=True
+                )
         for number, case in enumerate(cases):
             for tool, has_found in zip(TOOLS, verdicts(arguments.bin.resolve(), folder, number, case), strict=True):
                 found[case.fault, tool] += has_found

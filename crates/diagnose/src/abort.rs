@@ -99,7 +99,7 @@ pub fn explain(end: &End, sender: &Sender, seen: &Observation) -> Finding {
             finding.evidence.push(
                 "the allocator noticed it on this line; the mistake itself may be an earlier one".to_owned(),
             );
-            let advice = "look for a block freed twice or written past its end; -fsanitize=address stops at the mistake itself";
+            let advice = "look for a block freed twice or written past its end; `--check memory` or -fsanitize=address stops at the mistake itself";
             finding.advice.push(advice.to_owned());
             finding
         }

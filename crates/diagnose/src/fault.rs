@@ -91,7 +91,7 @@ fn segfault(crashed: impl Fn(Kind, &str) -> Finding, end: &End, fault: &Fault) -
             "allocate with aligned_alloc, or drop the cast or pragma that promises alignment".to_owned(),
         );
     } else if crate::abort::is_in_allocator(&end.frames) {
-        finding.advice.push(format!("the heap was probably damaged earlier, elsewhere; {FIND_OVERRUN}"));
+        finding.advice.push("the heap was probably damaged earlier, elsewhere; `--check memory` finds where".to_owned());
     } else if fault.neighbour.is_some() {
         finding.advice.push(format!("check the index or length on this line; {FIND_OVERRUN}"));
     }

@@ -314,7 +314,7 @@ fn add_origin_of_pointer(finding: &mut Finding, end: &End) -> Option<()> {
     Some(())
 }
 
-/// A fault that has ended a rank takes the place of its crash. One that came before a rank's failure may
+/// A fault that has ended a rank takes the place of its crash. A stray write before a rank's crash may
 /// have caused it, and goes first.
 pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
     let checked = |finding: Finding| Finding { check: Some("memory".to_owned()), ..finding };
@@ -333,8 +333,13 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
                 && it.ranks.intersects(&finding.ranks)
         };
         let crash = findings.iter().position(is_its_crash).map(|index| findings.remove(index));
-        let is_failure = |it: &Finding| it.check.is_none() && it.ranks.intersects(&finding.ranks);
-        let is_cause = crash.is_some() || findings.first().is_some_and(is_failure);
+        let may_follow = |it: &Finding| {
+            use Kind::*;
+            matches!(incident.deed, Deed::Damage { .. })
+                && matches!(it.kind, Segfault | BusError | Abort | Arithmetic | HeapOverflow | UseAfterFree)
+                && it.ranks.intersects(&finding.ranks)
+        };
+        let is_cause = crash.is_some() || findings.first().is_some_and(may_follow);
         if let Some(crash) = crash.filter(|it| it.location == finding.location) {
             (finding.variables, finding.compared) = (crash.variables, crash.compared);
         }

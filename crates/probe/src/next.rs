@@ -89,6 +89,8 @@ c_library! {
     fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, body: ThreadBody, argument: *mut c_void) -> c_int;
     fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int;
     fn execvpe(name: *const c_char, arguments: Strings, environment: Strings) -> c_int;
+    fn process_vm_readv(pid: c_int, local: *const iovec, local_count: u64, remote: *const iovec, remote_count: u64, flags: u64) -> isize;
+    fn process_vm_writev(pid: c_int, local: *const iovec, local_count: u64, remote: *const iovec, remote_count: u64, flags: u64) -> isize;
     fn kill(pid: c_int, signal: c_int) -> c_int;
     fn _exit(status: c_int) -> ();
     fn quick_exit(status: c_int) -> ();

@@ -157,7 +157,7 @@ fn cpp_and_fortran_have_their_own_ways() {
 
     let program = Program::build("faults.f90", "gfortran -O2 {}");
     program.finds("./app", 0, &[]);
-    program.finds("./app leak", 0, &[(Leak, "0", &["@work"], "800 bytes in 1 block of `work`")]);
+    program.finds("./app leak", 0, &[(Leak, "0", &["@work"], "808 bytes in 1 block of `work`")]);
     program.finds(
         "./app overflow",
         SEGFAULT,
@@ -175,6 +175,10 @@ fn findings_merge_over_ranks_and_leave_out_the_runtimes() {
             (Leak, "0-2", &["@leak"], "150 kB in 150 blocks"),
         ];
         program.finds(&format!("--check mpi mpirun.{mpi} -n 3 ./app faults"), 0, &expected);
+        let run = program.run(&format!("mpirun.{mpi} -n 2 ./app receive"));
+        run.blames(HeapOverflow, "1")
+            .at(program.sandbox.line_of("ranks.c", "@receive"))
+            .says("inside MPI_Recv");
     }
 }
 

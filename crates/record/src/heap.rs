@@ -24,6 +24,7 @@ pub const FREED: u8 = 0x9d;
 pub const STACK_DEPTH: usize = 16;
 pub const STACK_BITS: u32 = 17;
 pub const LEAKS_AT_A_TIME: usize = 64;
+pub const FORTRAN_SPANS: usize = 512;
 
 /// A signalling NaN of four bytes, with room for the number of the stack that allocated it.
 pub const UNSET_FLOAT: u32 = 0x7faa_0000;
@@ -34,6 +35,8 @@ pub const UNSET_DOUBLE: u32 = 0x7ff4_5e70;
 pub mod news {
     pub const INCIDENT: i32 = 0;
     pub const LEAKS: i32 = 1;
+    /// The program uses gfortran's runtime, and waits for [`super::Section::fortran_spans`].
+    pub const FORTRAN: i32 = 2;
 }
 
 #[repr(C)]
@@ -45,6 +48,8 @@ pub struct Section {
     /// A running thread could not be stopped, so its registers were not searched for pointers.
     pub missed_a_thread: u64,
     pub leaks: [Leak; LEAKS_AT_A_TIME],
+    /// From the agent: the starts and ends of the code that needs only 8 bytes of alignment, in order.
+    pub fortran_spans: [[u64; 2]; FORTRAN_SPANS],
 }
 
 #[repr(C)]

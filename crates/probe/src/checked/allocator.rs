@@ -19,6 +19,8 @@ pub const ALIGNMENT: usize = 16;
 const LARGEST: usize = 1 << 46;
 /// A smaller block is always moved by `realloc`, which shows the pointers that have gone stale.
 const SMALLEST_KEPT: usize = 256;
+/// A larger one is moved only if it must be.
+const LARGEST_MOVED: usize = 32 << 20;
 const COUNTED_AT_A_TIME: u32 = 4096;
 
 /// What one thread allocates with. Zeros are its initial state.
@@ -132,6 +134,7 @@ impl Kit {
         let Request { size, family, .. } = request;
         let alignment = match guard() {
             Guard::Exact if request.alignment == 0 => 1 << (size | ALIGNMENT).trailing_zeros(),
+            Guard::After if request.alignment == 0 && size % 16 == 8 && stacks::is_from_fortran(stack) => 8,
             _ => request.alignment.max(ALIGNMENT),
         };
         let (wants_guard, can_be_packed) =
@@ -273,8 +276,11 @@ pub fn resize(address: usize, size: usize, caller: Caller) -> Option<usize> {
         (size < LARGEST).then_some(())?;
         let has_pages = old.slot.pages().is_some();
         let room = old.slot.span.slot_size - if has_pages { PAGE } else { 0 };
-        let is_hurried =
-            if is_small(size) { !budget::is_newcomer(stack) } else { !budget::affords(stack, size) };
+        let is_hurried = if is_small(size) {
+            !budget::is_newcomer(stack)
+        } else {
+            size > LARGEST_MOVED || !budget::affords(stack, size)
+        };
         let fits = (SMALLEST_KEPT.max(room / 2)..room).contains(&size)
             && address + size + 2 * RIGHT_ZONE <= old.slot.start() + room
             && !(has_pages && (is_small(size) || is_small(old.size())));

@@ -12,7 +12,7 @@ pub const LEFT_ZONE: usize = 16;
 pub const RIGHT_ZONE: usize = 8;
 const WIDEST_ZONE: usize = 1024;
 /// So much of a freed block is overwritten, and checked before it is used again.
-const MOST_POISONED: usize = 1024;
+const MOST_POISONED: usize = 16 * 1024;
 pub const LARGEST_OFFSET: usize = (1 << (64 - 2 * STACK_BITS)) - 1;
 
 const STATE: u64 = 3;

@@ -12,10 +12,10 @@ use super::system::{self, PAGE};
 /// Guarding takes at most one part in so many of the time, once the credit is spent.
 const SHARE: u64 = 20;
 const CREDIT_NS: u64 = 40_000_000;
-const CREDIT_OF_NEWCOMERS_NS: u64 = 150_000_000;
+const CREDIT_OF_NEWCOMERS_NS: u64 = 100_000_000;
 /// What it costs to close and open a slot, and to fault in each of its pages again.
-const SLOT_NS: u64 = 6_000;
-const PAGE_NS: u64 = 1_500;
+const SLOT_NS: u64 = 5_000;
+const PAGE_NS: u64 = 2_500;
 /// A stack is a newcomer for so many blocks.
 const FIRST_BLOCKS: u32 = 16;
 /// Small blocks waste most of a page each. Any stack may have so many while there are few in all.

@@ -114,7 +114,7 @@ pub enum Outcome {
 }
 
 /// The block that an access to one of our closed pages was most likely meant for.
-fn meant_by(address: usize) -> Option<Block> {
+pub fn meant_by(address: usize) -> Option<Block> {
     let span = Span::at(address)?;
     let is_lead = address < span.first;
     let slot = if is_lead { span.slot(0) } else { span.slot_at(address) }?;

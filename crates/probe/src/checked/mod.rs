@@ -20,6 +20,7 @@ mod spans;
 mod stacks;
 mod symbols;
 mod system;
+mod transfers;
 
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, Ordering::*};
@@ -27,8 +28,9 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, Ordering::*};
 pub use allocator::Local;
 pub use incident::{Outcome, take_fault};
 pub use pause::answer;
-use rankscope_record::heap::{FILL_NAN, Summary, VARIABLE, guard, shortage, state};
+use rankscope_record::heap::{FILL_NAN, Summary, VARIABLE, guard, news, shortage, state};
 use rankscope_record::layout::phase;
+use rankscope_record::message::Topic;
 use rankscope_record::program;
 pub use roots::pass_over;
 
@@ -84,6 +86,9 @@ fn begin() -> u64 {
         .for_each(|(start, end)| pass_over(start as usize, (end - start) as usize));
     symbols::replace_in_c_library();
     operators::redirect();
+    if guard() == Guard::After && symbols::definition(c"_gfortran_set_args").is_some() {
+        process::ask(Topic::Heap, news::FORTRAN, 0);
+    }
     state::CHECKED
 }
 

@@ -93,6 +93,15 @@ pub fn tally(number: u32) -> &'static Tally {
     unsafe { &(*TABLE.load(Relaxed)).tallies[number as usize % MOST] }
 }
 
+/// Whether gfortran has compiled the call.
+pub fn is_from_fortran(number: u32) -> bool {
+    let address = get(number).addresses[0];
+    // SAFETY: the record is mapped, and the agent has written this field before the program began.
+    let spans = process::record().map_or(&[][..], |record| unsafe { &(*record).heap.fortran_spans });
+    let next = spans.partition_point(|&[_, end]| end != 0 && end <= address);
+    spans.get(next).is_some_and(|&[start, end]| (start..end).contains(&address))
+}
+
 /// Only for the one thread that searches for leaks.
 pub fn lost(number: u32) -> *mut Lost {
     // SAFETY: as in `tally`.

@@ -46,8 +46,8 @@ fn is_on_behalf(inner: &[Frame]) -> bool {
         // A header's code is compiled into the program.
         _ if callee.inlined || (callee.owner == Owner::Runtime && callee.location.file.is_some()) => true,
         Owner::Runtime => OF_RUNTIMES.iter().any(|part| name.contains(part)),
-        Owner::Library => OF_LIBRARIES.iter().any(|part| name.contains(part)),
-        Owner::User => true,
+        // What is linked in statically, without lines, passes for the user's.
+        Owner::Library | Owner::User => OF_LIBRARIES.iter().any(|part| name.contains(part)),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Examines what `--check memory` finds in the ranks, and decides whether a guard page ends one.
 
+pub mod fortran;
 mod leaks;
 mod unset;
 
@@ -212,7 +213,11 @@ impl Agent<'_> {
     }
 
     pub(super) fn on_heap_message(&mut self, id: Id, caller: Caller, number: i32) {
-        let answer = if number == news::LEAKS { self.on_leaks(id) } else { self.on_incident(id) };
+        let answer = match number {
+            news::LEAKS => self.on_leaks(id),
+            news::FORTRAN => self.on_fortran_program(id),
+            _ => self.on_incident(id),
+        };
         caller.answer(answer.unwrap_or(Answer::Resume));
     }
 

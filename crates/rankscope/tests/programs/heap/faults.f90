@@ -4,7 +4,7 @@ program faults
   character(8) :: mode
   integer :: i, n
   call get_command_argument(1, mode)
-  n = 99 + command_argument_count()
+  n = 100 + command_argument_count()
   allocate(never_deallocated(n))
   allocate(t(n)) ! @t
   call random_number(t)

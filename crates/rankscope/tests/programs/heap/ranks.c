@@ -20,6 +20,14 @@ static void faults(int rank) {
   last = NULL;
 }
 
+// A message so large that the kernel copies it.
+static void receive(int rank) {
+  double *halo = calloc(100000 - 2 * rank, sizeof *halo); // @halo
+  if (rank == 0) MPI_Send(halo, 100000, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD);
+  if (rank == 1) MPI_Recv(halo, 100000, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); // @receive
+  free(halo);
+}
+
 // Rank 1 has a passing peak, and then keeps four times as much as the others.
 static void profile(int rank) {
   if (rank == 1) {
@@ -48,6 +56,7 @@ int main(int argc, char **argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   if (argv[1][0] == 'f') faults(rank);
   if (argv[1][0] == 'p') profile(rank);
+  if (argv[1][0] == 'r') receive(rank);
   if (argv[1][0] == 'g') grow();
   MPI_Finalize();
 }
