@@ -107,7 +107,6 @@ test("an MPI job is debugged by clicking, and a reload loses nothing", async () 
   await enter(page, "Command", "quit");
   assert.deepEqual(await job.ended, [0, null]);
   await shows(page.getByRole("alert"), "does not answer");
-  await page.close();
 });
 
 test("a Fortran array is sliced by its own indices", async () => {
@@ -130,7 +129,6 @@ test("a Fortran array is sliced by its own indices", async () => {
   await topRight("a(-1,5,2)-48");
   await page.getByLabel("Role of dimension 1").selectOption("across");
   await topRight("a(4,1,2)412");
-  await page.close();
   job.child.kill("SIGINT");
   await until("the hint", () => job.output.includes("another Ctrl-C"));
   await until("the end", () => !job.child.kill("SIGINT"));

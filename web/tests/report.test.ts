@@ -73,6 +73,11 @@ test("a kill for memory shows each rank against the limit", async () => {
   await shows(page.locator("#verdict"), "out of memory", line("@hoard"));
   await shows(page.locator("#memory"), "rank 1", "rank 0", "limit", "of 100 MB (SLURM_MEM_PER_NODE)");
   await spotOf(page.locator("#memory canvas"), "fault");
+  await page
+    .locator("#heap")
+    .getByRole("button", { name: line("@hoard") })
+    .click();
+  await shows(page.locator("#heap .here"), "memset(malloc(");
 });
 
 test("the findings of a check can be filtered", async () => {
@@ -84,6 +89,23 @@ test("the findings of a check can be filtered", async () => {
   await shows(entries.locator(".source"), "MPI_Recv(&real");
   await page.getByLabel("Text").fill("no such words");
   await shows(page.locator("#findings"), "No finding passes");
+});
+
+test("a use after free leads to where the block was allocated", async () => {
+  const page = await reportOf("freed", "rankscope run --check memory ./app freed");
+  await shows(page.locator("#verdict .guilty"), "counts[1] = 7");
+  await page.getByRole("button", { name: `allocated ${line("@allocated")}` }).click();
+  await shows(page.locator("#verdict .here"), "malloc(4");
+});
+
+test("a tracepoint shows where and when a NaN begins", async () => {
+  await sandbox.sh("mpicc.openmpi -g heat.c -lm -o heat");
+  const point = `heat.c:${sandbox.lineOf("heat.c", "@relaxed")},step,change`;
+  const page = await reportOf("trace", `rankscope run --trace-at ${point} -- mpirun.openmpi -n 3 ./heat`);
+  await shows(page.locator("#trace .alarm"), "change that is not finite is in visit 2, on rank 2");
+  const map = page.getByLabel("Heat map");
+  await map.click({ position: await spotOf(map, "nan") });
+  await shows(page.locator("#trace summary"), "The log of rank 2");
 });
 
 test("a GPU's fault shows its block, its lane and its instruction", async () => {
@@ -146,17 +168,23 @@ test("markup and escape sequences stay text, in the page and in the XML", async 
 });
 
 test("100,000 ranks take under 2 MB, and the odd one can be found", async (context) => {
-  writeFileSync(
-    `${sandbox.folder}/large.json`,
-    JSON.stringify(simulated(JSON.parse(sandbox.read("crash.json")))),
-  );
-  await sandbox.sh("rankscope report large.json -o large.html");
-  const { size } = statSync(`${sandbox.folder}/large.html`);
-  assert.ok(size < 2_000_000, `${size} bytes`);
-  const page = await sandbox.open("large.html");
-  context.diagnostic(
-    `${size} bytes, drawn after ${await page.evaluate(() => Math.round(performance.now()))} ms`,
-  );
+  const reports = simulated(JSON.parse(sandbox.read("crash.json")));
+  const open = async (name: keyof typeof reports) => {
+    writeFileSync(`${sandbox.folder}/large.json`, JSON.stringify(reports[name]));
+    await sandbox.sh(`rankscope report large.json -o large-${name}.html`);
+    const { size } = statSync(`${sandbox.folder}/large-${name}.html`);
+    assert.ok(size < 2_000_000, `${size} bytes`);
+    const page = await sandbox.open(`large-${name}.html`);
+    context.diagnostic(
+      `${name}: ${size} bytes, drawn after ${await page.evaluate(() => Math.round(performance.now()))} ms`,
+    );
+    return page;
+  };
+  const crashed = await open("crash");
+  const map = crashed.locator("#ranks canvas");
+  await map.click({ position: await spotOf(map, "fault") });
+  await shows(crashed.locator("#ranks output"), `rank ${ODD_RANK} on`);
+  const page = await open("look");
   const strip = page.locator("#values canvas");
   await strip.click({ position: await spotOf(strip, "nan") });
   await shows(page.locator("#ranks output"), `rank ${ODD_RANK} on nid00482`, line("@crash"), "3 threads");

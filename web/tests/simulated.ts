@@ -1,4 +1,4 @@
-// A look into a job far larger than any that a test could start, made from the report of a real crash.
+// A look into a job far larger than any that a test could start, and its crash, made from the report of a real crash.
 
 import type { Report } from "../src/report/model";
 
@@ -46,8 +46,15 @@ export function simulated(crash: Report) {
       peak_bytes: resident_bytes + random(3000) * 4096,
     };
   });
+  const heaps = processes.map(({ rank, resident_bytes, peak_bytes }) => ({
+    rank,
+    peak_bytes: resident_bytes - random(1 << 20),
+    peak_ms: 100 * random(600),
+    last_bytes: resident_bytes - random(1 << 24),
+    resident_peak_bytes: peak_bytes,
+  }));
   const ranks = `${ODD_RANK}`;
-  return {
+  const look = {
     ...crash,
     findings: [],
     mpi: undefined,
@@ -67,4 +74,6 @@ export function simulated(crash: Report) {
       ],
     },
   };
+  const findings = crash.findings.map((it) => ({ ...it, ranks, compared: [] }));
+  return { look, crash: { ...look, findings, glimpse: undefined, heap: { ranks: heaps, lines: [] } } };
 }

@@ -11,7 +11,7 @@ import { type Browser, chromium, type Locator, type Page } from "playwright-core
 /** Only a bound for a test that has gone wrong. */
 export const DEADLINE = 120_000;
 export const ROOT = resolve("..");
-const BINARY = resolve(process.env.RANKSCOPE_BINARY ?? `${ROOT}/target/debug/rankscope`);
+const BINARY = resolve(process.env.BINARY_UNDER_TEST ?? `${ROOT}/target/debug/rankscope`);
 
 /** Lets many ranks share a few cores, on loopback only. */
 const LOCAL_MPI = {
@@ -39,6 +39,7 @@ export class Sandbox {
   /** What the pages have complained of, and what they have tried to fetch from elsewhere. */
   readonly complaints: string[] = [];
   private readonly children: ChildProcess[] = [];
+  private page?: Page;
   private browser?: Promise<Browser>;
 
   constructor() {
@@ -89,7 +90,7 @@ export class Sandbox {
     return output;
   }
 
-  /** A file of this folder, or an address on loopback. */
+  /** A file of this folder, or an address on loopback. The page before is closed. */
   async open(place: string): Promise<Page> {
     const folders = process.env.PATH?.split(":") ?? [];
     const executablePath = process.env.CHROMIUM ?? folders.map((it) => join(it, "chromium")).find(existsSync);
@@ -99,7 +100,9 @@ export class Sandbox {
       timeout: DEADLINE,
     });
     const url = new URL(place, `file://${this.folder}/`);
+    await this.page?.close();
     const page = await (await this.browser).newPage({ viewport: { width: 1400, height: 900 } });
+    this.page = page;
     page.setDefaultTimeout(DEADLINE);
     page.on("pageerror", (error) => this.complaints.push(`${error.stack}`));
     page.on("console", (message) => {

@@ -82,6 +82,7 @@ pub struct Answer {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum News {
     /// This agent will tell when the launcher ends.
     HasLauncher,

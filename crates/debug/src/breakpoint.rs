@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// Among the expressions that are logged: the frame's arguments and variables, in brief.
+pub const LOCALS: &str = "$locals";
+
 /// Chosen by the view.
 pub type BreakpointId = u32;
 

@@ -95,7 +95,7 @@ pub struct ThreadInfo {
     pub number: u32,
     pub name: String,
     pub is_selected: bool,
-    /// The user's innermost, or else the innermost.
+    /// The user's innermost. Without one, its function may say whose thread it is.
     pub frame: Option<Frame>,
     pub inside: Option<String>,
 }

@@ -1,8 +1,11 @@
 //! Threads and frames, and the choice of one.
 
 use rankscope_debug::{Refusal, Reply, Selection, ThreadInfo};
+use rankscope_inspect::Stack;
 use rankscope_inspect::pattern::Pattern;
-use rankscope_model::frame::{self, Frame, Owner};
+use rankscope_inspect::stack::PROBE_PREFIX;
+use rankscope_model::end::Thread;
+use rankscope_model::frame::{self, Frame, Location, Owner};
 use rankscope_values::debugging::nearest;
 
 use crate::mistakes::hint;
@@ -10,6 +13,10 @@ use crate::{Cursor, Standpoint};
 
 /// Without what differs between ranks on one line, or in one function of a runtime's.
 pub fn merging(mut frame: Frame) -> Frame {
+    // The probe's frame stands for the MPI function that the program has called.
+    if frame.module_name().starts_with(PROBE_PREFIX) {
+        (frame.location.module, frame.build_id) = (None, None);
+    }
     let location = &mut frame.location;
     if location.line.is_some() || (frame.owner == Owner::Runtime && location.function.is_some()) {
         (location.offset, location.column, location.function_offset) = (None, None, None);
@@ -31,11 +38,31 @@ pub fn backtrace(here: &Standpoint) -> Reply {
     }
 }
 
+/// For a thread without the user's code, where it is matters less than whose it is.
+fn origin(stack: &Stack) -> Option<Frame> {
+    let is_libc =
+        |frame: &Frame| ["libc.", "libc-", "libpthread"].iter().any(|it| frame.module_name().starts_with(it));
+    let started = stack
+        .entries
+        .iter()
+        .rev()
+        .map(|it| &it.frame)
+        .find(|it| !is_libc(it) && it.location.module.is_some());
+    let name = match stack.thread {
+        Thread::Main => return None,
+        Thread::OpenMp => "an idle OpenMP worker".to_owned(),
+        _ => format!("a thread of {}", started.filter(|it| it.location.file.is_none())?.module_name()),
+    };
+    Some(Frame { location: Location { function: Some(name), ..Location::default() }, ..Frame::default() })
+}
+
 pub fn threads(here: &Standpoint) -> Reply {
     let describe = |(number, name)| {
-        let frames = here.process.thread(number).map(|thread| thread.stack.frames()).unwrap_or_default();
+        let thread = here.process.thread(number);
+        let frames = thread.as_ref().map(|thread| thread.stack.frames()).unwrap_or_default();
         let depth = frame::user_frame(&frames).unwrap_or(0);
-        let (frame, inside) = (frames.get(depth).cloned().map(merging), inside(&frames, depth));
+        let origin = thread.filter(|it| !it.stack.has_user_code()).and_then(|it| origin(&it.stack));
+        let (frame, inside) = (origin.or(frames.get(depth).cloned().map(merging)), inside(&frames, depth));
         ThreadInfo { number, name, is_selected: number == here.cursor.thread, frame, inside }
     };
     Reply::Threads(here.process.threads().into_iter().map(describe).collect())

@@ -134,6 +134,20 @@ pub fn elements(scope: &Scope, text: &str, skip: u64, most: u64) -> Answer {
 /// A value as a tracepoint logs it: reals read back exactly, what is absent stands in `<>`, and a pointer
 /// says only whether it leads to memory, since addresses differ between runs.
 pub fn logged(scope: &Scope, expression: &str) -> String {
+    const MOST_LOCALS: usize = 32;
+    if expression == rankscope_debug::LOCALS {
+        let brief = scope.with_effort(Effort::Glance);
+        let mut names: Vec<String> = scope.arguments().into_iter().map(Into::into).collect();
+        names.extend(scope.own_variables().into_iter().map(Into::into));
+        let mut seen = std::collections::HashSet::new();
+        names.retain(|name| seen.insert(name.clone()));
+        let pair = |name: &String| format!("{name} = {}", brief.text_without_addresses(brief.evaluate(name)));
+        let more = (names.len() > MOST_LOCALS).then(|| "...".to_owned());
+        return format!(
+            "{{{}}}",
+            names.iter().take(MOST_LOCALS).map(pair).chain(more).collect::<Vec<_>>().join(", ")
+        );
+    }
     match scope.calls_program(expression) {
         true => "<a tracepoint cannot call the program's functions>".to_owned(),
         false => scope.text_without_addresses(scope.evaluate(expression)),

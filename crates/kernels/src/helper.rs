@@ -67,6 +67,7 @@ fn run() -> io::Result<()> {
     let memory = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // SAFETY: plain system calls. The driver's children must not inherit the socket, nor print into the rank.
     unsafe {
+        libc::prctl(libc::PR_SET_NAME, c"rankscope-gpu".as_ptr());
         libc::dup2(2, 0);
         libc::dup2(2, 1);
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);

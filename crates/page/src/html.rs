@@ -9,8 +9,8 @@ use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use serde_json::{Value, json};
 
+use crate::columns;
 use crate::markup::escape;
-use crate::processes;
 
 /// Its three holes take the title, the text and the data.
 const TEMPLATE: &str = include_str!("../assets/report.html");
@@ -34,7 +34,7 @@ fn encode(data: &Value) -> io::Result<String> {
 
 /// `text` is the verdict for readers that run no scripts, such as a mail program's preview.
 pub fn render(mut report: Value, headline: &str, text: &str) -> io::Result<String> {
-    processes::pack(&mut report);
+    columns::pack(&mut report);
     let data = json!({"report": report, "headline": headline, "version": env!("CARGO_PKG_VERSION")});
     let text: String = text.chars().take(LONGEST_TEXT).collect();
     let data = format!("{DATA_START}{}{DATA_END}", encode(&data)?);
@@ -56,7 +56,7 @@ pub fn extract(file: &[u8], largest: u64) -> Option<io::Result<Value>> {
             data = serde_json::from_slice(&plain)?;
         }
         let mut report = data.get_mut("report").map(Value::take).unwrap_or_default();
-        processes::unpack(&mut report);
+        columns::unpack(&mut report);
         Ok(report)
     };
     Some(decode())

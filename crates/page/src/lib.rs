@@ -2,7 +2,7 @@
 //!
 //! The page's code is in `web/`, from which `assets/report.html` is built.
 
+mod columns;
 pub mod html;
 mod markup;
-mod processes;
 pub mod xml;

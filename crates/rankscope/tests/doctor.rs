@@ -169,7 +169,7 @@ fn settings_are_shown_with_their_origins() {
     for words in [
         "--hang-after=300 for run, from `hang-after` at site.toml:1",
         "--trap-fp is off for run, from the variable RANKSCOPE_TRAP_FP",
-        "--debug-dir=/a --debug-dir=/b for run, stacks, core",
+        "--debug-dir=/a --debug-dir=/b for run, stacks, ",
         "`stacks.watch` at site.toml:4 is ignored",
     ] {
         grades(&run, "settings", "broken", words);

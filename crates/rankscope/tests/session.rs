@@ -64,6 +64,21 @@ fn a_script_keeps_the_output_that_it_redirects() {
 }
 
 #[test]
+fn a_program_reads_its_input_also_in_the_shell_of_an_interactive_step() {
+    let sandbox = relax(&[]);
+    sandbox.write("words", "one two\n");
+    sandbox.write(
+        "echo.c",
+        "int getchar(), putchar(); int main() { for (int it; (it = getchar()) > 0;) putchar(it); }",
+    );
+    sandbox.sh("gcc -g echo.c -o echo");
+    let step = "SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4";
+    let line = format!("{step} {}", prompt("run", "--input words ./echo"));
+    shows(&sandbox.run(&format!("script -qec \"{line}\" /dev/null")), &["one two", "ended with status 0"]);
+    shows(&sandbox.run(&line), &["one of several ranks"]);
+}
+
+#[test]
 fn a_job_that_cannot_start_is_explained() {
     let sandbox = relax(&[]);
     for (rest, words) in [("-- ./nowhere", "./nowhere does not exist"), ("-- true", "--program")] {
@@ -122,7 +137,7 @@ fn a_failed_job_is_held_for_a_prompt_but_not_for_ever() {
     let listen = prompt("focus 1; up; print step; why", &format!("--listen={name}"));
     let run = sandbox.run(&format!("rankscope run -o report.json {launch} & {listen}; wait $!"));
     run.blames(Kind::Segfault, "1");
-    assert!(run.stdout.contains(" 5\n") && run.stdout.contains("rank 1 of 2 crashed"), "{run}");
+    assert!(run.stdout.contains("[1] 5\n") && run.stdout.contains("rank 1 of 2 crashed"), "{run}");
     let run = sandbox.rankscope(&format!("--wait 0.2 {launch}"));
     shows(run.blames(Kind::Segfault, "1"), &[&format!("debug --listen={name}"), "no prompt has come"]);
 }
@@ -175,6 +190,7 @@ fn tracepoints_are_merged_over_ranks_in_both_forms() {
         assert_eq!(visits(&run, 1), ["2 [0-1] 2", "5 [0-1] 5"]);
         let trace = &run.report().trace;
         let with_stack = trace.visits.iter().find(|it| it.point == 4).unwrap();
+        assert!(visits(&run, 4)[1].starts_with("1 [1] {local = 1.5, sum = "), "{run}");
         assert_eq!(with_stack.frames[1].location.file_and_line(), Some(step.clone()));
         assert_eq!((run.status, run.report().findings.len()), (0, 0), "{run}");
         shows(
@@ -192,6 +208,8 @@ fn a_long_trace_keeps_its_first_and_last_visits() {
     assert_eq!((point.hits, point.dropped, kept.len()), (10_500, 500, 10_000));
     assert_eq!((&*kept[0], &*kept[9999]), ("1 [0] 1", "10500 [0] 10500"));
     assert!(run.stderr.lines().count() < 60, "{run}");
+    sandbox.write("kept.json", &sandbox.read("report.json"));
+    assert!(sandbox.sh("rankscope report kept.json").contains("[0] step = 5000\n"));
 }
 
 #[test]

@@ -12,6 +12,7 @@ const LONGEST_DELAY: Duration = Duration::from_millis(200);
 const LOOKAHEAD: usize = 8;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(clippy::large_enum_variant, reason = "entries are few and short-lived")]
 pub enum Entry {
     Line(Stream, String),
     Change(Change),

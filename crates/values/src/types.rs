@@ -84,7 +84,8 @@ fn base(die: Die) -> Option<Type> {
     };
     let class = match encoding {
         dw::DW_ATE_complex_float => {
-            return Some(Type::Complex(Scalar { class: real(size / 2), size: size / 2 }));
+            let part = Scalar { class: real(size / 2), size: size / 2 };
+            return (1..=16).contains(&part.size).then_some(Type::Complex(part));
         }
         dw::DW_ATE_float => real(size),
         dw::DW_ATE_boolean => Class::Boolean,

@@ -6,13 +6,20 @@ use rankscope_values::{Effort, Scope};
 
 const WORDS: &str = "0 1 -1 64 2.5 1e308 0x7fffffffffffffff 18446744073709551615u 'a' \"é\" ( ) [ ] : :: , ? + - * / % << >> & | \
     ^ ~ ! == < && . -> (char*) (long) (double) (void*) (unsigned char) sizeof abs pow min max sum count size lbound strlen \
-    isnan x $rax $xmm1 $ NULL static_cast";
+    isnan x $rax $xmm1 $ NULL static_cast @ = += ++";
 
 fn text_of(expression: &str) -> String {
     let target = Target::without_memory(&Context::new(&[], &[]), Vec::new(), "");
     let (thread, stack) = (ThreadState::default(), Stack::default());
     let scope = Scope::new(&target, &thread, &stack, 0, Effort::Asked);
     scope.statement(&[expression.to_owned()], 1);
+    let _ = (scope.assignment(expression), scope.assignment(&format!("{expression} = {expression}")));
+    let _ =
+        (scope.describe_type(expression, true), scope.parts_of(expression, 1..3), scope.prepare(expression));
+    let _ = (scope.plan_call(expression, 0), scope.shown(scope.evaluate(expression), Some('c')));
+    let _ = scope
+        .evaluate(expression)
+        .map(|value| (scope.statistics(value.clone()), scope.elements(value, 1, 2)));
     scope.text(scope.evaluate(expression))
 }
 
@@ -21,7 +28,7 @@ fn expression() -> impl Strategy<Value = String> {
     let leaves =
         ["0", "-1", "127", "2.5", "1e308", "(1l<<63)", "~0ul", "\"text\"", "((int*)8)", "((char*)-1)"];
     prop::sample::select(leaves.to_vec()).prop_map(str::to_owned).prop_recursive(4, 24, 3, |inner| {
-        let forms = "A+B A-B A*B A/B A%B A<<B A>>B A==B A[B] A[B:C] A[B:C:A] A[::B] -A *A &A (char)A sizeof(A) abs(A) \
+        let forms = "A+B A-B A*B A/B A%B A<<B A>>B A==B A@B A[B] A[B:C] A[B:C:A] A[::B] -A *A &A (char)A sizeof(A) abs(A) \
             max(A,B) sum(A) size(A) size(A,B) pow(A,B) strlen(A) trim(A)";
         let form = prop::sample::select(forms.split_whitespace().collect::<Vec<_>>());
         (form, [inner.clone(), inner.clone(), inner])

@@ -56,7 +56,9 @@ impl Server<'_> {
         }
         let running = self.console.debugger.running();
         let mut outcome = self.console.execute(line, pace);
-        outcome.items.retain(|item| !(line.starts_with("display ") && matches!(item, Item::Variables { .. })));
+        outcome
+            .items
+            .retain(|item| !(line.starts_with("display ") && matches!(item, Item::Variables { .. })));
         self.tell(outcome.items);
         let (debugger, start) = (&mut self.console.debugger, Instant::now());
         let moved = debugger.running().without(&running);

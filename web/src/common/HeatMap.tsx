@@ -76,7 +76,7 @@ function draw(
     if (shade < 0) broken.push([x + (across - gap) / 2, y + (down - gap) / 2, colour]);
     if (!hasText) continue;
     pen.fillStyle = shade > 72 || colour === infinite ? "#10151c" : "#fff";
-    pen.fillText(rounded(value, across >= 76 ? 5 : 3), x + across / 2, y + down / 2, across - 6);
+    pen.fillText(rounded(value, across >= 66 ? 5 : 3), x + across / 2, y + down / 2, across - 6);
   }
   if (hasText) return;
   const reach = Math.min(across, down, 20) / 4;

@@ -214,7 +214,7 @@ function Picture({ sample, ...viewing }: Viewing & { sample: Sample }) {
         {rows.step * columns.step > 1 && (
           <strong>{`This is a sample of one element in ${grouped(rows.step * columns.step)}. `}</strong>
         )}
-        Click or drag to zoom in.
+        Click or drag in the colours to zoom in.
       </p>
     </>
   );

@@ -17,7 +17,6 @@ export function QueuesView({ job }: { job: Job }) {
   const isQuiet = value && !(waits && waits.waiters.length + waits.sends.length + waits.receives.length > 0);
   return (
     <div class="sheet">
-      {cause && <p class="alarm">{cause.summary}</p>}
       {waits && (
         <WaitsGraph
           waits={waits}

@@ -1,7 +1,7 @@
 // What the panes share: the ranks' states and stacks, and the one rank whose values are shown.
 
 import { useEffect, useMemo, useState } from "preact/hooks";
-import type { Frame, Waiters } from "../common/model";
+import type { Frame } from "../common/model";
 import { placeText } from "../common/places";
 import type { Group } from "../common/RankMap";
 import { Ranks } from "../common/ranks";
@@ -21,7 +21,7 @@ export interface Job {
   stopped: Ranks;
   running: Ranks;
   groups: Group[];
-  /** Only while the queues are shown, or some ranks run and others are stopped. */
+  /** Only while the queues are shown, a rank has failed, or some ranks run and others are stopped. */
   explanation: Explanation | undefined;
   /** Of the ranks that are stopped. */
   stacks: RankStack[];
@@ -38,9 +38,15 @@ const REFRESH_MS = 1500;
 
 const stopOf = (state: State) => (typeof state === "object" ? state.Stopped : undefined);
 
+const SIGNALS = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM".split(" ");
+
+function signalName(signal: number): string {
+  return SIGNALS[signal - 1] ? `SIG${SIGNALS[signal - 1]}` : `signal ${signal}`;
+}
+
 function failureOf(stop: Stop | undefined): string | undefined {
   if (typeof stop?.cause !== "object") return undefined;
-  return stop.cause.Failure ?? (stop.cause.Signal === undefined ? undefined : `signal ${stop.cause.Signal}`);
+  return stop.cause.Failure ?? (stop.cause.Signal === undefined ? undefined : signalName(stop.cause.Signal));
 }
 
 interface Description {
@@ -57,7 +63,7 @@ function describe(state: State): Description {
   if (!stop)
     return why
       ? { label: `lost: ${why}`, colour: "hue-rest" }
-      : { label: `killed by signal ${signal}`, colour: "hue-none" };
+      : { label: `killed by ${signalName(signal ?? 0)}`, colour: "hue-none" };
   const failure = failureOf(stop);
   const label = [
     placeText(stop.frame),
@@ -69,7 +75,8 @@ function describe(state: State): Description {
 }
 
 /** Running ranks that wait in MPI are told apart from the others. */
-function groupsOf(session: Session, waiters: readonly Waiters[]): Group[] {
+function groupsOf(session: Session, explanation: Explanation | undefined): Group[] {
+  const [waiters, cause] = [explanation?.mpi?.waiters ?? [], explanation?.findings[0]];
   const byLabel = new Map<string, { sets: Ranks[]; colour?: string }>();
   const add = (ranks: Ranks, { label, colour }: Description) => {
     if (ranks.count > 0) byLabel.set(label, { sets: [...(byLabel.get(label)?.sets ?? []), ranks], colour });
@@ -83,7 +90,12 @@ function groupsOf(session: Session, waiters: readonly Waiters[]): Group[] {
       add(ranks.within(Ranks.parse(own)), { ...describe(state), label });
       ranks = ranks.without(Ranks.parse(own));
     }
-    add(ranks, describe(state));
+    // A deadlock stops all ranks, and most of them only wait.
+    const stop = stopOf(state);
+    const bystanders =
+      stop && cause?.kind === "deadlock" ? ranks.without(Ranks.parse(cause.ranks)) : new Ranks();
+    if (stop) add(bystanders, describe({ Stopped: { ...stop, cause: "Interrupted" } }));
+    add(ranks.without(bystanders), describe(state));
   }
   const groups = [...byLabel].map(([label, { sets, colour }]) => ({
     label,
@@ -131,9 +143,9 @@ export function useJob(session: Session, showsQueues: boolean): Job {
   const explanation = useExplanation(
     session.epoch,
     running.count > 0,
-    showsQueues || (running.count > 0 && stopped.count > 0),
+    showsQueues || failed.count > 0 || (running.count > 0 && stopped.count > 0),
   );
-  const groups = useMemo(() => groupsOf(session, explanation?.mpi?.waiters ?? []), [session, explanation]);
+  const groups = useMemo(() => groupsOf(session, explanation), [session, explanation]);
   const { value: stacks = [] } = useLoaded([session.epoch], async () => {
     const [answers = []] = stopped.count > 0 ? await ask(stopped, "Backtrace") : [];
     return answers.flatMap(([ranks, { Ok }]) =>
@@ -143,8 +155,9 @@ export function useJob(session: Session, showsQueues: boolean): Job {
   // A new failure takes the view, until another rank is picked.
   const own =
     picked && (failed.count === 0 || picked.failed === `${failed}`) ? Ranks.of(picked.rank) : new Ranks();
-  const rank = [own.within(focus), failed.within(focus), focus]
-    .map((it) => it.within(stopped).first)
+  const blamed = Ranks.parse(explanation?.findings[0]?.ranks).within(failed);
+  const rank = [own, blamed, failed, focus]
+    .map((it) => it.within(focus).within(stopped).first)
     .find((it) => it !== undefined);
   const stack = stacks.find((it) => it.ranks.has(rank ?? -1));
   return {

@@ -26,6 +26,7 @@ function Debugger({ session, live }: { session: Session; live: Live }) {
   const threads = useThreads(job);
   const [array, setArray] = useStored("array", "");
   const [opened, setOpened] = useStored<Opened | undefined>("opened", undefined);
+  const cause = job.explanation?.findings[0];
   const hasGpu = threads.value?.some((it) => it.number === GPU_THREAD);
   const tabs = ["Source", "Array", "Queues", ...(hasGpu ? ["GPU"] : [])];
   const tab = tabs.includes(wantedTab) ? wantedTab : "Source";
@@ -82,7 +83,7 @@ function Debugger({ session, live }: { session: Session; live: Live }) {
     <>
       <Toolbar job={job} />
       <aside class="left">
-        <RanksPane job={job} />
+        {session.size > 1 && <RanksPane job={job} />}
         <StacksPane job={job} />
         <ThreadsPane job={job} threads={threads} />
       </aside>
@@ -100,6 +101,7 @@ function Debugger({ session, live }: { session: Session; live: Live }) {
             </button>
           ))}
         </div>
+        {cause && <p class="alarm">{cause.summary}</p>}
         {tab === "Source" && <SourceView job={job} opened={opened} open={open} />}
         {tab === "Array" && <ArrayView job={job} expression={array} view={viewArray} />}
         {tab === "Queues" && <QueuesView job={job} />}

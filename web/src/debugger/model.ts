@@ -48,7 +48,7 @@ export interface Session {
 }
 
 export interface Explanation {
-  findings: { summary: string; ranks: string; cycle?: number[] }[];
+  findings: { kind: string; summary: string; ranks: string; cycle?: number[] }[];
   mpi?: Waits;
 }
 

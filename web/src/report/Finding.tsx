@@ -2,7 +2,7 @@
 
 import { useMemo, useState } from "preact/hooks";
 import type { Location } from "../common/model";
-import { FrameList, fileAndLine, isSamePlace, placeText } from "../common/places";
+import { FrameList, fileAndLine, isSamePlace, placeText, userFrame } from "../common/places";
 import { Spread, sharesOf } from "../common/Spread";
 import type { Finding, Report } from "./model";
 import { Source } from "./Source";
@@ -51,22 +51,28 @@ function Variables({ finding, size }: { finding: Finding; size: number }) {
 
 export function FindingBody({ report, finding }: { report: Report; finding: Finding }) {
   const { location, related, variables } = finding;
-  const [role, setRole] = useState<string>();
+  const [role, setRole] = useState("here");
   const other = finding.stacks?.find((it) => it.role === role);
   const frames = other?.frames ?? finding.frames;
   const [picked, pick] = useState<Location>();
   const place = picked ?? location;
-  const places = [...(location ? [{ role: "here", location }] : []), ...related];
+  const unrelated = (finding.stacks ?? []).flatMap(({ role, frames }) => {
+    const location = userFrame(frames) ?? frames[0];
+    return location && frames.length > 1 && !related.some((it) => it.role === role)
+      ? [{ role, location }]
+      : [];
+  });
+  const places = [...(location ? [{ role: "here", location }] : []), ...related, ...unrelated];
   const hasStack = frames.length > 1 || (frames.length === 1 && !location);
   return (
     <div class="finding">
-      {related.length > 0 && (
+      {related.length + unrelated.length > 0 && (
         <div class="row places">
           {places.map((it, index) => (
             <button
               key={index}
               type="button"
-              aria-pressed={isSamePlace(it.location, place)}
+              aria-pressed={isSamePlace(it.location, place) && it.role === role}
               onClick={() => {
                 pick(it.location);
                 setRole(it.role);

@@ -9,11 +9,13 @@ import { Ranks } from "../common/ranks";
 import { hue } from "../common/theme";
 import { bytes, counted, grouped } from "../common/units";
 import { BYTES, TIME } from "./Memory";
-import type { Heap, Profile, Report } from "./model";
+import type { Heap, Printed, Profile, Report } from "./model";
+import { summed } from "./processes";
 import { Source } from "./Source";
 import { OverRanks } from "./Values";
 
 const MOST_LINES = 6;
+const LEAST_NOTABLE = 4 << 20;
 
 interface Row {
   location: Location | null;
@@ -34,6 +36,7 @@ interface TableProps {
 
 function Amounts({ report, rows, whole, text, hasRanks }: TableProps) {
   const [opened, open] = useState<number>();
+  if (rows.length === 0) return null;
   const largest = rows.reduce((most, row) => Math.max(most, row.sum), 1);
   return (
     <table class="amounts">
@@ -100,7 +103,7 @@ export function Profiles({ report, profiles }: { report: Report; profiles: Profi
       <div class="row">
         <span class="grow">
           {profile.measure}, by {profile.tool}: <strong>{text(profile.total.sum)}</strong> on{" "}
-          {counted(count, "rank")}
+          {counted(count, "rank")}, with the share of libraries and runtimes
         </span>
         {profiles.length > 1 && (
           <Choice
@@ -125,16 +128,34 @@ export function Profiles({ report, profiles }: { report: Report; profiles: Profi
 
 /** The largest ranks and the smallest. */
 function heapLines({ ranks }: Heap): Line[] {
-  const sampled = ranks
-    .filter((it) => (it.samples?.length ?? 0) > 1)
-    .sort((a, b) => b.peak_bytes - a.peak_bytes);
+  const sampled = summed(ranks.rank)
+    .map((rank, row) => ({ rank, samples: ranks.samples?.[row] ?? [], peak: ranks.peak_bytes?.[row] ?? 0 }))
+    .filter((it) => it.samples.length > 1)
+    .sort((a, b) => b.peak - a.peak);
   const shown =
     sampled.length > MOST_LINES ? [...sampled.slice(0, MOST_LINES - 1), ...sampled.slice(-1)] : sampled;
-  return shown.map(({ rank, samples = [] }, index) => ({
+  return shown.map(({ rank, samples }, index) => ({
     label: `rank ${rank}`,
     colour: hue((index + 1) % MOST_LINES),
     points: samples.map((it) => [it.ms, it.bytes]),
   }));
+}
+
+/** Ranks whose peaks read the same are one group. */
+function peaksOf({ ranks }: Heap): Printed {
+  const groups = new Map<string, { number: number; ranks: number[] }>();
+  summed(ranks.rank).forEach((rank, row) => {
+    const number = ranks.peak_bytes?.[row] ?? 0;
+    const text = bytes(number);
+    (groups.get(text) ?? groups.set(text, { number, ranks: [] }).get(text))?.ranks.push(rank);
+  });
+  const values = [...groups].map(([value, { number, ranks }]) => ({ value, number, ranks: ranks.join(",") }));
+  return { name: "The heap's peak", values: values.sort((a, b) => b.number - a.number) };
+}
+
+/** In a heap this small, there is nothing to look for. */
+export function isNotable({ ranks }: Heap): boolean {
+  return ranks.peak_bytes?.some((it) => it >= LEAST_NOTABLE) ?? false;
 }
 
 export function HeapView({
@@ -148,22 +169,17 @@ export function HeapView({
 }) {
   const [moment, setMoment] = useState<"peak" | "last">("peak");
   const lines = useMemo(() => heapLines(heap), [heap]);
-  const peaks = useMemo(() => {
-    const values = heap.ranks.map((it) => ({
-      ranks: `${it.rank}`,
-      value: bytes(it.peak_bytes),
-      number: it.peak_bytes,
-    }));
-    return { name: "The heap's peak", values: values.sort((a, b) => b.number - a.number) };
-  }, [heap]);
-  const rows = heap.lines.map(({ location, [moment]: it }) => ({
+  const peaks = useMemo(() => peaksOf(heap), [heap]);
+  const count = heap.ranks.rank?.length ?? 0;
+  const rows = heap.lines.map(({ location, ranks, [moment]: it }) => ({
     location,
     sum: it.total,
-    least: it.least,
+    least: Ranks.parse(ranks).count < count ? 0 : it.least,
     most: it.most,
     mostOn: it.most_rank,
   }));
-  const whole = heap.ranks.reduce((sum, it) => sum + it[`${moment}_bytes`], 0);
+  const whole = heap.ranks[`${moment}_bytes`]?.reduce((sum, it) => sum + it, 0) ?? 0;
+  const hasRanks = count > 1;
   const moments = [
     ["peak", "At each rank's peak"],
     ["last", "At its last sample"],
@@ -171,20 +187,20 @@ export function HeapView({
   return (
     <>
       {lines.length > 0 && <Plot lines={lines} x={TIME} y={BYTES} height={240} fromZero />}
-      {heap.ranks.length > 1 && (
-        <OverRanks printed={peaks} size={report.job.size} text={bytes} onPick={onPick} />
+      {hasRanks && <OverRanks printed={peaks} size={report.job.size} text={bytes} onPick={onPick} />}
+      {rows.length > 0 && (
+        <div class="row">
+          <h3 class="grow">Who holds it, estimated from sampled allocations</h3>
+          <Choice label="Moment" options={moments} value={moment} onChoose={setMoment} />
+        </div>
       )}
-      <div class="row">
-        <h3 class="grow">Who holds it, estimated from sampled allocations</h3>
-        <Choice label="Moment" options={moments} value={moment} onChoose={setMoment} />
-      </div>
       <Amounts
         key={moment}
         report={report}
         rows={rows.filter((it) => it.sum > 0).sort((a, b) => b.sum - a.sum)}
         whole={whole}
         text={bytes}
-        hasRanks={heap.ranks.length > 1}
+        hasRanks={hasRanks}
       />
     </>
   );

@@ -13,7 +13,7 @@ import { allRanks, groupsOf, hostsOf } from "./groups";
 import { JobFacts, nodesText, startText } from "./JobFacts";
 import { hasMemory, Memory } from "./Memory";
 import type { Page } from "./model";
-import { HeapView, Profiles } from "./Profiles";
+import { HeapView, isNotable, Profiles } from "./Profiles";
 import { Snapshots } from "./Snapshots";
 import { Tracepoints } from "./Trace";
 import { OverRanks } from "./Values";
@@ -26,7 +26,7 @@ function Verdict({ page: { report, headline } }: { page: Page }) {
   const further = glimpse?.further?.length;
   const notes = [
     ...(glimpse?.clues ?? []),
-    ...report.notes,
+    ...report.notes.map((note) => `note: ${note}`),
     ...(further
       ? [
           `the script runs ${counted(further, "more launch", "more launches")}, which \`rankscope report\` shows`,
@@ -39,7 +39,7 @@ function Verdict({ page: { report, headline } }: { page: Page }) {
         {cause ? (
           <KindTags finding={cause} />
         ) : (
-          <span class={glimpse ? "tag" : "tag good"}>
+          <span class={job.status === 0 ? "tag good" : "tag"}>
             {glimpse ? "a look into a running job" : "no findings"}
           </span>
         )}
@@ -113,7 +113,7 @@ export function ReportPage({ page }: { page: Page }) {
       trace?.snapshots.length && <Snapshots report={report} snapshots={trace.snapshots} hosts={hosts} />,
     ],
     ["profile", "Profile", profiles && <Profiles report={report} profiles={profiles} />],
-    ["heap", "Heap", heap && <HeapView report={report} heap={heap} onPick={setRank} />],
+    ["heap", "Heap", heap && isNotable(heap) && <HeapView report={report} heap={heap} onPick={setRank} />],
     ["memory", "Memory", hasMemory(report) && <Memory report={report} />],
     ["job", "The job", <JobFacts job={job} version={page.version} />],
   ];

@@ -55,6 +55,12 @@ function gridOf(readings: Reading[], hits: number[], all: Ranks) {
   };
 }
 
+/** Whether ranks have different values in some visit. */
+function differs(readings: Reading[]): boolean {
+  const any = new Map(readings.map((it) => [it.hit, it.value]));
+  return readings.some((it) => !Object.is(it.value, any.get(it.hit)));
+}
+
 /** A line for each of a few ranks, and else the envelope of all, with the picked rank in it. */
 function linesOf(readings: Reading[], hits: number[], all: Ranks, picked: number | undefined): Line[] {
   const line = (label: string, colour: string, some: Reading[], choose = Math.max): Line => {
@@ -70,6 +76,7 @@ function linesOf(readings: Reading[], hits: number[], all: Ranks, picked: number
       colour,
       readings.filter((it) => it.ranks.has(rank)),
     );
+  if (!differs(readings)) return [line(all.phrase(), "accent", readings)];
   if (all.count <= MOST_LINES) return [...all].map((rank, index) => own(rank, hue(index)));
   const envelope = [
     line("greatest finite", "hue-4", readings),
@@ -164,7 +171,10 @@ function PointView({ point, visits, rank, setRank }: Picking & { point: Point; v
   }, [point, visits]);
   // A list usually begins with the loop's counter, and what is of interest comes after it.
   const [chosen, choose] = useState(
-    () => series.find((it) => it.readings.some((one) => !Number.isFinite(one.value))) ?? series.at(-1),
+    () =>
+      series.find((it) => it.readings.some((one) => !Number.isFinite(one.value))) ??
+      series.find((it) => differs(it.readings)) ??
+      series.at(-1),
   );
   const listed = useMemo(
     () => visits.filter((it) => rank === undefined || Ranks.parse(it.ranks).has(rank)),

@@ -125,8 +125,9 @@ export interface Held {
 }
 
 export interface Heap {
-  ranks: { rank: number; peak_bytes: number; last_bytes: number; samples?: Sample[] }[];
-  lines: { location: Location | null; peak: Held; last: Held }[];
+  /** In columns, as those of the processes are. */
+  ranks: { rank?: number[]; peak_bytes?: number[]; last_bytes?: number[]; samples?: (Sample[] | null)[] };
+  lines: { location: Location | null; ranks: string; peak: Held; last: Held }[];
 }
 
 export interface Amount {

@@ -1,10 +1,8 @@
 // A fault of each family, chosen by the first argument.
 #include <assert.h>
-#include <math.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -74,12 +72,19 @@ static void locks(void) {
   pthread_mutex_lock(&log_lock);
 }
 
+static void freed(void) {
+  int *counts = malloc(4 * sizeof(int)); // @allocated
+  free(counts);
+  counts[1] = 7;
+}
+
 static void markup(const char *label) {
   assert(!label); // </script><img src=x onerror="document.title='run'"><!--hole--> &amp; @markup
 }
 
 int main(int argc, char **argv) {
   if (!strcmp(argv[1], "locks")) locks();
+  if (!strcmp(argv[1], "freed")) freed();
   if (!strcmp(argv[1], "markup")) markup(argv[2]);
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);

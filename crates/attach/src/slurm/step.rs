@@ -48,7 +48,9 @@ impl Step {
         let (Self { job, count }, mut command) = (self, queue::command("srun"));
         // As a variable, because Slurm before 20.11 refuses the option, and lets steps overlap anyway.
         command.env("SLURM_OVERLAP", "1").args(OPTIONS);
-        command.args([format!("--jobid={job}"), format!("--nodes={count}"), format!("--ntasks={count}")]).arg(program);
+        command
+            .args([format!("--jobid={job}"), format!("--nodes={count}"), format!("--ntasks={count}")])
+            .arg(program);
         command
     }
 }

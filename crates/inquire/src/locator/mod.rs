@@ -144,10 +144,10 @@ impl Locator {
             ["", "P"].map(|prefix| Spot::Function { file: None, name: format!("{prefix}{name}") });
         let mut places = self.among(target, &plain, |module| !is_runtime_library(module.path()));
         if places.is_empty() {
-            places = [&plain, &profiling]
-                .into_iter()
-                .flat_map(|spot| self.among(target, spot, is_probe))
-                .collect();
+            let location = Location { function: Some(name.to_owned()), ..Location::default() };
+            let in_probe =
+                [&plain, &profiling].into_iter().flat_map(|spot| self.among(target, spot, is_probe));
+            places = in_probe.map(|place| Placement { location: location.clone(), ..place }).collect();
         }
         if places.is_empty() {
             places = self.among(target, &plain, |module| {

@@ -1,47 +1,86 @@
-//! gfortran gives the code that shares a loop out among threads the line of the loop's last statement. A
-//! breakpoint on that line is meant for the statement, which runs in each iteration.
+//! In a parallel loop, gfortran gives the line of a statement to code that only runs the loop, and puts that
+//! code first. A breakpoint on the line is meant for the statement, which runs in each iteration.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
-use rankscope_inspect::dwarf::Language;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use rankscope_inspect::dwarf::{Language, Unit};
 use rankscope_inspect::elf::{Import, Slot};
 use rankscope_inspect::target::Loaded;
 use rankscope_inspect::{ElfAddr, Target, names};
 
 const LARGEST_BODY: u64 = 1 << 20;
+const MOST_LOOPS: usize = 16;
 
-fn shares_out(loaded: Loaded, code: &[&Instruction]) -> bool {
-    let slots = loaded.binary.slots();
-    let callee = |call: &Instruction| {
-        let place = ElfAddr(call.near_branch_target());
-        let is_used =
-            |it: &&Slot| it.stub == Some(place) || it.address == ElfAddr(call.ip_rel_memory_address());
-        match slots.iter().find(is_used).map(|slot| slot.import) {
-            Some(Import::Named(name)) => Some(name),
-            _ => loaded.binary.function_at(place).map(|symbol| symbol.name),
-        }
-    };
-    let called: Vec<&str> =
-        code.iter().filter(|it| it.mnemonic() == Mnemonic::Call).filter_map(|it| callee(it)).collect();
-    let is_static = ["omp_get_num_threads", "omp_get_thread_num"].iter().all(|name| called.contains(name));
-    is_static || called.iter().any(|name| name.starts_with("GOMP_loop_") && name.ends_with("_start"))
+/// The body of an OpenMP construct.
+struct Body {
+    loaded: Loaded,
+    unit: &'static Unit,
+    code: Vec<Instruction>,
 }
 
-/// Where the statement starts, if the line's first row, at `address`, is only the sharing out.
+impl Body {
+    fn between(&self, start: u64, end: u64) -> &[Instruction] {
+        let index = |address| self.code.partition_point(|it| it.ip() < address);
+        self.code.get(index(start)..index(end)).unwrap_or_default()
+    }
+
+    fn line_at(&self, address: u64) -> Option<u32> {
+        Some(self.unit.line_table().row_at(ElfAddr(address))?.line)
+    }
+
+    fn callees(&self, code: &[Instruction]) -> Vec<&'static str> {
+        let (binary, slots) = (self.loaded.binary, self.loaded.binary.slots());
+        let callee = |call: &Instruction| {
+            let (place, slot) = (ElfAddr(call.near_branch_target()), ElfAddr(call.ip_rel_memory_address()));
+            match slots.iter().find(|it| it.stub == Some(place) || it.address == slot) {
+                Some(Slot { import: Import::Named(name), .. }) => Some(*name),
+                _ => binary.function_at(place).map(|symbol| symbol.name),
+            }
+        };
+        code.iter().filter(|it| it.mnemonic() == Mnemonic::Call).filter_map(callee).collect()
+    }
+
+    /// The next block of the line, if the one at `address` shares the iterations out among the threads.
+    fn after_sharing(&self, address: u64) -> Option<u64> {
+        let rows = self.unit.line_table().sequence_at(ElfAddr(address));
+        let (before, after) = rows.split_at(rows.partition_point(|row| row.address < address));
+        let line = self.line_at(address)?;
+        let next = after.iter().find(|row| row.line == line && row.discriminator != 0)?.address;
+        let callees = self.callees(self.between(before.last()?.address, next));
+        let shares = ["omp_get_num_threads", "omp_get_thread_num"].iter().all(|name| callees.contains(name))
+            || callees.iter().any(|name| name.starts_with("GOMP_loop_") && name.ends_with("_start"));
+        let is_repeated = self.between(address, u64::MAX).iter().any(|it| it.near_branch_target() == address);
+        (shares && !is_repeated && next < self.code.last()?.next_ip()).then_some(next)
+    }
+
+    /// The line's code inside an inner loop, if that at `address` leaves this loop for the outer one's next round.
+    fn after_exit(&self, address: u64) -> Option<u64> {
+        let test = self
+            .between(0, address)
+            .last()
+            .filter(|it| it.flow_control() == FlowControl::ConditionalBranch)?;
+        let (exit, line) = (self.between(address, test.near_branch_target()), self.line_at(address)?);
+        let is_exit = exit.last()?.flow_control() == FlowControl::UnconditionalBranch
+            && exit.iter().any(|it| {
+                it.mnemonic() != Mnemonic::Call && (1..test.ip()).contains(&it.near_branch_target())
+            })
+            && self
+                .unit
+                .line_table()
+                .row_at(ElfAddr(test.ip()))
+                .is_some_and(|row| row.line < line && row.discriminator != 0);
+        let mut inside = self.between(test.near_branch_target(), u64::MAX).iter().map(Instruction::ip);
+        inside.find(|&it| is_exit && self.line_at(it) == Some(line))
+    }
+}
+
+/// Where the statement starts whose line starts at `address`, if that is in such a loop.
 pub fn statement_after(target: &Target, loaded: Loaded, address: ElfAddr) -> Option<ElfAddr> {
-    let body = loaded.binary.function_at(address).filter(|symbol| names::is_outlined(symbol.name))?;
+    let symbol = loaded.binary.function_at(address).filter(|symbol| names::is_outlined(symbol.name))?;
     let unit =
         loaded.binary.debug_info()?.unit_at(address).filter(|it| it.language() == Language::Fortran)?;
-    let rows = unit.line_table().sequence_at(address);
-    let (before, after) = rows.split_at(rows.partition_point(|row| row.address < address.0));
-    let (start, own) = (before.last()?.address, unit.line_table().row_at(address)?);
-    let statement = after.iter().find(|row| row.line == own.line && row.discriminator != 0)?.address;
-    let bytes = target.code(loaded.live(body.address), body.size.min(LARGEST_BODY) as usize);
-    let code: Vec<Instruction> =
-        Decoder::with_ip(64, &bytes, body.address.0, DecoderOptions::NONE).into_iter().collect();
-    let comes_back = |it: &Instruction| {
-        it.op0_kind() == OpKind::NearBranch64 && it.near_branch_target() == address.0 && it.ip() > address.0
-    };
-    let between: Vec<&Instruction> = code.iter().filter(|it| (start..statement).contains(&it.ip())).collect();
-    let is_inside = code.last()?.next_ip() > statement;
-    (is_inside && !code.iter().any(comes_back) && shares_out(loaded, &between)).then_some(ElfAddr(statement))
+    let bytes = target.code(loaded.live(symbol.address), symbol.size.min(LARGEST_BODY) as usize);
+    let code = Decoder::with_ip(64, &bytes, symbol.address.0, DecoderOptions::NONE).into_iter().collect();
+    let body = Body { loaded, unit, code };
+    let first = body.after_sharing(address.0).unwrap_or(address.0);
+    std::iter::successors(Some(first), |&it| body.after_exit(it)).take(MOST_LOOPS).last().map(ElfAddr)
 }

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -13,6 +14,7 @@ use rankscope_attach::slurm;
 use rankscope_cluster::Options;
 use rankscope_cluster::debugging::{Debugging, Purpose};
 use rankscope_debug::Job;
+use rankscope_record::placement::{self, Placement};
 use rankscope_session::{Origin, Plan, Rendezvous, Session, folder_of_prompt};
 
 use crate::text::{self, Detail, Style};
@@ -111,6 +113,10 @@ fn option(name: &str, value: impl AsRef<std::ffi::OsStr>) -> OsString {
     OsString::from_iter([name.as_ref(), value.as_ref()])
 }
 
+fn placement() -> Placement {
+    Placement::from_environment(|name| std::env::var(name).ok())
+}
+
 fn show(line: &str) {
     text::tell(&format!("{}\n", text::printable(line)));
 }
@@ -145,6 +151,10 @@ impl Debuggee {
         });
         if let Some(folder) = &self.folder {
             command.current_dir(folder.canonicalize().map_err(|error| about(folder, error))?);
+        }
+        // What an interactive step's shell runs would else count as one of that step's ranks.
+        if placement().launcher == placement::SLURM {
+            command.env_remove("SLURM_STEP_ID");
         }
         if self.keeps_stdout {
             command.stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
@@ -182,8 +192,8 @@ impl Debuggee {
             ));
             return Ok(Origin::Listen(name.clone()));
         }
-        if rankscope_record::placement::Placement::from_environment(|name| std::env::var(name).ok()).size > 1
-        {
+        // The shell of `srun --pty` is a task too.
+        if placement().size > 1 && !std::io::stdin().is_terminal() && !std::io::stderr().is_terminal() {
             let help = "put `rankscope debug --` before the launcher, or add --connect";
             return Err(
                 format!("a launcher has started this prompt as one of several ranks\nhelp: {help}").into()

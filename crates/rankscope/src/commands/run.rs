@@ -230,7 +230,8 @@ impl Reporter for Publisher {
         let has_failed =
             !report.findings.is_empty() && state.launches.iter().any(rankscope_diagnose::has_failed);
         let saved = self.save(&report, &state);
-        if (is_last || has_failed) && state.leads && !std::mem::replace(&mut self.has_shown_trace, true) {
+        let is_over = is_last || (has_failed && state.occasion == Occasion::Failure);
+        if is_over && state.leads && !std::mem::replace(&mut self.has_shown_trace, true) {
             self.show_trace(&report, saved.as_deref());
         }
         if is_last || state.occasion == Occasion::Failure {

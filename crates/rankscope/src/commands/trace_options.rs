@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rankscope_cluster::debugging::{Debugging, Tracepoint};
-use rankscope_debug::{Breakpoint, Effect, Trigger, Visits};
+use rankscope_debug::{Breakpoint, Effect, LOCALS, Trigger, Visits};
 
 #[derive(clap::Args)]
 pub struct TraceArguments {
@@ -11,7 +11,7 @@ pub struct TraceArguments {
     #[arg(long, value_name = "LOCATION[,N:M:P],EXPR,... [if CONDITION]", value_parser = |it: &str| tracepoint(it, false))]
     trace_at: Vec<Tracepoint>,
 
-    /// As --trace-at, and log the stack too
+    /// As --trace-at, and log the stack too, with its variables if no expression is given
     #[arg(long, value_name = "LOCATION[,N:M:P] [if CONDITION]", value_parser = |it: &str| tracepoint(it, true))]
     break_at: Vec<Tracepoint>,
 
@@ -85,7 +85,8 @@ fn tracepoint(spec: &str, with_stack: bool) -> Result<Tracepoint, String> {
     }
     let spot = parts.remove(0).parse()?;
     let visits = parts.first().and_then(|it| visits(it)).transpose()?;
-    let expressions = parts.split_off(visits.is_some().into());
+    let mut expressions = parts.split_off(visits.is_some().into());
+    expressions.extend((with_stack && expressions.is_empty()).then(|| LOCALS.to_owned()));
     if expressions.iter().any(String::is_empty) {
         return Err("an expression is missing after a comma".to_owned());
     }

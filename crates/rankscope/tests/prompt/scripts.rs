@@ -75,7 +75,7 @@ fn gdbs_commands_act_on_every_rank() {
         &["disassemble", "=> "],
         &["display/i $pc", "$pc = <relax+", "mov"],
         &["undisplay"],
-        &["tbreak *(long) $pc + 6", "breakpoint 2 at ring.c:@count in relax, once"],
+        &["tbreak *$pc + 6", "breakpoint 2 at ring.c:@count in relax, once"],
         &["c", "[0-2] ring.c:@count in relax: breakpoint 2"],
         &["print sum = 2", "[0-2] 2"],
         &["print twice(step)", "[0-2] 6"],

@@ -207,6 +207,9 @@ impl Scope<'_> {
         let Some((left, operator, right)) = self.sides(text) else {
             return invalid("write an assignment as `target = value`");
         };
+        if self.calls_program(left) || self.calls_program(right) {
+            return invalid("a call has to stand alone; `call` it, and then assign its result");
+        }
         let target = self.target_of(self.evaluate(left)?)?;
         let value = match (&target.ty, self.evaluate(right)?) {
             (_, value) if !operator.is_empty() => self.binary(operator, &target, &self.plain(value)?)?,

@@ -8,11 +8,12 @@ use crate::array::{Array, Pick};
 use crate::containers::Contents;
 use crate::expression::Node;
 use crate::record::Field;
-use crate::types::{MOST_NESTING, Type, type_entry};
+use crate::types::{Type, type_entry};
 use crate::value::Place;
 use crate::{Result, Scope, Value};
 
 const MOST_FIELDS: usize = 4096;
+const MOST_RECORDS: usize = 256;
 /// How far a list or a map is walked.
 const MOST_ITEMS: u64 = 1 << 20;
 
@@ -41,7 +42,7 @@ fn element_count(array: &Array) -> u64 {
 
 impl Scope<'_> {
     /// With those of bases and of nameless unions among them.
-    fn add_members(&self, value: &Value, depth: usize, into: &mut Vec<(Field, Result<Value>)>) {
+    fn add_members(&self, value: &Value, records: &mut usize, into: &mut Vec<(Field, Result<Value>)>) {
         let Type::Record(die) = value.ty else { return };
         let Ok(record) = self.record(die) else { return };
         for field in record.fields.iter().take(MOST_FIELDS.saturating_sub(into.len())) {
@@ -49,7 +50,10 @@ impl Scope<'_> {
                 (Some(name), _)
                     if name.starts_with("_vptr") || (self.is_fortran() && name.starts_with('_')) => {}
                 (Some(_), member) => into.push((field.clone(), member)),
-                (None, Ok(inner)) if depth < MOST_NESTING / 2 => self.add_members(&inner, depth + 1, into),
+                (None, Ok(inner)) if *records < MOST_RECORDS => {
+                    *records += 1;
+                    self.add_members(&inner, records, into);
+                }
                 (None, _) => {}
             }
         }
@@ -59,7 +63,7 @@ impl Scope<'_> {
         let Ok(value) = self.plain(value.clone()) else { return Inside::Nothing };
         let members = |operator, value: &Value| {
             let mut members = Vec::new();
-            self.add_members(value, 0, &mut members);
+            self.add_members(value, &mut 0, &mut members);
             Inside::Members(operator, members)
         };
         match (&value.ty, self.contents(&value, 0)) {

@@ -124,10 +124,23 @@ impl Scope<'_> {
         })
     }
 
+    /// Only one of the frame's own unit, whose addresses are known to be of the frame's binary.
+    fn thread_private(&self, variable: Die) -> Option<(Type, Site)> {
+        let code = variable.attribute(dw::DW_AT_location)?.exprloc_value()?;
+        let is_private =
+            [dw::DW_OP_form_tls_address.0, dw::DW_OP_GNU_push_tls_address.0].contains(code.0.last()?);
+        (is_private
+            && code.0.first() == Some(&dw::DW_OP_const8u.0)
+            && std::ptr::eq(variable.unit, self.blocks().first()?.unit))
+        .then(|| (Type::of(variable), Site::Computed(variable, code)))
+    }
+
     /// What a name means if that does not depend on the frame or on the memory.
     fn fixed(&self, name: &Expression) -> Option<(Type, Site)> {
         let entry = Cell::new(None);
-        let Value { ty, place } = self.finding(&entry).value_of(name).ok()?;
+        let Ok(Value { ty, place }) = self.finding(&entry).value_of(name) else {
+            return self.thread_private(entry.get()?);
+        };
         let is_there = place.address().is_some() || self.read(&place, &mut [0]).is_ok();
         is_there.then_some((ty, Site::Fixed(place)))
     }

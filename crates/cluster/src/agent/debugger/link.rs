@@ -22,6 +22,7 @@ pub enum Link {
     Far(Member<Debuggers>),
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Heard {
     Question(Down),
     Gone,

@@ -282,9 +282,20 @@ impl<'a> Agent<'a> {
         answer
     }
 
+    /// A prompt that is killed leaves it behind. Agents that talk to it through files then see that it is gone.
+    fn clear_away_card(&self) {
+        let is_near =
+            self.debugger.station.as_ref().is_some_and(|it| matches!(it.link, Some(Link::Near(..))));
+        if let Some(settings) = self.settings().filter(|_| is_near) {
+            let _ = rankscope_tree::Card::read(&settings.folder)
+                .map(|_| std::fs::remove_dir_all(&settings.folder));
+        }
+    }
+
     fn hear_prompt(&mut self) {
         while let Some(heard) = self.debugger.station.as_ref().and_then(|it| it.link.as_ref()?.next()) {
             let Heard::Question((round, question)) = heard else {
+                self.clear_away_card();
                 // A prompt that has served another job leaves this one to the next.
                 let is_unserved =
                     |it: &&mut Station| it.heard_at.is_none() && matches!(it.link, Some(Link::Far(_)));
@@ -390,6 +401,9 @@ impl<'a> Agent<'a> {
         let (status, started) = (self.status(), Instant::now());
         while !self.living_ranks().is_empty() && started.elapsed() < LAST_DEATHS {
             std::thread::sleep(Duration::from_millis(2));
+            // A launcher's helper tells us of each kill, and waits.
+            self.read_news();
+            self.inbox.clear();
             self.follow_ranks();
         }
         let survivors = self.living_ranks();
