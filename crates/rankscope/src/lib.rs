@@ -1,18 +1,15 @@
 //! The `rankscope` command: thin views over the engine's crates.
 
 mod commands;
-mod divergence;
 mod doctor;
 mod habits;
 mod output;
 mod settings;
-mod sources;
-mod text;
-mod verdict;
 
 use std::io::Write;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use rankscope_verdict::{self as verdict, divergence, sources, text};
 
 /// The status for a mistake in how we were called, as clap has it.
 const USAGE: i32 = 2;

@@ -1,4 +1,8 @@
-//! From observations to a report.
+//! From observations to a report, and from a report to its text.
+
+pub mod divergence;
+pub mod sources;
+pub mod text;
 
 use rankscope_model::report::{FORMAT, Job, Missing};
 use rankscope_model::{Observation, Report};
@@ -29,7 +33,7 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
     };
     launches.iter().for_each(|launch| report.trace.merge(launch.trace.clone()));
     if report.job.finished || !report.findings.is_empty() {
-        crate::sources::add(&mut report);
+        sources::add(&mut report);
     }
     report
 }
