@@ -129,9 +129,15 @@ pub fn meant_by(address: usize) -> Option<Block> {
 
 /// A SIGSEGV, which may be that of a guard page.
 pub fn take_fault(address: usize, pc: u64, event: impl FnOnce() -> Event) -> Outcome {
-    let Some(block) = IS_ON.load(Relaxed).then(|| meant_by(address)).flatten() else {
-        return Outcome::NotOurs;
-    };
+    match IS_ON.load(Relaxed).then(|| meant_by(address)).flatten() {
+        Some(block) => tell_access(block, address, pc, event),
+        None => Outcome::NotOurs,
+    }
+}
+
+/// Not inlined: its frame would be part of every signal's, on what may be a small alternate stack.
+#[inline(never)]
+fn tell_access(block: Block, address: usize, pc: u64, event: impl FnOnce() -> Event) -> Outcome {
     let _errno = KeepErrno::new();
     let key = mix(pc << 17 | u64::from(block.allocated())) | 1;
     let passed = &PASSED[(key >> 8) as usize % PASSED.len()];

@@ -33,6 +33,7 @@ use rankscope_record::layout::phase;
 use rankscope_record::message::Topic;
 use rankscope_record::program;
 pub use roots::pass_over;
+pub use symbols::is_ours;
 
 use crate::process;
 
@@ -109,8 +110,16 @@ pub fn start() {
 
 /// The process is ending by its own doing: with this status, or else of a fault or an abort.
 pub fn before_end(status: Option<c_int>) {
+    if IS_ON.load(Relaxed) {
+        check_at_end(status);
+    }
+}
+
+/// Not inlined: its frame would be part of every signal's, on what may be a small alternate stack.
+#[inline(never)]
+fn check_at_end(status: Option<c_int>) {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
-    if !IS_ON.load(Relaxed) || !process::owns_memory() || IS_DONE.swap(true, Relaxed) {
+    if !process::owns_memory() || IS_DONE.swap(true, Relaxed) {
         return;
     }
     let _errno = process::KeepErrno::new();
@@ -139,11 +148,17 @@ pub fn before_end(status: Option<c_int>) {
 pub fn before_handler() {
     static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
     if IS_ON.load(Relaxed) && !HAS_SWEPT.swap(true, Relaxed) {
-        let paused = pause::Paused::begin();
-        let damaged = damage::sweep();
-        drop(paused);
-        damaged.into_iter().flatten().for_each(damage::Damage::tell_at_end);
+        check_red_zones();
     }
+}
+
+/// Not inlined, like [`check_at_end`].
+#[inline(never)]
+fn check_red_zones() {
+    let paused = pause::Paused::begin();
+    let damaged = damage::sweep();
+    drop(paused);
+    damaged.into_iter().flatten().for_each(damage::Damage::tell_at_end);
 }
 
 pub fn end_thread() {
