@@ -190,13 +190,30 @@ fn parse(text: &str) -> Result<Vec<Suppression>, (usize, &'static str)> {
     Ok(all)
 }
 
+/// A file's text as Valgrind can read it: without the byte order marks and the UTF-16 of Windows' editors.
+pub fn plain_text(bytes: &[u8]) -> Vec<u8> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes[2..].as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units).into_bytes()
+    };
+    match bytes {
+        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+        // Files that were joined have a mark at the start of each part.
+        _ => {
+            let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+            lines.flat_map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).copied().collect()
+        }
+    }
+}
+
 impl Suppressions {
     pub fn read(files: &[PathBuf]) -> Result<Self, SuppressionError> {
         let mut suppressions = Self::default();
         for path in files {
             let bytes =
                 std::fs::read(path).map_err(|error| SuppressionError::Unreadable(path.clone(), error))?;
-            suppressions.add(path, &String::from_utf8_lossy(&bytes))?;
+            suppressions.add(path, &String::from_utf8_lossy(&plain_text(&bytes)))?;
         }
         Ok(suppressions)
     }

@@ -52,6 +52,15 @@ fn a_report_that_is_still_being_written_is_read_once_and_whole() {
 }
 
 #[test]
+fn suppressions_in_utf16_or_with_marks_become_plain_text() {
+    let units = || "\u{feff}{\r\né\r\n".encode_utf16();
+    let (little, big) = (units().flat_map(u16::to_le_bytes), units().flat_map(u16::to_be_bytes));
+    for bytes in [little.collect(), big.collect(), Vec::from("\u{feff}{\r\n\u{feff}é\r\n")] {
+        assert_eq!(rankscope_checkers::suppressions::plain_text(&bytes), "{\r\né\r\n".as_bytes());
+    }
+}
+
+#[test]
 fn suppressions_match_from_the_innermost_frame_outwards() {
     let frame = |function: &str, owner| {
         let location = Location {

@@ -89,7 +89,9 @@ fn stopped(incident: &Incident, block: &Block, seen: &Observation) -> Option<Fin
     let callee = callee(&incident.scene.frames).filter(|it| !it.inlined);
     finding.evidence.push(match (callee, width) {
         (Some(it), _) => {
-            format!("the access is at byte {offset}, inside {}, which this line calls", it.function())
+            // A copy moves several bytes at once, and where that piece starts means nothing to the user.
+            let byte = if is_inside && !is_freed { size as i64 } else { offset };
+            format!("the access reaches byte {byte}, inside {}, which this line calls", it.function())
         }
         (None, Some(width)) => format!("the access is of {}, at byte {offset} of the block", bytes(width)),
         (None, None) => format!("the access is at byte {offset} of the block"),
@@ -112,6 +114,9 @@ fn stopped(incident: &Incident, block: &Block, seen: &Observation) -> Option<Fin
     finding.advice.push(
         match (is_freed, callee) {
             (true, _) => "free it after its last use, or take the pointer anew after whatever resizes it",
+            _ if size == 8 && offset >= 0 && block.allocated.text().is_some_and(|it| it.contains("sizeof")) => {
+                "check the `sizeof` in the allocation: 8 bytes is the size of a pointer, whatever it points to"
+            }
             (false, Some(_)) => "check the length that this line passes, against the size that was allocated",
             (false, None) => "check the index on this line, against the size that was allocated",
         }
@@ -146,6 +151,10 @@ fn damaged(incident: &Incident, block: &Block, seen: &Observation) -> Option<Fin
     relate(&mut finding, if found == Found::AtRelease { "freed" } else { "found" }, location);
     finding.advice.push(match (is_freed, offset < 0) {
         (true, _) => "look for a pointer to it that is kept after its release",
+        _ if block.is_beyond_budget => {
+            "look at what writes to the blocks of this line; this one was beyond the budget for guard pages, so to \
+             stop at the very write, use a smaller input with `--guard exact` or `--guard before`, or `--check memcheck`"
+        }
         (false, true) => "to stop at the very write, run again with `--guard before`",
         (false, false) if length == 1 && Some(offset as u64) == block.size && !block.allocated.is_fortran() => {
             "if it is a string, it needs a byte for its terminator; to stop at the very write, run again with `--guard exact`"
@@ -190,9 +199,10 @@ fn wrong_free(incident: &Incident, seen: &Observation) -> Option<Finding> {
             };
             (format!("freed a pointer {} {}", position(offset, block?.size?), title(block?)), advice)
         }
-        Deed::FreedNothing => {
-            ("freed a pointer to no block, perhaps one that was freed long before".to_owned(), only_blocks)
-        }
+        Deed::FreedNothing => (
+            "freed a pointer to no block: it is wild, or its block was freed long before".to_owned(),
+            only_blocks,
+        ),
         Deed::FreedStack => ("freed a pointer to the stack".to_owned(), only_blocks),
         Deed::FreedStatic(Some(name)) => {
             (format!("freed a pointer to the static variable `{name}`"), only_blocks)
@@ -314,6 +324,16 @@ fn add_origin_of_pointer(finding: &mut Finding, end: &End) -> Option<()> {
     Some(())
 }
 
+/// Whether this is damage in the padding that the overflow `stop` has crossed before its guard page.
+fn is_on_way_to(damage: &Incident, stop: &Incident) -> bool {
+    let (Some(block), Some(other)) = (&damage.block, &stop.block) else { return false };
+    matches!(damage.deed, Deed::Damage { is_freed: false, found: Found::AtEnd, .. })
+        && matches!(stop.deed, Deed::Access { is_freed: false, access: Some(Access::Write), .. })
+        && (damage.offset < 0) == (stop.offset < 0)
+        && block.allocated.frames == other.allocated.frames
+        && damage.scene.ranks.without(&stop.scene.ranks).is_empty()
+}
+
 /// A fault that has ended a rank takes the place of its crash. A stray write before a rank's crash may
 /// have caused it, and goes first.
 pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
@@ -325,7 +345,9 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
     let (mut causes, mut others) = (Vec::new(), Vec::new());
     let fatal = |incident: &&Incident| incident.is_fatal;
     let incidents = &seen.heap_check.incidents;
-    for incident in incidents.iter().filter(fatal).chain(incidents.iter().filter(|it| !fatal(it))) {
+    let is_separate =
+        |it: &Incident| !it.is_fatal && !incidents.iter().filter(fatal).any(|stop| is_on_way_to(it, stop));
+    for incident in incidents.iter().filter(fatal).chain(incidents.iter().filter(|it| is_separate(it))) {
         let Some(mut finding) = explain(incident, seen).map(checked) else { continue };
         let is_its_crash = |it: &Finding| {
             matches!(it.kind, Kind::Segfault | Kind::Arithmetic)

@@ -84,6 +84,8 @@ pub struct Block {
     pub freed: Place,
     /// A variable that points to it.
     pub holder: Option<String>,
+    /// The budget has left it without a guard page, and would do so again.
+    pub is_beyond_budget: bool,
 }
 
 /// A stack of the past. It has no frames where it is unknown.
@@ -131,6 +133,17 @@ pub fn responsible(frames: &[Frame]) -> Option<&Location> {
 impl Place {
     pub fn location(&self) -> Option<&Location> {
         responsible(&self.frames)
+    }
+
+    /// Its line and, where that is in a wrapper such as `xmalloc`, the lines that call it.
+    fn origin(&self) -> Vec<(Option<&str>, Option<u64>)> {
+        let is_wrapper = |it: &&Frame| {
+            let name = it.function().to_ascii_lowercase();
+            ["alloc", "dup", "operator new"].iter().any(|part| name.contains(part))
+        };
+        let users = || self.frames.iter().filter(|it| it.owner == Owner::User);
+        let callers = users().skip(1).take(users().take_while(is_wrapper).count());
+        [self.location()].into_iter().chain(callers.map(|it| Some(&it.location))).map(line_key).collect()
     }
 
     /// The text of the user's line.
@@ -183,8 +196,8 @@ impl Observed {
     }
 
     pub fn add_leak(&mut self, mut leak: Leak) {
-        let key = line_key(leak.allocated.location());
-        if let Some(index) = self.leaks.iter().position(|it| line_key(it.allocated.location()) == key) {
+        let origin = leak.allocated.origin();
+        if let Some(index) = self.leaks.iter().position(|it| it.allocated.origin() == origin) {
             let mut less = self.leaks.remove(index);
             if (less.most, &less.allocated.frames) > (leak.most, &leak.allocated.frames) {
                 swap(&mut less, &mut leak);
@@ -196,8 +209,9 @@ impl Observed {
             leak.indirect_bytes = leak.indirect_bytes.saturating_add(less.indirect_bytes);
             leak.is_doubtful &= less.is_doubtful;
         }
-        let order =
-            |it: &Leak| (!it.bytes.saturating_add(it.indirect_bytes), it.allocated.location().cloned());
+        fn order(it: &Leak) -> impl Ord {
+            (!it.bytes.saturating_add(it.indirect_bytes), it.allocated.origin())
+        }
         let at = self.leaks.partition_point(|it| order(it) < order(&leak));
         self.leaks.insert(at, leak);
     }

@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::ffi::{c_char, c_int, c_void};
 use core::mem::transmute;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 
 use rankscope_record::capture;
 use rankscope_record::channel::{Connection, Descriptor};
@@ -17,7 +17,7 @@ use rankscope_record::message::{Answer, Header, Topic};
 
 use crate::next::{self, Strings};
 use crate::process::{self, KeepErrno};
-use crate::{arch, ending, exec, sanitizer};
+use crate::{arch, checked, ending, exec, sanitizer};
 
 /// Far above the descriptors that programs count on.
 const LOG_DESCRIPTOR: c_int = 900;
@@ -43,6 +43,39 @@ macro_rules! optional {
         };
         Some(address).filter(|&address| address != 0)
     }};
+}
+
+/// In the order of [`rankscope_record::checkers::SANITIZER_FUNCTIONS`].
+#[derive(Clone, Copy)]
+enum Function {
+    SetReportFd,
+    SetDeathCallback,
+    DisableLeaks,
+    EnableLeaks,
+}
+
+/// What the agent has found in a program that was linked with `-static-libasan`. A forked child needs it too.
+static UNEXPORTED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
+
+impl Function {
+    fn address(self) -> Option<usize> {
+        Some(UNEXPORTED[self as usize].load(Relaxed)).filter(|&it| it != 0).or_else(|| match self {
+            Self::SetReportFd => optional!("__sanitizer_set_report_fd"),
+            Self::SetDeathCallback => optional!("__sanitizer_set_death_callback"),
+            Self::DisableLeaks => optional!("__lsan_disable"),
+            Self::EnableLeaks => optional!("__lsan_enable"),
+        })
+    }
+}
+
+fn find_static_sanitizer() -> Option<()> {
+    (!process::settings()?.is_system_tool && !has_foreign_heap() && !checked::is_ours(c"malloc"))
+        .then_some(())?;
+    process::ask(Topic::Checker, word::OWN_MALLOC, 0)?;
+    // SAFETY: the record is mapped, and the agent has done with this field.
+    let addresses = unsafe { (*process::record()?).static_sanitizer };
+    UNEXPORTED.iter().zip(addresses).for_each(|(slot, address)| slot.store(address as usize, Relaxed));
+    Some(())
 }
 
 /// For functions of runtimes that take one word or none.
@@ -74,7 +107,7 @@ pub fn summons() -> c_int {
 }
 
 fn has_sanitizer_with_heap() -> bool {
-    optional!("__lsan_disable").or(optional!("__tsan_init")).or(optional!("__msan_init")).is_some()
+    Function::DisableLeaks.address().or(optional!("__tsan_init")).or(optional!("__msan_init")).is_some()
 }
 
 /// As [`owns_heap`], but also right before the probe's constructor has run.
@@ -108,6 +141,7 @@ fn computes(path: &[u8]) -> bool {
 
 /// The arguments are those of `main`. This does not return if the program is started anew.
 pub fn start(count: c_int, arguments: Strings, environment: Strings) {
+    find_static_sanitizer();
     OWNS_HEAP.store(has_foreign_heap(), Relaxed);
     let Some(settings) = process::settings() else { return };
     let starting = process::own_variable(STARTING_VARIABLE.to_bytes()).filter(|it| *it == b"1");
@@ -125,7 +159,7 @@ pub fn start(count: c_int, arguments: Strings, environment: Strings) {
             sanitizer::restart_behind(rankscope, VALGRIND_COMMAND, computes, (count, arguments, environment));
         }
     }
-    if optional!("__sanitizer_set_report_fd").is_some() {
+    if Function::SetReportFd.address().is_some() {
         // LLVM's OpenMP runtime tells ThreadSanitizer of its synchronisation by itself.
         let has_libgomp = optional!("omp_get_num_procs").is_some() && optional!("__kmpc_fork_call").is_none();
         if has_libgomp && optional!("__tsan_init").is_some() {
@@ -157,7 +191,7 @@ fn restart_with_annotations(arguments: Strings, environment: Strings) -> Option<
 
 /// GCC's UndefinedBehaviorSanitizer has its own copy of what the others share.
 fn report_to(descriptor: c_int) {
-    call(optional!("__sanitizer_set_report_fd"), descriptor as usize);
+    call(Function::SetReportFd.address(), descriptor as usize);
     let undefined = optional!("__ubsan_handle_add_overflow");
     call(undefined.and_then(|it| next::seen_from(it, c"__sanitizer_set_report_fd")), descriptor as usize);
 }
@@ -170,6 +204,15 @@ fn take_reports() -> Option<()> {
     };
     let variables = ["ASAN_OPTIONS", "TSAN_OPTIONS", "LSAN_OPTIONS", "UBSAN_OPTIONS", "MSAN_OPTIONS"];
     (!variables.into_iter().any(names_place)).then_some(())?;
+    open_log()?;
+    call(Function::SetDeathCallback.address(), dying as *const () as usize);
+    watch_exit_status();
+    // SAFETY: `follow_child` is safe to call in a child of `fork`.
+    unsafe { libc::pthread_atfork(None, None, Some(follow_child)) };
+    Some(())
+}
+
+fn open_log() -> Option<()> {
     // SAFETY: the name is a C string, and the other calls take no pointers.
     let log = unsafe {
         let low = libc::syscall(libc::SYS_memfd_create, c"rankscope-reports".as_ptr(), libc::MFD_CLOEXEC);
@@ -184,15 +227,20 @@ fn take_reports() -> Option<()> {
     LOG.store(log.raw(), Relaxed);
     report_to(log.raw());
     core::mem::forget(log);
-    call(optional!("__sanitizer_set_death_callback"), dying as *const () as usize);
-    watch_exit_status();
-    // SAFETY: `leave_log` is safe to call in a child of `fork`.
-    unsafe { libc::pthread_atfork(None, None, Some(leave_log)) };
     Some(())
 }
 
-/// The agent does not know a forked child, so that reports as it would without us.
-extern "C" fn leave_log() {
+/// A forked child gets a log of its own, since it may outlive its parent. But not where its allocations
+/// would then be sampled: that takes the loader's lock, which a thread of the parent may have held.
+extern "C" fn follow_child() {
+    let (_errno, had_log) = (KeepErrno::new(), LOG.load(Relaxed) >= 0);
+    leave_log();
+    if had_log && owns_heap() {
+        process::register().and_then(|_| open_log());
+    }
+}
+
+fn leave_log() {
     if LOG.swap(-1, Relaxed) >= 0 {
         report_to(libc::STDERR_FILENO);
     }
@@ -276,9 +324,9 @@ pub fn around_mpi_start<T>(start: impl FnOnce() -> T) -> T {
     if LOG.load(Relaxed) < 0 {
         return start();
     }
-    call(optional!("__lsan_disable"), 0);
+    call(Function::DisableLeaks.address(), 0);
     let result = start();
-    call(optional!("__lsan_enable"), 0);
+    call(Function::EnableLeaks.address(), 0);
     result
 }
 

@@ -174,7 +174,7 @@ fn what_valgrind_cannot_run_is_explained() {
 
 #[test]
 fn address_sanitizer_gives_findings_with_values() {
-    for compiler in ["gcc", "clang"] {
+    for compiler in ["gcc", "gcc -static-libasan", "clang"] {
         let sandbox = blunders(&format!("{compiler} -fsanitize=address"));
         let run = sandbox.rankscope("./app o");
         run.blames(Kind::HeapOverflow, "0")
@@ -190,6 +190,9 @@ fn address_sanitizer_gives_findings_with_values() {
         sandbox.rankscope("./app k").at(sandbox.line_of(BLUNDERS, "@stack")).says("past the end of `row`");
         sandbox.rankscope("./app l").blames(Kind::Leak, "0").at(sandbox.line_of(BLUNDERS, "@lost"));
         sandbox.rankscope("./app s").blames(Kind::Segfault, "0").at(sandbox.line_of(BLUNDERS, "@null"));
+        let run = sandbox.rankscope("./app cf");
+        has(run.report(), &sandbox, BLUNDERS, &[(Kind::UseAfterFree, "0", "@dangling")]);
+        assert_eq!(sandbox.rankscope("./app c").is_clean().stdout, "done\n");
         // A wrapper's own options take ours away.
         sandbox.rankscope("env ASAN_OPTIONS=detect_leaks=0 ./app l").is_clean();
         let run = sandbox.rankscope("env ASAN_OPTIONS=log_path=stderr ./app f");
@@ -256,7 +259,10 @@ fn one_suppression_file_serves_valgrind_and_the_other_checks() {
         [("gcc", "--check memcheck"), ("gcc -fsanitize=leak", ""), ("gcc", "--check memory")]
     {
         let sandbox = blunders(compiler);
-        sandbox.write("known.supp", file);
+        // As editors on Windows write it: with a byte order mark, CRLF, and a name in Latin-1.
+        let text = file.replace('\n', "\r\n").into_bytes();
+        let latin = b"{\r\n caf\xe9\r\n Memcheck:Free\r\n fun:caf\xe9\r\n}\r\n";
+        std::fs::write(sandbox.path("known.supp"), [&b"\xef\xbb\xbf"[..], latin, &text].concat()).unwrap();
         let run =
             sandbox.rankscope(&format!("{check} --suppressions known.supp --error-exitcode 42 ./app l"));
         assert_eq!((run.status, run.report().findings.len()), (0, 0), "{run}");
@@ -272,6 +278,17 @@ fn one_suppression_file_serves_valgrind_and_the_other_checks() {
     };
     assert_eq!(launch("").blames(Kind::MpiMismatch, "0").status, 42);
     launch("--suppressions known.supp").is_clean();
+}
+
+#[test]
+fn the_waiter_in_front_of_rank_0_passes_on_only_what_the_rank_has_not_got() {
+    let sandbox = Sandbox::with(&["run/delicate.c"]);
+    sandbox.sh("gcc -w -pthread delicate.c -o app");
+    let inside = "mpirun.mpich -n 1 rankscope run --error-exitcode 42";
+    let run = sandbox.run(&format!("{inside} ./app group_signal"));
+    assert_eq!(run.status, 0, "{run}");
+    sandbox.write("rank.sh", "trap 'echo got; exit' USR1\nkill -USR1 $PPID\nwhile sleep 0.1; do :; done\n");
+    assert_eq!(sandbox.run(&format!("{inside} sh rank.sh")).stdout, "got\n");
 }
 
 #[test]

@@ -80,6 +80,9 @@ fn a_guard_page_stops_the_very_access() {
         );
     }
     program.finds("--guard exact ./app odd", SEGFAULT, &[(HeapOverflow, "0", &["@odd"], "at byte 36")]);
+    // What it wrote in the padding on its way is no second finding.
+    let run = program.finds("./app sizeof", SEGFAULT, &[(HeapOverflow, "0", &["@past", "@small"], "`row`")]);
+    assert!(run.cause().advice[0].contains("`sizeof`"), "{run}");
     let underflow = (HeapOverflow, "0", &["@underflow"][..], "read 4 bytes before the start of `row`");
     program.finds("--guard before ./app underflow", SEGFAULT, &[underflow]);
     let unset = (Uninitialized, "0", &["@unset", "@field"][..], "a real from `field` that was never set");
@@ -89,12 +92,13 @@ fn a_guard_page_stops_the_very_access() {
 #[test]
 fn other_faults_are_told_and_the_program_goes_on() {
     let program = faults_in_c();
-    let survivable: [Expected; 6] = [
+    let survivable: [Expected; 7] = [
         (HeapOverflow, "0", &["@name"], "byte 13 is changed"),
         (InvalidFree, "0", &["@again", "@first"], "a second time"),
         (InvalidFree, "0", &["@inside"], "2 bytes into `text`"),
         (InvalidFree, "0", &["@stack"], "to the stack"),
         (InvalidFree, "0", &["@static"], "`table`"),
+        (InvalidFree, "0", &["@wild"], "to no block"),
         (HeapOverflow, "0", &["@ghost"], "8 bytes before the start of `ghost`"),
     ];
     assert_eq!(program.finds("./app survivable", 0, &survivable).stdout, "done\n");
@@ -105,11 +109,17 @@ fn other_faults_are_told_and_the_program_goes_on() {
     );
     program.finds("./app leak", 0, &[(Leak, "0", &["@node", "@label"], "160 bytes in 10 blocks of `node`")]);
 
+    let run = program.run("./app wrapper");
+    let leaks: Vec<_> =
+        run.report().findings.iter().filter_map(|it| it.summary.split("leaked ").nth(1)).collect();
+    assert_eq!(leaks, ["600 bytes in 2 blocks", "70 bytes in 1 block"], "{run}");
+
     // One overflow through many blocks is one finding.
     let run = program.run("./app crowd");
     let kinds: BTreeSet<Kind> = run.report().findings.iter().map(|it| it.kind).collect();
     assert_eq!((kinds, run.report().findings.len()), ([HeapOverflow, UseAfterFree].into(), 2), "{run}");
     assert!(run.stderr.contains("had red zones and no guard page"), "{run}");
+    assert!(run.stderr.contains("beyond the budget"), "{run}");
 
     assert!(program.finds("./app library", 0, &[]).stderr.contains("libtuned.so load a vector"));
     program.sandbox.write("known.supp", "{\n known\n Memcheck:Addr8\n fun:overflow\n}\n");
@@ -185,7 +195,10 @@ fn findings_merge_over_ranks_and_leave_out_the_runtimes() {
 fn correct_program() -> Program {
     let deep =
         "echo 'void free(void *); void release(void *p) { free(p); }' | gcc -shared -fPIC -xc - -o deep.so";
-    Program::build("correct.c", &format!("{deep} && gcc old_kernel.c -o old_kernel && gcc -O1 {{}}"))
+    Program::build(
+        "correct.c",
+        &format!("{deep} && gcc old_kernel.c -o old_kernel && gcc -O1 -Wl,-z,now {{}}"),
+    )
 }
 
 #[test]

@@ -14,6 +14,10 @@ pub const STARTING_VARIABLE: &CStr = c"RANKSCOPE_PROBE_VALGRIND_STARTING";
 /// After the probe's path, this gives that of the library which annotates OpenMP.
 pub const OPENMP_SUFFIX: &str = ".openmp.so";
 
+/// The functions of a sanitizer that the probe calls, in the order of `Record::static_sanitizer`.
+pub const SANITIZER_FUNCTIONS: [&str; 4] =
+    ["__sanitizer_set_report_fd", "__sanitizer_set_death_callback", "__lsan_disable", "__lsan_enable"];
+
 /// The `number` of a [`crate::message::Topic::Checker`]. The sender of each waits.
 pub mod word {
     /// It is about to become Valgrind. Text: the program, the profile's file. Descriptors: the log, the XML.
@@ -33,6 +37,8 @@ pub mod word {
     pub const OPENMP: i32 = 7;
     /// Rank 0 has ended under `--error-exitcode`, in the inside form. `Found` means that a check found something.
     pub const GATE: i32 = 8;
+    /// Its executable has a `malloc`, which may be a sanitizer's. The agent fills in `Record::static_sanitizer`.
+    pub const OWN_MALLOC: i32 = 9;
 }
 
 /// Whether it is one of Valgrind's tools, which are static but load the probe into their program.

@@ -139,6 +139,8 @@ pub struct Incident {
     /// The block, if `start` is not 0.
     pub start: u64,
     pub size: u64,
+    /// 1 unless it is packed between red zones.
+    pub has_pages: u64,
     pub family: u32,
     pub freed_by: u32,
     pub allocated: Stack,

@@ -26,6 +26,8 @@ pub struct Record {
     pub mpi: crate::mpi::Section,
     pub check: crate::check::Section,
     pub heap: crate::heap::Section,
+    /// The addresses of `SANITIZER_FUNCTIONS` in a program that has them and does not export them.
+    pub static_sanitizer: [u64; crate::checkers::SANITIZER_FUNCTIONS.len()],
 }
 
 #[repr(C)]
@@ -45,9 +47,17 @@ pub struct Head {
     pub heap: HeapUse,
     /// The last exception of each thread, by its id modulo the length.
     pub throws: [Throw; THROWS],
-    /// How many bytes have passed through `words`, a ring of what went to standard error.
-    pub words_written: u64,
-    pub words: [u8; WORDS],
+    pub errors: Tail,
+    pub output: Tail,
+}
+
+/// The end of what went to standard error or output.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Tail {
+    /// How many bytes have passed through the ring.
+    pub written: u64,
+    pub ring: [u8; WORDS],
 }
 
 /// Estimates of what is allocated, from the samples.

@@ -7,12 +7,17 @@ mod start;
 
 use std::env;
 use std::ffi::{CStr, OsStr, OsString};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rankscope_checkers::suppressions::plain_text;
 use rankscope_record::checkers::{PROGRAM_VARIABLE, VALGRIND_VARIABLE};
 use rankscope_record::program::is_shell;
+use rustix::fs::{MemfdFlags, memfd_create};
 pub use start::start;
 
 const OVERRIDE: &str = "RANKSCOPE_VALGRIND";
@@ -102,6 +107,26 @@ pub fn program() -> Result<PathBuf, ValgrindError> {
     Ok(std::path::absolute(&found).unwrap_or(found))
 }
 
+const SUPPRESSIONS: &str = "--suppressions=";
+
+/// Valgrind's options, in which a suppression file that it could not read is replaced by a copy in memory.
+/// The copies must stay open until it has started.
+fn with_plain_suppressions(options: &[OsString]) -> (Vec<OsString>, Vec<File>) {
+    let copy = |option: &OsString| {
+        let path = OsStr::from_bytes(option.as_bytes().strip_prefix(SUPPRESSIONS.as_bytes())?);
+        let bytes = std::fs::read(path).ok()?;
+        let text = Some(plain_text(&bytes)).filter(|text| *text != bytes)?;
+        let mut file = File::from(memfd_create("rankscope-suppressions", MemfdFlags::empty()).ok()?);
+        file.write_all(&text).ok().map(|()| file)
+    };
+    let copies: Vec<Option<File>> = options.iter().map(copy).collect();
+    let name = |(option, copy): (&OsString, &Option<File>)| match copy {
+        Some(file) => format!("{SUPPRESSIONS}/proc/self/fd/{}", file.as_raw_fd()).into(),
+        None => option.clone(),
+    };
+    (options.iter().zip(&copies).map(name).collect(), copies.into_iter().flatten().collect())
+}
+
 /// What Valgrind says as it fails, or `None` if it does not. The probe stays out of this.
 fn complaint(command: &[OsString], more: &[&OsStr]) -> Option<String> {
     let mut valgrind = Command::new(&command[0]);
@@ -148,11 +173,12 @@ impl Valgrind {
         }
         let mut given: Vec<OsString> = options.iter().map(OsString::from).collect();
         for file in suppressions.iter().filter(|_| !is_profiler(tool)) {
-            given.push([OsStr::new("--suppressions="), file.as_os_str()].into_iter().collect());
+            given.push([OsStr::new(SUPPRESSIONS), file.as_os_str()].into_iter().collect());
         }
         let front: [OsString; 2] = [program()?.into(), format!("--tool={tool}").into()];
         // A mistake would otherwise end each rank at its start. A checker reads suppressions only as it runs.
         if !given.is_empty() {
+            let (given, _copies) = with_plain_suppressions(&given);
             let output = format!("--{tool}-out-file=/dev/null");
             let more = [if is_profiler(tool) { &output } else { "--error-limit=no" }, "-q", "/bin/true"];
             if let Some(words) = complaint(&[&front[..], &given].concat(), &more.map(OsStr::new)) {

@@ -17,7 +17,7 @@ use rankscope_record::placement::Placement;
 use rustix::fs::MemfdFlags;
 use rustix::process::{Resource, getrlimit};
 
-use super::{complaint, is_profiler, name, on_path, passed_words};
+use super::{complaint, is_profiler, name, on_path, passed_words, with_plain_suppressions};
 use crate::probe_file;
 
 /// Valgrind loads itself some 1.4 GB above the program. Anything near that is tried out.
@@ -75,6 +75,7 @@ fn become_valgrind(executable: &OsStr, called: &OsStr, arguments: &[OsString]) -
     let (log, xml) = (file()?, file()?);
     // Valgrind gives the main thread at most 16 MB, and takes a frame above 2 MB for a change of stacks.
     let stack = getrlimit(Resource::Stack).current.unwrap_or(LARGEST_STACK).clamp(2 << 20, LARGEST_STACK);
+    let (options, _copies) = with_plain_suppressions(options);
     let mut valgrind = Command::new(program);
     valgrind.args([format!("--main-stacksize={stack}"), format!("--max-stackframe={stack}")]).args(options);
     valgrind.arg(format!("--log-fd={}", log.as_raw_fd())).env(name(STARTING_VARIABLE), "1");

@@ -16,6 +16,7 @@ use crate::arch::{self, local};
 
 /// What `malloc` promises.
 pub const ALIGNMENT: usize = 16;
+pub const LARGEST_ALIGNMENT: usize = LARGEST_OFFSET / 4;
 const LARGEST: usize = 1 << 46;
 /// A smaller block is always moved by `realloc`, which shows the pointers that have gone stale.
 const SMALLEST_KEPT: usize = 256;
@@ -174,7 +175,7 @@ impl Kit {
     fn allocate(&mut self, request: Request, stack: u32, headroom: usize) -> Option<Block> {
         let Request { size, family, is_zeroed, .. } = request;
         let alignment = request.alignment.max(ALIGNMENT);
-        (size < LARGEST && alignment <= LARGEST_OFFSET / 4).then_some(())?;
+        (size < LARGEST && alignment <= LARGEST_ALIGNMENT).then_some(())?;
         let need = packed::need(size, alignment);
         if need > packed::LARGEST {
             return self.place_in_pages(request, stack, headroom);

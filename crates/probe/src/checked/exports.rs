@@ -37,6 +37,10 @@ fn given(block: Option<usize>, size: usize) -> *mut c_void {
 
 #[inline(never)]
 pub(super) fn allocate(request: Request, caller: Caller) -> *mut c_void {
+    if request.alignment > allocator::LARGEST_ALIGNMENT {
+        // SAFETY: the alignment is a power of two. The block goes unchecked, and `release` knows it as foreign.
+        return heap::count(unsafe { next::memalign(request.alignment, request.size) }, request.size);
+    }
     given(allocator::allocate(request, caller), request.size)
 }
 

@@ -28,6 +28,7 @@ pub fn describe(kind: u32, address: usize, block: Option<Block>) -> Incident {
         start: block.start() as u64,
         size: block.size() as u64,
         family: block.family().into(),
+        has_pages: block.slot.pages().is_some().into(),
         allocated: *stacks::get(block.allocated()),
         freed: *stacks::get(block.freed()),
         ..bare
@@ -83,7 +84,9 @@ pub fn is_foreign(address: usize) -> bool {
 
 #[cold]
 fn is_outside_any_heap(address: usize) -> bool {
-    is_on_stack(address) || (process::record().is_some() && symbols::is_static(address))
+    is_on_stack(address)
+        || system::is_unmapped(address)
+        || (process::record().is_some() && symbols::is_static(address))
 }
 
 /// Without a limit on the stack, its lower bound is a guess, and may take in the heap.
@@ -97,7 +100,7 @@ pub fn wrong_free(address: usize, freed_by: u8, stack: u32) {
     let kind = match block {
         Some(block) if block.start() == address => incident::FREED_AGAIN,
         Some(_) => incident::FREED_INSIDE,
-        None if Span::at(address).is_some() => incident::FREED_NOTHING,
+        None if Span::at(address).is_some() || system::is_unmapped(address) => incident::FREED_NOTHING,
         None if is_on_stack(address) => incident::FREED_STACK,
         None => incident::FREED_STATIC,
     };
@@ -128,16 +131,15 @@ pub fn meant_by(address: usize) -> Option<Block> {
 }
 
 /// A SIGSEGV, which may be that of a guard page.
-pub fn take_fault(address: usize, pc: u64, event: impl FnOnce() -> Event) -> Outcome {
-    match IS_ON.load(Relaxed).then(|| meant_by(address)).flatten() {
-        Some(block) => tell_access(block, address, pc, event),
-        None => Outcome::NotOurs,
+pub fn take_fault(address: usize, pc: u64, event: impl Fn() -> Event) -> Outcome {
+    let mut outcome = Outcome::NotOurs;
+    if let Some(block) = IS_ON.load(Relaxed).then(|| meant_by(address)).flatten() {
+        super::with_room(&mut || outcome = tell_access(block, address, pc, &event));
     }
+    outcome
 }
 
-/// Not inlined: its frame would be part of every signal's, on what may be a small alternate stack.
-#[inline(never)]
-fn tell_access(block: Block, address: usize, pc: u64, event: impl FnOnce() -> Event) -> Outcome {
+fn tell_access(block: Block, address: usize, pc: u64, event: impl Fn() -> Event) -> Outcome {
     let _errno = KeepErrno::new();
     let key = mix(pc << 17 | u64::from(block.allocated())) | 1;
     let passed = &PASSED[(key >> 8) as usize % PASSED.len()];

@@ -35,6 +35,7 @@ use rankscope_record::program;
 pub use roots::pass_over;
 pub use symbols::is_ours;
 
+use crate::arch::{self, local};
 use crate::process;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,12 +111,31 @@ pub fn start() {
 
 /// The process is ending by its own doing: with this status, or else of a fault or an abort.
 pub fn before_end(status: Option<c_int>) {
-    if IS_ON.load(Relaxed) {
-        check_at_end(status);
+    match status {
+        _ if !IS_ON.load(Relaxed) => {}
+        // The search for leaks starts from the stack that it runs on.
+        Some(0) => check_at_end(status),
+        _ => with_room(&mut || check_at_end(status)),
     }
 }
 
-/// Not inlined: its frame would be part of every signal's, on what may be a small alternate stack.
+/// Runs `work` on our spare stack if the thread is on one of the program's making, which may be small.
+/// Not inlined, or its frame would be part of every signal's.
+#[inline(never)]
+fn with_room(mut work: &mut dyn FnMut()) {
+    unsafe extern "C" fn run(work: usize) {
+        // SAFETY: it is the reference below, which outlives the call.
+        unsafe { (*(work as *mut &mut dyn FnMut()))() }
+    }
+    let is_roomy = local().holds(arch::registers_here()[arch::SP] as usize, 1);
+    let Some(top) = local().spare_stack().filter(|_| !is_roomy) else { return work() };
+    // The kernel would build another signal's frame over the one that has brought us here.
+    let before = process::change_signal_mask(libc::SIG_BLOCK, !0);
+    // SAFETY: nothing else is on the spare stack.
+    unsafe { arch::call_on_stack(&raw mut work as usize, run, top) };
+    process::change_signal_mask(libc::SIG_SETMASK, before);
+}
+
 #[inline(never)]
 fn check_at_end(status: Option<c_int>) {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
@@ -148,12 +168,10 @@ fn check_at_end(status: Option<c_int>) {
 pub fn before_handler() {
     static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
     if IS_ON.load(Relaxed) && !HAS_SWEPT.swap(true, Relaxed) {
-        check_red_zones();
+        with_room(&mut check_red_zones);
     }
 }
 
-/// Not inlined, like [`check_at_end`].
-#[inline(never)]
 fn check_red_zones() {
     let paused = pause::Paused::begin();
     let damaged = damage::sweep();

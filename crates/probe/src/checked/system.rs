@@ -72,6 +72,13 @@ pub fn unmap(start: usize, length: usize) {
     unsafe { libc::syscall(libc::SYS_munmap, start, length) };
 }
 
+pub fn is_unmapped(address: usize) -> bool {
+    let _errno = KeepErrno::new();
+    // SAFETY: with this flag the call only looks the page up.
+    let result = unsafe { libc::syscall(libc::SYS_msync, address - address % PAGE, 1_usize, libc::MS_ASYNC) };
+    result != 0 && KeepErrno::new().0 == libc::ENOMEM
+}
+
 pub fn map_aligned(length: usize, alignment: usize) -> Option<usize> {
     // The kernel puts each mapping below the last, so that this is usually aligned, and the two merge.
     let first = map(length)?;

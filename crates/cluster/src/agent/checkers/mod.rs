@@ -5,13 +5,16 @@ mod log;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use log::{Log, Writer};
 use rankscope_checkers::Suppressions;
 use rankscope_model::checker::{Cause, Checker, Obstacle};
 use rankscope_model::{Frame, Kind, Rank, RankSet};
-use rankscope_record::checkers::{RANKS_VARIABLE, word};
+use rankscope_record::checkers::{RANKS_VARIABLE, SANITIZER_FUNCTIONS, word};
+use rankscope_record::layout::Record;
 use rankscope_record::message::Answer;
 
 use super::launch::Launch;
@@ -77,12 +80,18 @@ impl Agent<'_> {
                 self.on_sanitized_program(id, if other == 1 { "helgrind" } else { "memcheck" })
             }
             word::OPENMP if probe_file::install_annotations().is_err() => answer = Answer::Die,
+            word::OWN_MALLOC => _ = self.find_static_sanitizer(id),
             word::LOOK => self.note_modules(id),
             word::DYING => {
                 self.read_checker_log(id, true);
                 if other == 0 {
                     answer = Answer::Die;
-                } else if !self.checkers.logs.get(&id).is_some_and(Log::has_only_noise) {
+                } else if self.checkers.logs.get(&id).is_some_and(Log::has_only_noise) {
+                    answer = Answer::Resume;
+                } else if self.processes.is_helper(id) {
+                    // Its rank may be waiting for it.
+                    answer = Answer::Die;
+                } else {
                     self.checkers.leaving.insert(id, (caller, Instant::now()));
                     return self.tick_checkers();
                 }
@@ -90,6 +99,16 @@ impl Agent<'_> {
             _ => {}
         }
         caller.answer(answer);
+    }
+
+    /// GCC's `-static-libasan` exports nothing that the probe could find by itself.
+    fn find_static_sanitizer(&self, id: Id) -> Option<()> {
+        let process = self.processes.get(id)?;
+        let target = process.pid().target(&self.observer.context)?;
+        let addresses: Vec<u64> =
+            SANITIZER_FUNCTIONS.iter().map(|name| target.symbol(name, |_| false)).collect::<Option<_>>()?;
+        let at = offset_of!(Record, static_sanitizer) as u64;
+        process.record.as_ref()?.0.write_all_at(bytemuck::cast_slice(&addresses), at).ok()
     }
 
     /// `program` is the process's own unless given.

@@ -143,6 +143,8 @@ impl Agent<'_> {
             allocated: place(&self.observer, target, &raw.allocated),
             freed: place(&self.observer, target, &raw.freed),
             holder: (!is_elsewhere).then(holder).flatten(),
+            is_beyond_budget: raw.has_pages == 0
+                && self.options.heap.is_some_and(|it| it.guard != heap::guard::NONE),
         });
         let is_fatal = matches!(deed, Deed::Access { .. });
         let scene = self.heap_scene(&examination, &thread, raw.event.time_ns);

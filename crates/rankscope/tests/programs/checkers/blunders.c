@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 int table[4], counter;
 volatile int ten = 10, sink;
@@ -26,6 +28,7 @@ static void on_stack(void) {
 
 int main(int argc, char **argv) {
   const char *what = argv[1];
+  if (strchr(what, 'c') && fork()) return wait(NULL) < 0; // The child makes them.
   int *cells = malloc(10 * sizeof *cells); // @allocated
   if (strchr(what, 'u') && cells[3] == 77) puts("77"); // @unset
   for (int i = 0; i < 5 && strchr(what, 'o'); i++) {

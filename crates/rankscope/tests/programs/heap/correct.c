@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -74,7 +75,20 @@ static void *spin(void *unused) {
   return unused;
 }
 
+static void mend(int number) { mprotect(closed, 4096, PROT_READ | PROT_WRITE); }
+
+static void mend_a_fault_on_a_small_stack(void) {
+  char *pages = mmap(NULL, 3 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(closed = pages, 4096, PROT_NONE);
+  sigaltstack(&(stack_t){.ss_sp = pages + 4096, .ss_size = 8192}, NULL);
+  sigaction(SIGSEGV, &(struct sigaction){.sa_handler = mend, .sa_flags = SA_ONSTACK | SA_RESETHAND}, NULL);
+  *(volatile char *)pages = 0;
+}
+
 static void corners(void) {
+  mend_a_fault_on_a_small_stack();
+  assert((closed = aligned_alloc(1 << 30, 4096)) && (uintptr_t)closed % (1 << 30) == 0);
+  free(closed);
   volatile size_t huge = SIZE_MAX / 2;
   assert(!malloc(huge) && errno == ENOMEM && !calloc(huge, 4));
   char *text = NULL;

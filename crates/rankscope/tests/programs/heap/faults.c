@@ -42,6 +42,8 @@ static void survivable(void) {
   free(pointer); // @stack
   pointer = table;
   free(pointer); // @static
+  pointer = (int *)0x12345670;
+  free(pointer); // @wild
   long *ghost = calloc(10, sizeof *ghost); // @ghost
   ghost[-1] += 1;
   kept = (char *)ghost;
@@ -56,6 +58,19 @@ static void leak(void) {
     list = node;
   }
   kept = (char *)malloc(1000) + 500;
+}
+
+static void *xmalloc(size_t size) { return malloc(size); }
+
+static void leak_through_wrapper(void) {
+  for (int i = 0; i < 2; i++) kept = xmalloc(300);
+  kept = xmalloc(70);
+  kept = NULL;
+}
+
+static void small_node(void) {
+  long *row = malloc(sizeof row); // @small
+  for (int i = 0; i < 4; i++) row[i] = i; // @past
 }
 
 static void unset(void) {
@@ -109,6 +124,8 @@ int main(int argc, char **argv) {
   }
   if (IS("survivable")) survivable();
   if (IS("leak")) leak();
+  if (IS("wrapper")) leak_through_wrapper();
+  if (IS("sizeof")) small_node();
   if (IS("unset")) unset();
   puts("done");
 }
