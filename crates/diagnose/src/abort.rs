@@ -42,8 +42,10 @@ fn exception(end: &End) -> Option<(String, Option<String>)> {
 }
 
 fn uncaught(end: &End, seen: &Observation, type_name: &str, message: Option<&str>) -> Finding {
-    let message =
-        message.filter(|text| !text.is_empty() && *text != type_name).map(|text| format!(": {text}"));
+    let message = message
+        .map(str::trim_end)
+        .filter(|text| !text.is_empty() && *text != type_name)
+        .map(|text| format!(": {text}"));
     let what = if type_name.is_empty() { "exception" } else { type_name };
     at_end(
         Kind::Exception,

@@ -52,7 +52,7 @@ pub fn at_end(kind: Kind, end: &End, seen: &Observation, predicate: &str) -> Fin
 
 /// The function outside the user's code that their line called.
 pub fn callee(frames: &[Frame]) -> Option<&Frame> {
-    let inner = &frames[..frame::user_frame(frames)?];
+    let inner = &frames[..frame::leading_frame(frames)?];
     let is_intrinsic = inner.iter().all(|frame| frame.inlined && frame.function().starts_with('_'));
     inner.iter().rev().find(|frame| frame.location.function.is_some() && !is_intrinsic)
 }

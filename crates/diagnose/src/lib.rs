@@ -5,6 +5,7 @@
 mod abort;
 mod activity;
 mod checker;
+mod complaint;
 mod exit;
 mod fault;
 mod finding;
@@ -27,7 +28,7 @@ pub use activity::{explain as explain_activity, predicate};
 pub use heap_check::notes as heap_notes;
 pub use memory::growth;
 use rankscope_model::end::{End, Ending};
-use rankscope_model::{Finding, Observation, Signal};
+use rankscope_model::{Finding, Kind, Observation, Signal};
 pub use usage::usage;
 pub use waits::{add_clues, sentence};
 
@@ -69,6 +70,9 @@ fn explain(end: &End, seen: &Observation) -> Finding {
         Some(fault) => gpu::explain(end, fault, seen),
         None => explain_on_host(end, seen),
     };
+    if matches!(finding.kind, Kind::Exit | Kind::MpiAbort) {
+        complaint::add(&mut finding, end);
+    }
     finding::add_circumstances(&mut finding, end);
     values::explain(&mut finding, end, &seen.comparisons);
     mpi::add_mishap(&mut finding, end, seen);

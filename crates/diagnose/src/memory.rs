@@ -190,9 +190,10 @@ pub fn explain_kill(end: &End, seen: &Observation) -> Finding {
         finding.evidence.push("the kernel has killed nothing for memory on this node".to_owned());
     }
     if by.is_empty() {
-        finding
-            .advice
-            .push("the sender is outside the job: ask the scheduler's log or the administrators".to_owned());
+        finding.advice.push(
+            "the sender is probably outside the job: ask the scheduler's log or the administrators"
+                .to_owned(),
+        );
     }
     finding
 }

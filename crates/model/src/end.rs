@@ -33,6 +33,8 @@ pub struct End {
     pub abort_message: Option<String>,
     /// The end of what runtimes wrote to standard error. Formatted output of C is not in it.
     pub last_words: String,
+    /// The same of standard output. Of several ranks it is the lowest one's, which usually speaks for all.
+    pub last_output: String,
     /// The exception that the thread threw last.
     pub thrown: Option<Thrown>,
     /// The program's own handler took the fault, and then the rank ended in this way.
@@ -189,7 +191,7 @@ impl End {
         if is_from_outside {
             return Vec::new();
         }
-        match frame::user_frame(&self.frames) {
+        match frame::leading_frame(&self.frames) {
             Some(index) => frame::sites(&self.frames[index..=index]),
             None => frame::sites(&self.frames),
         }

@@ -125,6 +125,15 @@ pub fn user_frame(frames: &[Frame]) -> Option<usize> {
     described.or_else(|| frames.iter().position(is_user))
 }
 
+/// The frame to show first. That is the user's, unless it is a bare address in a stripped program, whose
+/// libraries have names: the `main` of an installed code often does nothing but call one.
+pub fn leading_frame(frames: &[Frame]) -> Option<usize> {
+    let user = user_frame(frames)?;
+    let is_named = |frame: &Frame| frame.location.function.is_some() || frame.location.file.is_some();
+    let library = frames[..user].iter().position(|it| it.owner == Owner::Library && is_named(it));
+    library.filter(|_| !is_named(&frames[user])).or(Some(user))
+}
+
 /// The index of the MPI function that the program called and is still inside.
 pub fn mpi_call(frames: &[Frame]) -> Option<usize> {
     let inside = frames.iter().take_while(|frame| frame.owner != Owner::User).count();

@@ -88,6 +88,9 @@ impl Observation {
             if (later.at, later.ranks.first()) < (end.at, end.ranks.first()) {
                 std::mem::swap(&mut later, &mut end);
             }
+            if later.ranks.first() < end.ranks.first() {
+                end.last_output = later.last_output;
+            }
             end.ranks.add(&later.ranks);
         }
         self.ends.push(end);

@@ -17,6 +17,15 @@ pub unsafe extern "C" fn kill(pid: c_int, signal: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn raise(signal: c_int) -> c_int {
+    if signal == libc::SIGKILL {
+        process::ask(Topic::Kill, signal, process::pid());
+    }
+    // SAFETY: passed on unchanged.
+    unsafe { next::raise(signal) }
+}
+
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn killpg(group: c_int, signal: c_int) -> c_int {
     // SAFETY: that is how glibc defines `killpg`; the location of `errno` is always valid.
     unsafe {

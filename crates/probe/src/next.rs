@@ -92,6 +92,7 @@ c_library! {
     fn process_vm_readv(pid: c_int, local: *const iovec, local_count: u64, remote: *const iovec, remote_count: u64, flags: u64) -> isize;
     fn process_vm_writev(pid: c_int, local: *const iovec, local_count: u64, remote: *const iovec, remote_count: u64, flags: u64) -> isize;
     fn kill(pid: c_int, signal: c_int) -> c_int;
+    fn raise(signal: c_int) -> c_int;
     fn _exit(status: c_int) -> ();
     fn quick_exit(status: c_int) -> ();
     fn write(descriptor: c_int, bytes: *const u8, length: usize) -> isize;

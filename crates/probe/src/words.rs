@@ -1,12 +1,12 @@
-//! Keeps the end of what runtimes write to standard error, where they explain why they give up.
+//! Keeps the end of standard error and output, where runtimes and programs explain why they give up.
 //! A wrapper may send it to `/dev/null`, and a launcher mixes it with that of all other ranks.
 
 use core::ffi::{CStr, c_char, c_int};
 use core::slice;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use libc::{FILE, STDERR_FILENO, iovec};
-use rankscope_record::layout::WORDS;
+use libc::{FILE, STDERR_FILENO, STDOUT_FILENO, iovec};
+use rankscope_record::layout::{Tail, WORDS};
 
 use crate::{ending, mpi, next, process};
 
@@ -14,19 +14,39 @@ const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
 
 unsafe extern "C" {
     static stderr: *mut FILE;
+    static stdout: *mut FILE;
+}
+
+fn tail_of(descriptor: c_int) -> Option<*mut Tail> {
+    // SAFETY: the record is mapped.
+    unsafe {
+        match descriptor {
+            STDERR_FILENO => Some(&raw mut (*process::record()?).head.errors),
+            STDOUT_FILENO => Some(&raw mut (*process::record()?).head.output),
+            _ => None,
+        }
+    }
+}
+
+fn tail_of_stream(stream: *mut FILE) -> Option<*mut Tail> {
+    // SAFETY: the C library sets both before any code runs.
+    let standard = unsafe { [(stderr, STDERR_FILENO), (stdout, STDOUT_FILENO)] };
+    tail_of(standard.into_iter().find(|it| it.0 == stream)?.1)
 }
 
 /// Call it only after the bytes have been written, which proves that they are readable.
-unsafe fn keep(bytes: *const u8, length: usize) {
-    let Some(record) = process::record().filter(|_| length > 0) else { return };
-    // SAFETY: the record is mapped, and each index is taken modulo the ring's length.
+unsafe fn keep(tail: *mut Tail, bytes: *const u8, length: usize) {
+    if length == 0 {
+        return;
+    }
+    // SAFETY: the record is mapped, and both parts end within the ring.
     unsafe {
         let bytes = &slice::from_raw_parts(bytes, length)[length.saturating_sub(WORDS)..];
-        let start =
-            AtomicU64::from_ptr(&raw mut (*record).head.words_written).fetch_add(bytes.len() as u64, Relaxed);
-        for (index, &byte) in bytes.iter().enumerate() {
-            (*record).head.words[(start as usize).wrapping_add(index) % WORDS] = byte;
-        }
+        let written = AtomicU64::from_ptr(&raw mut (*tail).written).fetch_add(bytes.len() as u64, Relaxed);
+        let (ring, start) = ((&raw mut (*tail).ring).cast::<u8>(), written as usize % WORDS);
+        let (first, rest) = bytes.split_at(bytes.len().min(WORDS - start));
+        ring.add(start).copy_from(first.as_ptr(), first.len());
+        ring.copy_from(rest.as_ptr(), rest.len());
     }
 }
 
@@ -41,13 +61,14 @@ pub unsafe extern "C" fn write(descriptor: c_int, bytes: *const u8, length: usiz
             mpi::notice_pmi_command(slice::from_raw_parts(bytes, length.min(128)));
         }
         let written = next::write(descriptor, bytes, length);
-        if descriptor == STDERR_FILENO {
-            keep(bytes, written.max(0) as usize);
-            if written >= TRACEBACK.len() as isize
-                && slice::from_raw_parts(bytes, TRACEBACK.len()) == TRACEBACK
-            {
-                ending::traceback();
-            }
+        if let Some(tail) = tail_of(descriptor) {
+            keep(tail, bytes, written.max(0) as usize);
+        }
+        if descriptor == STDERR_FILENO
+            && written >= TRACEBACK.len() as isize
+            && slice::from_raw_parts(bytes, TRACEBACK.len()) == TRACEBACK
+        {
+            ending::traceback();
         }
         written
     }
@@ -58,11 +79,11 @@ pub unsafe extern "C" fn writev(descriptor: c_int, parts: *const iovec, count: c
     // SAFETY: passed on unchanged; only as much is kept as was written.
     unsafe {
         let written = next::writev(descriptor, parts, count);
-        if descriptor == STDERR_FILENO && written > 0 {
+        if let Some(tail) = tail_of(descriptor).filter(|_| written > 0) {
             let mut left = written as usize;
             for part in slice::from_raw_parts(parts, count as usize) {
                 let length = part.iov_len.min(left);
-                keep(part.iov_base.cast(), length);
+                keep(tail, part.iov_base.cast(), length);
                 left -= length;
             }
         }
@@ -75,8 +96,8 @@ pub unsafe extern "C" fn fputs(text: *const c_char, stream: *mut FILE) -> c_int 
     // SAFETY: passed on unchanged; `text` is a C string.
     unsafe {
         let result = next::fputs(text, stream);
-        if stream == stderr {
-            keep(text.cast(), CStr::from_ptr(text).count_bytes());
+        if let Some(tail) = tail_of_stream(stream) {
+            keep(tail, text.cast(), CStr::from_ptr(text).count_bytes());
         }
         result
     }
@@ -87,8 +108,8 @@ pub unsafe extern "C" fn fwrite(bytes: *const u8, size: usize, count: usize, str
     // SAFETY: passed on unchanged; only as much is kept as was written.
     unsafe {
         let written = next::fwrite(bytes, size, count, stream);
-        if stream == stderr {
-            keep(bytes, written * size);
+        if let Some(tail) = tail_of_stream(stream) {
+            keep(tail, bytes, written * size);
         }
         written
     }
@@ -99,8 +120,8 @@ pub unsafe extern "C" fn fwrite(bytes: *const u8, size: usize, count: usize, str
 pub unsafe extern "C" fn fputc(letter: c_int, stream: *mut FILE) -> c_int {
     // SAFETY: passed on unchanged.
     unsafe {
-        if stream == stderr {
-            keep(&(letter as u8), 1);
+        if let Some(tail) = tail_of_stream(stream) {
+            keep(tail, &(letter as u8), 1);
         }
         next::fputc(letter, stream)
     }
@@ -114,14 +135,12 @@ unsafe fn keep_formatted(stream: *mut FILE, format: *const c_char, mut arguments
     }
     // SAFETY: the record is mapped, and the C library has just formatted the same arguments.
     unsafe {
-        let Some(record) = process::record().filter(|_| stream == stderr) else { return };
-        let start = ((*record).head.words_written as usize).wrapping_sub(LIBGOMP.len());
-        if (0..LIBGOMP.len())
-            .all(|index| (*record).head.words[start.wrapping_add(index) % WORDS] == LIBGOMP[index])
-        {
+        let Some(tail) = tail_of(STDERR_FILENO).filter(|_| stream == stderr) else { return };
+        let start = ((*tail).written as usize).wrapping_sub(LIBGOMP.len());
+        if (0..LIBGOMP.len()).all(|index| (*tail).ring[start.wrapping_add(index) % WORDS] == LIBGOMP[index]) {
             let (_errno, mut text) = (process::KeepErrno::new(), [0; 256]);
             let length = vsnprintf(text.as_mut_ptr(), text.len(), format, &mut arguments);
-            keep(text.as_ptr(), (length.max(0) as usize).min(text.len() - 1));
+            keep(tail, text.as_ptr(), (length.max(0) as usize).min(text.len() - 1));
         }
     }
 }

@@ -339,3 +339,14 @@ fn a_failure_comes_before_the_signal_that_later_ends_its_script() {
     let run = job.finish();
     assert_eq!(run.cause().kind, Kind::Segfault, "{run}");
 }
+
+#[test]
+fn a_stripped_program_is_explained_by_its_library_and_its_own_words() {
+    let (program, library) = (Sandbox::with(&["run/thin.c"]), Sandbox::with(&["run/thin.c"]));
+    library.sh("mpicc.mpich -DLIBRARY -shared -fPIC thin.c -o libcode.so");
+    program.sh(&format!("mpicc.mpich -s thin.c {} -o app", library.path("libcode.so").display()));
+    let run = program.rankscope("mpirun.mpich -n 3 ./app error");
+    run.blames(Kind::Exit, "0-2").says("it had written \"ERROR: no atoms are left\"");
+    assert!(run.stderr.contains("\n\n  give_up+") && run.stderr.contains("called from simulate+"), "{run}");
+    program.rankscope("mpirun.mpich -n 3 ./app kill").blames(Kind::Killed, "1").says("that it sent itself");
+}

@@ -53,7 +53,7 @@ pub fn tree(stacks: &[Stack], style: Style) -> Vec<String> {
 
 /// "in MPI_Allreduce, solver.c:26 in main"
 pub fn place(stack: &Stack) -> String {
-    let user = rankscope_model::frame::user_frame(&stack.frames);
+    let user = rankscope_model::frame::leading_frame(&stack.frames);
     let inside =
         stack.frames.first().filter(|_| user != Some(0)).map(|frame| match &frame.location.function {
             Some(function) => format!("in {function}"),

@@ -51,7 +51,7 @@ fn end_of(pid: Pid, first: &ThreadState, head: &Head, raised: Option<Raised>) ->
         after_handler: last.filter(|last| last.signal() != ending.signal()).map(Box::new),
         ending,
         mpi: happening::mpi_phase(head),
-        last_words: record::last_words(head),
+        last_words: record::last_words(&head.errors),
         ..End::default()
     })
 }

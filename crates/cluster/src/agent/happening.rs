@@ -236,7 +236,8 @@ impl<'a> Examination<'a> {
     pub fn complete(&self, mut end: End, tid: i32, survived: Option<&Happening>) -> End {
         let stack = |addresses: &[u64]| Stack::of_addresses(&self.target, addresses);
         end.mpi = mpi_phase(&self.head);
-        end.last_words = record::last_words(&self.head);
+        end.last_words = record::last_words(&self.head.errors);
+        end.last_output = record::last_words(&self.head.output);
         end.earlier_fault =
             survived.and_then(|it| Some((self.ending(it.what).signal()?, stack(&it.trace).frames())));
         let failure = &self.head.failed_allocation;

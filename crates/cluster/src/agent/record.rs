@@ -11,7 +11,7 @@ use rankscope_inspect::fault::HeapBlock;
 use rankscope_inspect::target::Module;
 use rankscope_inspect::{Context, Target};
 use rankscope_record::layout::{
-    self, BUCKET_SLOTS, BUCKETS, Block, Head, MODULES, Record, SITES, Site, WORDS,
+    self, BUCKET_SLOTS, BUCKETS, Block, Head, MODULES, Record, SITES, Site, Tail, WORDS,
 };
 use rankscope_record::mpi::Pulse;
 use rankscope_record::until_nul;
@@ -25,9 +25,9 @@ pub fn text(field: &[u8]) -> String {
     String::from_utf8_lossy(until_nul(field)).into_owned()
 }
 
-pub fn last_words(head: &Head) -> String {
-    let (newer, older) = head.words.split_at(head.words_written as usize % WORDS);
-    let older = if head.words_written >= WORDS as u64 { older } else { &[] };
+pub fn last_words(tail: &Tail) -> String {
+    let (newer, older) = tail.ring.split_at(tail.written as usize % WORDS);
+    let older = if tail.written >= WORDS as u64 { older } else { &[] };
     String::from_utf8_lossy(&[older, newer].concat()).into_owned()
 }
 

@@ -14,7 +14,7 @@ use std::io::Write;
 use rankscope_model::report::Excerpt;
 use rankscope_model::stacks::Stack;
 use rankscope_model::units::Millis;
-use rankscope_model::{Finding, Kind, RankSet, Report, frame};
+use rankscope_model::{Finding, Kind, Location, Owner, RankSet, Report, frame};
 pub use rankscope_text::{Style, printable};
 use rankscope_text::{stacks, style};
 pub use waits::notice;
@@ -43,9 +43,19 @@ pub fn title(text: &str) -> &str {
     text.trim_start().lines().next().unwrap_or("").trim_start_matches("rankscope: ")
 }
 
+/// The place to lead with, and its frame.
+fn lead(finding: &Finding) -> (Option<&Location>, Option<usize>) {
+    match frame::leading_frame(&finding.frames).filter(|_| finding.location.is_some()) {
+        Some(index) if finding.frames[index].owner != Owner::User => {
+            (Some(&finding.frames[index].location), Some(index))
+        }
+        user => (finding.location.as_ref(), user),
+    }
+}
+
 /// The summary and its place, on one line.
 pub fn headline(finding: &Finding, style: Style) -> String {
-    let place = finding.location.as_ref().map(|location| format!(", at {location}")).unwrap_or_default();
+    let place = lead(finding).0.map(|location| format!(", at {location}")).unwrap_or_default();
     format!("{} {}{}\n", style.alarm("rankscope:"), style.strong(&finding.summary), printable(&place))
 }
 
@@ -60,17 +70,16 @@ fn excerpt(source: &Excerpt, marked: Option<u32>, style: Style) -> Vec<String> {
 
 /// The user's line with its source, and how the program came there.
 fn place(finding: &Finding, detail: Detail, style: Style) -> Vec<String> {
-    let user = frame::user_frame(&finding.frames).filter(|_| finding.location.is_some());
+    let (location, user) = lead(finding);
     let mut lines = Vec::new();
-    if let Some(location) = &finding.location {
+    if let Some(location) = location {
         let region =
             if user.is_some_and(|index| finding.frames[index].openmp) { " (OpenMP region)" } else { "" };
         lines.push(style.strong(&format!("{location}{region}")));
         lines.extend(finding.source.iter().flat_map(|source| excerpt(source, location.line, style)));
     }
     if let Some(user) = user.filter(|_| detail == Detail::Brief) {
-        let callers =
-            finding.frames[user..].windows(2).filter(|pair| pair[1].owner != rankscope_model::Owner::Runtime);
+        let callers = finding.frames[user..].windows(2).filter(|pair| pair[1].owner != Owner::Runtime);
         let callers: Vec<_> = callers.collect();
         for pair in callers.iter().take(6) {
             let how = if pair[0].inlined { "inlined into" } else { "called from" };
@@ -104,12 +113,13 @@ fn variables(finding: &Finding, style: Style) -> Vec<String> {
 }
 
 fn reasons(finding: &Finding, style: Style) -> Vec<String> {
-    let is_told = |place: &rankscope_model::Location| {
+    let is_told = |place: &Location| {
         let place = place.file_and_line().unwrap_or_else(|| place.to_string());
         let ends_there = |rest: &str| !rest.starts_with(|letter: char| letter.is_ascii_digit());
         finding.evidence.iter().any(|evidence| evidence.split(&place).skip(1).any(ends_there))
     };
-    let related = finding.related.iter().filter(|related| !is_told(&related.location));
+    let leads = |place| Some(place) == lead(finding).0 && Some(place) != finding.location.as_ref();
+    let related = finding.related.iter().filter(|it| !is_told(&it.location) && !leads(&it.location));
     let related = related.map(|related| format!("{}: {}", related.role, related.location));
     let facts = finding.evidence.iter().cloned().chain(related).map(|text| format!("- {}", printable(&text)));
     facts
@@ -129,18 +139,22 @@ fn bystanders(report: &Report, detail: Detail, style: Style) -> Vec<String> {
     let stacks =
         report.stacks.iter().map(apart).filter(|stack| !stack.ranks.is_empty() && !stack.frames.is_empty());
     let (workers, mains): (Vec<Stack>, Vec<Stack>) = stacks.partition(|stack| stack.worker);
-    let sentence = |stack: &Stack| {
-        let doing = if stack.frames[0].is_mpi_call() { " waiting" } else { "" };
-        format!(
-            "{} {}{doing} {}",
-            style.ranks(&stack.ranks.phrase()),
-            stack.ranks.agree("was", "were"),
-            printable(&stacks::place(stack))
-        )
+    // Stacks may differ in what a sentence leaves out.
+    let mut places: Vec<(String, RankSet)> = Vec::new();
+    for stack in mains.iter().filter(|_| detail == Detail::Brief).take(64) {
+        let doing = if stack.frames[0].is_mpi_call() { "waiting " } else { "" };
+        let place = format!("{doing}{}", printable(&stacks::place(stack)));
+        match places.iter_mut().find(|it| it.0 == place) {
+            Some((_, ranks)) => ranks.add(&stack.ranks),
+            None => places.push((place, stack.ranks.clone())),
+        }
+    }
+    let sentence = |(place, ranks): &(String, RankSet)| {
+        format!("{} {} {place}", style.ranks(&ranks.phrase()), ranks.agree("was", "were"))
     };
     let mut lines = Vec::new();
-    if detail == Detail::Brief && mains.len() <= 4 {
-        lines.extend(mains.iter().filter(|_| report.job.size > 1).map(sentence));
+    if detail == Detail::Brief && places.len() <= 4 && mains.len() <= 64 {
+        lines.extend(places.iter().filter(|_| report.job.size > 1).map(sentence));
     } else {
         let groups = [("where the ranks were, from main inwards:", mains), ("their other threads:", workers)];
         for (title, stacks) in groups.iter().take(detail.limit(1)).filter(|(_, stacks)| !stacks.is_empty()) {
