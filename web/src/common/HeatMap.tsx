@@ -165,11 +165,13 @@ export function HeatMap({ grid, height: fixed, rowName, columnName, describe, on
             {rowName(row)}
           </span>
         ))}
-        {ticks(grid.columns, width / 54).map((column) => (
-          <span key={column} class="column-name" style={{ left: percent(column + 0.5, grid.columns) }}>
-            {columnName(column)}
-          </span>
-        ))}
+        {ticks(grid.columns, width / Math.max(54, 8 * columnName(grid.columns - 1).length + 16)).map(
+          (column) => (
+            <span key={column} class="column-name" style={{ left: percent(column + 0.5, grid.columns) }}>
+              {columnName(column)}
+            </span>
+          ),
+        )}
       </div>
       <div class="row key">
         {scale.low <= scale.high && (

@@ -60,12 +60,15 @@ export function Plot({ lines, x, y, height = 300, fromZero = false }: Props) {
     const tables = lines.map(
       ({ points }): uPlot.AlignedData => [points.map((it) => it[0]), points.map((it) => it[1])],
     );
-    const range: uPlot.Range.Function = (_, __, most) => [0, most * 1.06 || 1];
+    const range: uPlot.Range.Function = (_, least, most) => {
+      if (fromZero) return [0, most * 1.06 || 1];
+      return least || most ? uPlot.rangeNum(least, most, 0.1, true) : [-1, 1];
+    };
     const options: uPlot.Options = {
       width,
       height,
-      padding: [10, 28, 0, 0],
-      scales: { x: { time: false }, y: fromZero ? { range } : {} },
+      padding: [10, 40, 0, 0],
+      scales: { x: { time: false }, y: { range } },
       axes: [
         { ...axis(x), space: 90, size: 32 },
         { ...axis(y), size: 72 },
@@ -79,7 +82,7 @@ export function Plot({ lines, x, y, height = 300, fromZero = false }: Props) {
           width: line.width ?? 1.75,
           dash: line.dash,
           fill: line.isFilled ? `${palette(line.colour)}1c` : undefined,
-          points: { show: line.points.length <= 32 && !line.dash, size: 4, fill: palette(line.colour) },
+          points: { show: line.points.length <= 32 && !line.dash, size: 6, fill: palette(line.colour) },
           value: shown(y),
         })),
       ],

@@ -123,7 +123,7 @@ function draw(pen: CanvasRenderingContext2D, layout: Layout, props: Omit<Props, 
       const [x, y] = [left + (place % columns) * cell, top + Math.floor(place++ / columns) * cell];
       const number = groupOf[rank] ?? -1;
       const [group, colour] = [groups[number], colours[number] ?? unknown];
-      if (lit) pen.globalAlpha = lit.has(rank) ? 1 : 0.22;
+      if (lit) pen.globalAlpha = lit.has(rank) ? 1 : 0.35;
       if (cell >= NAMED_FROM) paint(rank, x, y, group, colour);
       else {
         if (colour !== current) pen.fillStyle = current = colour;

@@ -183,7 +183,7 @@ function Queue({ title, entries }: { title: string; entries: Queued[] }) {
   if (entries.length === 0) return null;
   const columns = ["Rank", "Call", "Peer", "Tag", "Data", "Communicator", "At"];
   return (
-    <table>
+    <table class="queue">
       <caption>{title}</caption>
       <thead>
         <tr>

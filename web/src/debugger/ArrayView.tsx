@@ -84,6 +84,7 @@ function Dimensions(viewing: Viewing) {
       <span
         key={dimension}
         class="dimension"
+        style={{ "--digits": Math.max(2, `${bounds.first}`.length, `${bounds.last}`.length) }}
         title={`Dimension ${dimension + 1}, from ${bounds.first} to ${bounds.last}`}
       >
         {shape.bounds.length > 1 && !shape.folded && (

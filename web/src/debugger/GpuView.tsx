@@ -90,9 +90,15 @@ export function GpuView({ job }: { job: Job }) {
         <Choice label="List" options={LISTS.map((it) => [it, it])} value={list} onChoose={setList} />
         <Field label="Go to block" onEnter={(text) => focus({ block: dimOf(`(${text})`) })} />
         <Field label="Go to thread" onEnter={(text) => focus({ thread: dimOf(`(${text})`) })} />
-        <Field label="An expression over the block" value={expression} onEnter={setExpression} />
       </div>
       <div class="sheet">
+        <GpuTable job={job} query={{ Gpu: { List: list } }} isPickable />
+        <Field
+          label="An expression over the block"
+          placeholder="An expression, for each thread of the block"
+          value={expression}
+          onEnter={setExpression}
+        />
         {expression && (
           <GpuTable
             job={job}
@@ -100,7 +106,6 @@ export function GpuView({ job }: { job: Job }) {
             isPickable={false}
           />
         )}
-        <GpuTable job={job} query={{ Gpu: { List: list } }} isPickable />
       </div>
     </>
   );

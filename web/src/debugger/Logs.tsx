@@ -4,7 +4,7 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Ranks } from "../common/ranks";
 import { counted } from "../common/units";
-import { call, execute } from "./api";
+import { call, execute, useStored } from "./api";
 import type { Entries, Entry } from "./model";
 import { Pane } from "./Pane";
 
@@ -119,7 +119,7 @@ export function PromptPane({ log }: { log: Entries }) {
 }
 
 export function OutputPane({ log }: { log: Entries }) {
-  const [filter, setFilter] = useState("");
+  const [filter, setFilter] = useStored("filter", "");
   const test = useMemo(() => {
     const ranks = Ranks.parse(filter.match(/^\[([\d,-]+)\]?/)?.[1]);
     const words = filter.replace(/^\[[\d,-]*\]?\s*/, "").toLowerCase();
@@ -132,6 +132,7 @@ export function OutputPane({ log }: { log: Entries }) {
       type="search"
       aria-label="Filter"
       placeholder="Filter: [0-3] text"
+      value={filter}
       onInput={(event) => setFilter(event.currentTarget.value)}
     />
   );

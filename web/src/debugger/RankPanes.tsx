@@ -3,14 +3,14 @@
 import { useMemo } from "preact/hooks";
 import type { Frame } from "../common/model";
 import { RankChip, Some } from "../common/parts";
-import { fileAndLine, functionName } from "../common/places";
+import { fileAndLine, functionName, isMpi } from "../common/places";
 import { RankMap } from "../common/RankMap";
 import { Ranks } from "../common/ranks";
 import { StackTree } from "../common/StackTree";
 import { ask, execute, replyOf, send, useLoaded } from "./api";
-import type { Job } from "./job";
+import type { Job, RankStack } from "./job";
 import type { Query } from "./model";
-import { Pane } from "./Pane";
+import { Field, Pane } from "./Pane";
 
 export function select(ranks: Ranks, query: Query): Promise<void> {
   return send({ Select: { ranks: `${ranks}`, query } });
@@ -31,8 +31,26 @@ export function RanksPane({ job }: { job: Job }) {
     else if (event.detail > 1 || !focus.has(rank)) execute(`focus ${rank}`);
     job.showRank(rank);
   };
+  const naming = (
+    <Field label="Name this group" onEnter={(name) => name && execute(`group ${name} ${focus}`)} />
+  );
   return (
-    <Pane id="ranks" title="Ranks">
+    <Pane id="ranks" title="Ranks" tools={focus.count < session.size && naming}>
+      {session.groups.length > 0 && (
+        <div class="row named">
+          {["all", ...session.groups].map((name) => (
+            <button
+              key={name}
+              type="button"
+              class="tag"
+              title="Focus on this group"
+              onClick={() => execute(`focus ${name}`)}
+            >
+              {name}
+            </button>
+          ))}
+        </div>
+      )}
       <RankMap hosts={hosts} groups={groups} picked={job.rank} lit={focus} tallest={150} onPick={pick} />
       <Some items={groups} most={6}>
         {({ ranks, colour, label }) => (
@@ -52,13 +70,23 @@ export function RanksPane({ job }: { job: Job }) {
   );
 }
 
+/** Ranks that wait in one call are each somewhere else inside MPI, which would split the tree for nothing. */
+function outsideMpi({ frames, selected }: RankStack): Frame[] {
+  const own = frames.findIndex((it) => it.owner === "user");
+  const call = frames.slice(0, own < 0 ? undefined : own).findLastIndex(isMpi);
+  return frames.slice(Math.max(0, Math.min(call, selected)));
+}
+
 export function StacksPane({ job }: { job: Job }) {
   const { stacks, focus } = job;
   const inFocus = useMemo(
     () => stacks.map((it) => ({ ...it, ranks: it.ranks.within(focus) })).filter((it) => it.ranks.count > 0),
     [stacks, focus],
   );
-  const trees = useMemo(() => inFocus.map(({ ranks, frames }) => ({ ranks: `${ranks}`, frames })), [inFocus]);
+  const trees = useMemo(
+    () => inFocus.map((it) => ({ ranks: `${it.ranks}`, frames: outsideMpi(it) })),
+    [inFocus],
+  );
   /** A frame of the tree is as far from the outer end in each stack that has it. */
   const heightOf = (frame: Frame) => {
     const stack = inFocus.find((it) => it.frames.includes(frame));

@@ -35,18 +35,30 @@ interface Marks {
   isCaller?: boolean;
 }
 
-function marksOf({ stacks, groups, session, rank }: Job, file: string): Map<number, Marks> {
+function marksOf(
+  { stacks, groups, session, rank, running, explanation }: Job,
+  file: string,
+): Map<number, Marks> {
   const marks = new Map<number, Marks>();
   const at = (line: number) => marks.set(line, marks.get(line) ?? { ranks: [] }).get(line) as Marks;
+  const place = (mark: Marks, ranks: Ranks) => {
+    for (const group of groups.filter((it) => it.ranks.meets(ranks))) {
+      const known = mark.ranks.find((it) => it.colour === group.colour);
+      if (known) known.ranks = Ranks.union([known.ranks, group.ranks.within(ranks)]);
+      else mark.ranks.push({ ranks: group.ranks.within(ranks), colour: group.colour });
+    }
+  };
+  // A rank that waits in MPI runs, and so has no stack, but its call is known.
+  for (const { ranks, call, worker } of explanation?.mpi?.waiters ?? []) {
+    const { location } = call;
+    if (!worker && location?.file === file && location.line)
+      place(at(location.line), Ranks.parse(ranks).within(running));
+  }
   for (const { ranks, frames } of stacks) {
     const here = (frame: (typeof frames)[number] | undefined) =>
       frame?.file === file && frame.line ? at(frame.line) : undefined;
     const leading = here(frames[0]) ?? here(userFrame(frames));
-    for (const group of groups.filter((it) => leading && it.ranks.meets(ranks))) {
-      const known = leading?.ranks.find((it) => it.colour === group.colour);
-      if (known) known.ranks = Ranks.union([known.ranks, group.ranks.within(ranks)]);
-      else leading?.ranks.push({ ranks: group.ranks.within(ranks), colour: group.colour });
-    }
+    if (leading) place(leading, ranks);
     for (const mark of ranks.has(rank ?? -1) ? frames.map(here) : [])
       if (mark && mark !== leading) mark.isCaller = true;
   }
@@ -120,14 +132,11 @@ function Lines({ job, source: { file, lines: raw }, wanted }: LinesProps) {
   const isFailed = job.groups.some((it) => it.colour === "fault" && it.ranks.has(job.rank ?? -1));
   useLayoutEffect(() => {
     const [element, y] = [box.current, (wanted ?? 0) * LINE_HEIGHT];
-    if (!element || !wanted || !file) return;
-    if (
-      y < element.scrollTop + 3 * LINE_HEIGHT ||
-      y > element.scrollTop + element.clientHeight - 3 * LINE_HEIGHT
-    ) {
-      element.scrollTop = y - element.clientHeight / 2;
+    if (!element || !wanted || !file || !height) return;
+    if (y < element.scrollTop + 3 * LINE_HEIGHT || y > element.scrollTop + height - 3 * LINE_HEIGHT) {
+      element.scrollTop = y - height / 2;
     }
-  }, [box, file, wanted]);
+  }, [box, file, wanted, height]);
 
   const isLong = lines.length > MOST_LINES_AT_ONCE;
   const first = isLong ? Math.max(0, Math.floor(top / LINE_HEIGHT) - 40) : 0;

@@ -80,6 +80,25 @@ function Parts({ tree, of }: { tree: Tree; of: Shown }) {
   );
 }
 
+/** What can be done with a variable that is one value. */
+function Actions({ job: { rank }, of: { expression, text } }: { job: Job; of: Shown }) {
+  const set = (value: string) =>
+    value && value !== text && execute(`on ${rank} set var ${expression} = ${value}`);
+  return (
+    <div class="row actions">
+      <Field label={`Set ${expression}`} placeholder={`Set on rank ${rank}`} onEnter={set} />
+      <button
+        type="button"
+        class="link"
+        title="A watchpoint, on the ranks in focus"
+        onClick={() => execute(`watch ${expression}`)}
+      >
+        Stop when it changes
+      </button>
+    </div>
+  );
+}
+
 function Row({
   tree,
   variable: { own, others },
@@ -108,6 +127,10 @@ function Row({
   // A colour for each rank would say no more than that they differ.
   const isTelling = shares.length <= MOST_COLOURS || shares.some((it) => it.isOdd) || rangeOf(shares);
   const range = shares.length > 2 ? rangeOf(shares) : undefined;
+  const hasActions =
+    (own.parts === 0 || own.type_name.endsWith("*")) &&
+    own.type_name !== "" &&
+    job.session.origin !== "cores";
   const toggle = () =>
     tree.setOpened(isOpen ? opened.filter((it) => it !== own.expression) : [...opened, own.expression]);
   return (
@@ -119,7 +142,8 @@ function Row({
           aria-label={own.name}
           aria-expanded={isOpen}
           title={own.type_name}
-          disabled={own.parts === 0 && !differs}
+          data-has-more={own.parts > 0 || differs}
+          disabled={own.parts === 0 && !differs && !hasActions}
           onClick={toggle}
         >
           {own.name}
@@ -162,6 +186,7 @@ function Row({
               )}
             </Some>
           )}
+          {hasActions && <Actions job={job} of={own} />}
           {own.parts > 0 && <Parts tree={tree} of={own} />}
         </div>
       )}
@@ -179,7 +204,7 @@ function useTree({ job, viewArray }: Props, name: string): Tree {
   return { job, ranks: comparable(job), opened, setOpened, viewArray };
 }
 
-export function VariablesPane(props: Props) {
+export function VariablesPane(props: Props & { gpuThread: string | undefined }) {
   const tree = useTree(props, "opened variables");
   const { rank, frame, key } = props.job;
   const [which, setWhich] = useStored<"Locals" | "Globals">("variables", "Locals");
@@ -205,11 +230,12 @@ export function VariablesPane(props: Props) {
       isStale={variables.isStale}
       tools={<Choice label="Variables" options={kinds} value={which} onChoose={setWhich} />}
     >
+      {props.gpuThread && <p class="faint">{props.gpuThread}</p>}
       {rank !== undefined && (
         <Some items={variables.value ?? []} most={100}>
           {(variable, index) => (
             <Row
-              key={`${frame && functionName(frame)} ${index} ${variable.own.name}`}
+              key={`${frame && functionName(frame)} ${props.gpuThread} ${index} ${variable.own.name}`}
               tree={tree}
               variable={variable}
             />

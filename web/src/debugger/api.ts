@@ -19,9 +19,13 @@ export async function call<T>(message: object | string, path = "api"): Promise<T
   return parse(text);
 }
 
+/** Requests may overtake each other, and `continue` must not come before the breakpoint that was set first. */
+let lastSent = Promise.resolve();
+
 /** For a call whose outcome shows in the transcript, and whose failure shows as a lost connection. */
-export async function send(message: object): Promise<void> {
-  await call(message).catch(() => {});
+export function send(message: object): Promise<void> {
+  lastSent = lastSent.then(() => call<void>(message)).catch(() => {});
+  return lastSent;
 }
 
 /** Does what the line would at the prompt. */
@@ -58,9 +62,12 @@ export interface Loaded<T> {
   isStale: boolean;
 }
 
+/** It is part of every key, since a load that a lost tunnel has broken must be made again. */
+let reconnections = 0;
+
 /** Loads again when `key` changes, one load at a time, and keeps the old answer meanwhile. */
 export function useLoaded<T>(key: unknown[], load: () => Promise<T> | undefined): Loaded<T> {
-  const wanted = JSON.stringify(key);
+  const wanted = JSON.stringify([reconnections, key]);
   const [loaded, setLoaded] = useState<{ key?: string; value?: T; error?: string }>({});
   const isBusy = useRef(false);
   useEffect(() => {
@@ -120,6 +127,7 @@ export function useLive(): Live {
         output: extended(known.output, update.output),
         isLost: false,
       };
+      if (update && revision === 0 && known.session) reconnections++;
       setLive(next ?? { ...known, isLost: true });
       setTimeout(() => follow(next ?? known, update?.revision ?? 0), update ? POLL_PAUSE_MS : RETRY_MS);
     };

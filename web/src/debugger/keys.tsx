@@ -41,6 +41,7 @@ const CLICKS = [
   ["A line's number", "Set or delete a breakpoint; with Shift, run to the line"],
   ["A rank", "Show its values; twice, focus on it; with Ctrl, add it to the focus or take it out"],
   ["A group", "Focus on its ranks"],
+  ["A variable", "Its parts or each rank's value; set it, or stop when it changes"],
   ["A sparkline", "Show that rank"],
 ];
 

@@ -27,8 +27,8 @@ function Debugger({ session, live }: { session: Session; live: Live }) {
   const [array, setArray] = useStored("array", "");
   const [opened, setOpened] = useStored<Opened | undefined>("opened", undefined);
   const cause = job.explanation?.findings[0];
-  const hasGpu = threads.value?.some((it) => it.number === GPU_THREAD);
-  const tabs = ["Source", "Array", "Queues", ...(hasGpu ? ["GPU"] : [])];
+  const gpu = threads.value?.find((it) => it.number === GPU_THREAD);
+  const tabs = ["Source", "Array", "Queues", ...(gpu ? ["GPU"] : [])];
   const tab = tabs.includes(wantedTab) ? wantedTab : "Source";
   const viewArray = (expression: string) => {
     setArray(expression);
@@ -108,7 +108,7 @@ function Debugger({ session, live }: { session: Session; live: Live }) {
         {tab === "GPU" && <GpuView job={job} />}
       </main>
       <aside class="right">
-        <VariablesPane job={job} viewArray={viewArray} />
+        <VariablesPane job={job} gpuThread={gpu?.is_selected ? gpu.name : undefined} viewArray={viewArray} />
         <WatchesPane job={job} viewArray={viewArray} />
         <BreakpointsPane job={job} open={open} />
       </aside>

@@ -7,7 +7,8 @@ import { Choice, Some } from "../common/parts";
 import { fileAndLine, functionName } from "../common/places";
 import { Ranks } from "../common/ranks";
 import { hue } from "../common/theme";
-import { bytes, counted, grouped } from "../common/units";
+import { bytes, counted, fileName, grouped } from "../common/units";
+import { blamedRanks } from "./groups";
 import { BYTES, TIME } from "./Memory";
 import type { Heap, Printed, Profile, Report } from "./model";
 import { summed } from "./processes";
@@ -44,7 +45,7 @@ function Amounts({ report, rows, whole, text, hasRanks }: TableProps) {
         <tr>
           <th>Line</th>
           <th colSpan={3}>{hasRanks ? "All ranks together" : "Amount"}</th>
-          {hasRanks && <th>Least on a rank</th>}
+          {hasRanks && <th class="amount">Least on a rank</th>}
           {hasRanks && <th>Most</th>}
         </tr>
       </thead>
@@ -53,23 +54,26 @@ function Amounts({ report, rows, whole, text, hasRanks }: TableProps) {
           {({ location, sum, least, most, mostOn }, index) => [
             <tr key={index}>
               <td class="mono wrapped">
-                <button
-                  type="button"
-                  class="link"
-                  disabled={!location?.line}
-                  aria-expanded={opened === index}
-                  onClick={() => open(opened === index ? undefined : index)}
-                >
-                  {fileAndLine(location)}
-                </button>{" "}
-                {location ? functionName(location) : "outside your code"}
+                {location ? functionName(location) : "outside your code"}{" "}
+                {fileAndLine(location) ? (
+                  <button
+                    type="button"
+                    class="link"
+                    aria-expanded={opened === index}
+                    onClick={() => open(opened === index ? undefined : index)}
+                  >
+                    {fileAndLine(location)}
+                  </button>
+                ) : (
+                  <span class="faint">{fileName(location?.module ?? "")}</span>
+                )}
               </td>
               <td class="bar">
                 <div style={{ width: `${(100 * sum) / largest}%` }} />
               </td>
-              <td>{text(sum)}</td>
-              <td class="faint">{((100 * sum) / Math.max(whole, 1)).toFixed(1)}%</td>
-              {hasRanks && <td>{text(least)}</td>}
+              <td class="amount">{text(sum)}</td>
+              <td class="amount faint">{((100 * sum) / Math.max(whole, 1)).toFixed(1)}%</td>
+              {hasRanks && <td class="amount">{text(least)}</td>}
               {hasRanks && (
                 <td>
                   {text(most)} {most > least && <span class="faint">on rank {mostOn}</span>}
@@ -102,8 +106,8 @@ export function Profiles({ report, profiles }: { report: Report; profiles: Profi
     <>
       <div class="row">
         <span class="grow">
-          {profile.measure}, by {profile.tool}: <strong>{text(profile.total.sum)}</strong> on{" "}
-          {counted(count, "rank")}, with the share of libraries and runtimes
+          Total {profile.measure}: <strong>{text(profile.total.sum)}</strong> on {counted(count, "rank")},
+          libraries included, as {profile.tool} measured
         </span>
         {profiles.length > 1 && (
           <Choice
@@ -127,7 +131,7 @@ export function Profiles({ report, profiles }: { report: Report; profiles: Profi
 }
 
 /** The largest ranks and the smallest. */
-function heapLines({ ranks }: Heap): Line[] {
+function heapLines({ ranks }: Heap, blamed: Ranks): Line[] {
   const sampled = summed(ranks.rank)
     .map((rank, row) => ({ rank, samples: ranks.samples?.[row] ?? [], peak: ranks.peak_bytes?.[row] ?? 0 }))
     .filter((it) => it.samples.length > 1)
@@ -136,7 +140,7 @@ function heapLines({ ranks }: Heap): Line[] {
     sampled.length > MOST_LINES ? [...sampled.slice(0, MOST_LINES - 1), ...sampled.slice(-1)] : sampled;
   return shown.map(({ rank, samples }, index) => ({
     label: `rank ${rank}`,
-    colour: hue((index + 1) % MOST_LINES),
+    colour: blamed.count === 1 && blamed.has(rank) ? "fault" : hue(index),
     points: samples.map((it) => [it.ms, it.bytes]),
   }));
 }
@@ -168,7 +172,7 @@ export function HeapView({
   onPick: (rank: number) => void;
 }) {
   const [moment, setMoment] = useState<"peak" | "last">("peak");
-  const lines = useMemo(() => heapLines(heap), [heap]);
+  const lines = useMemo(() => heapLines(heap, blamedRanks(report)), [heap, report]);
   const peaks = useMemo(() => peaksOf(heap), [heap]);
   const count = heap.ranks.rank?.length ?? 0;
   const rows = heap.lines.map(({ location, ranks, [moment]: it }) => ({
@@ -187,7 +191,9 @@ export function HeapView({
   return (
     <>
       {lines.length > 0 && <Plot lines={lines} x={TIME} y={BYTES} height={240} fromZero />}
-      {hasRanks && <OverRanks printed={peaks} size={report.job.size} text={bytes} onPick={onPick} />}
+      {peaks.values.length > 1 && (
+        <OverRanks printed={peaks} size={report.job.size} text={bytes} onPick={onPick} />
+      )}
       {rows.length > 0 && (
         <div class="row">
           <h3 class="grow">Who holds it, estimated from sampled allocations</h3>

@@ -15,7 +15,7 @@ import { hasMemory, Memory } from "./Memory";
 import type { Page } from "./model";
 import { HeapView, isNotable, Profiles } from "./Profiles";
 import { Snapshots } from "./Snapshots";
-import { Tracepoints } from "./Trace";
+import { brokenExpressions, Tracepoints } from "./Trace";
 import { OverRanks } from "./Values";
 import { hasWaits, Waiting } from "./Waiting";
 import { RanksView, StacksView } from "./Whereabouts";
@@ -24,6 +24,7 @@ function Verdict({ page: { report, headline } }: { page: Page }) {
   const { findings, job, glimpse } = report;
   const [cause] = findings;
   const further = glimpse?.further?.length;
+  const broken = useMemo(() => (report.trace ? brokenExpressions(report.trace) : []), [report]);
   const notes = [
     ...(glimpse?.clues ?? []),
     ...report.notes.map((note) => `note: ${note}`),
@@ -39,7 +40,7 @@ function Verdict({ page: { report, headline } }: { page: Page }) {
         {cause ? (
           <KindTags finding={cause} />
         ) : (
-          <span class={job.status === 0 ? "tag good" : "tag"}>
+          <span class={job.status === 0 && broken.length === 0 ? "tag good" : "tag"}>
             {glimpse ? "a look into a running job" : "no findings"}
           </span>
         )}
@@ -57,6 +58,15 @@ function Verdict({ page: { report, headline } }: { page: Page }) {
       </div>
       <h1>{cause?.summary ?? headline}</h1>
       {cause && <FindingBody report={report} finding={cause} />}
+      {broken.length > 0 && (
+        <p class="alarm">
+          A{" "}
+          <a class="link" href="#trace">
+            tracepoint
+          </a>{" "}
+          logged NaN or infinity for <code>{broken.join(", ")}</code>.
+        </p>
+      )}
       <Reasons facts={notes} />
     </section>
   );

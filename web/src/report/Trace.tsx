@@ -151,7 +151,13 @@ function VisitRow({ visit }: { visit: Visit }) {
         </td>
       ))}
       <td class="faint wrapped">
-        {[visit.remark, visit.frames?.map(placeText).join(" ← ")].filter(Boolean).join("; ")}
+        {[
+          visit.gpu && `GPU block (${visit.gpu.block}) thread (${visit.gpu.thread})`,
+          visit.remark,
+          visit.frames?.map(placeText).join(" ← "),
+        ]
+          .filter(Boolean)
+          .join("; ")}
       </td>
     </tr>
   );
@@ -221,6 +227,15 @@ function PointView({ point, visits, rank, setRank }: Picking & { point: Point; v
       )}
     </div>
   );
+}
+
+/** The verdict points to these, which would else hide behind "nothing was found". */
+export function brokenExpressions({ points, visits }: Trace): string[] {
+  const isBroken = (value: string) => !Number.isFinite(numberIn(value) ?? 0);
+  const names = visits.flatMap(({ point, values }) =>
+    values.flatMap((value, index) => (isBroken(value) && points[point]?.expressions[index]) || []),
+  );
+  return [...new Set(names)];
 }
 
 export function Tracepoints({ trace, ...picking }: Picking & { trace: Trace }) {

@@ -164,6 +164,7 @@ export interface Visit {
   values: string[];
   frames?: Frame[];
   remark?: string;
+  gpu?: { block: Dim; thread: Dim };
 }
 
 export interface Snapshot extends Pick<Report, "stacks" | "missing"> {
