@@ -11,6 +11,13 @@ pub fn explain(end: &End, failure: &StartFailure, seen: &Observation) -> Finding
     let program = &end.program;
     let mut evidence = Vec::new();
     let (why, advice) = match failure {
+        StartFailure::NoProgram if program.ends_with('\r') => (
+            format!("the script that starts {} has Windows line endings", program.trim_end()),
+            "convert it, as with `dos2unix`",
+        ),
+        StartFailure::ByteOrderMark => {
+            (format!("{program} has a byte order mark before its `#!`"), "remove that, as with `dos2unix`")
+        }
         StartFailure::NoProgram if program.contains('/') => {
             (format!("{program} does not exist"), "check the path, and that every node sees it")
         }

@@ -15,6 +15,7 @@ pub mod maps;
 pub mod memory;
 pub mod names;
 pub mod ownership;
+pub mod paths;
 pub mod pattern;
 pub mod registers;
 pub mod runtime;

@@ -11,6 +11,7 @@ use rankscope_model::Owner;
 use rankscope_model::units::file_name;
 
 use crate::elf::Binary;
+use crate::paths;
 use crate::target::Target;
 
 /// Libraries whose insides never help a user, by the start of their file's name.
@@ -88,7 +89,8 @@ fn is_common_ground(folder: &Path) -> bool {
 /// The root of the project that `folder` is part of.
 pub(crate) fn project_root(folder: &Path) -> PathBuf {
     let mut above = folder.ancestors().take_while(|folder| folder.is_absolute() && !is_common_ground(folder));
-    let has = |folder: &Path, names: &[&str]| names.iter().any(|name| folder.join(name).exists());
+    let has =
+        |folder: &Path, names: &[&str]| names.iter().any(|name| paths::real(folder).join(name).exists());
     if let Some(repository) = above.clone().find(|folder| has(folder, &REPOSITORY_MARKS)) {
         return repository.to_owned();
     }
@@ -112,7 +114,8 @@ pub struct UserCode {
 
 impl UserCode {
     pub fn find(program: &str, binary: Option<&Binary>, given: &[PathBuf]) -> Self {
-        let mut roots = given.to_vec();
+        let mut roots: Vec<PathBuf> =
+            given.iter().map(|root| root.to_string_lossy().as_ref().into()).collect();
         // Where the interpreter was built or installed says nothing about the script.
         if given.is_empty() && !is_python_executable(program) {
             let entry = binary.and_then(|binary| {
@@ -178,6 +181,8 @@ impl UserCode {
             Some(file) if SYSTEM_HEADERS.iter().any(|mark| file.contains(mark)) && !self.is_given => {
                 Owner::Runtime
             }
+            // What nvcc generates to launch a kernel.
+            Some(file) if file.ends_with(".cudafe1.stub.c") => Owner::Runtime,
             // Distributions record relative paths, which say nothing outside the program itself.
             Some(file) if self.contains(file) && (file.starts_with('/') || is_program) => Owner::User,
             Some(file) if !file.starts_with('/') && !is_program && self.contains(module) => Owner::User,

@@ -99,6 +99,8 @@ pub enum StartFailure {
     NotExecutable,
     /// The file exists, but not the interpreter or loader that it names.
     NoInterpreter(String),
+    /// A script has one before its `#!`.
+    ByteOrderMark,
     /// The dynamic loader's complaint.
     Loader(String),
     Other(String),

@@ -104,6 +104,6 @@ pub fn location_in(target: &Target, addresses: &[u64]) -> Option<Location> {
 
 pub fn location_among(mut frames: Vec<Frame>) -> Option<Location> {
     let index =
-        frame::user_frame(&frames).or_else(|| frames.iter().position(|it| it.location.file.is_some()))?;
+        frame::leading_frame(&frames).or_else(|| frames.iter().position(|it| it.location.file.is_some()))?;
     Some(frames.swap_remove(index).location)
 }

@@ -248,3 +248,31 @@ fn programs_that_cannot_start() {
     }
     sandbox.rankscope("env LD_LIBRARY_PATH=. ./app").is_clean();
 }
+
+#[test]
+fn scripts_that_were_saved_on_windows_are_named_as_such() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("job.sh", "./app\r\n");
+    sandbox.write("marked.sh", "\u{feff}#!/bin/sh\ntrue\n");
+    sandbox.sh("chmod +x marked.sh; cp /bin/true app");
+    sandbox.rankscope("sh job.sh").blames(Kind::LaunchFailure, "0").says("Windows line endings");
+    let run = sandbox.rankscope("mpirun.openmpi -n 1 ./marked.sh");
+    run.blames(Kind::LaunchFailure, "0").says("byte order mark");
+}
+
+#[test]
+fn paths_may_have_spaces_and_bytes_that_are_not_utf_8() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("crash.c", "\u{feff}int main(void) {\r\n  int *halo = 0;\r\n  return *halo;\r\n}\r\n");
+    let within = |command: &str| {
+        sandbox.run(&format!(r#"n=$(printf 'caf\351 au lait'); mkdir -p "$n"; cd "$n"; {command}"#))
+    };
+    assert_eq!(within(r#"cp ../crash.c "$n.c"; gcc -g "$n.c" -o "$n""#).status, 0);
+    let live = within(r#"rankscope run -o "$n.json" --my-code . --save-cores="$n.d" -- "./$n" "$n""#);
+    let saved = within(r#"rankscope report "$n.json" >&2"#);
+    let dead = within(r#"rankscope core "$n.d""#);
+    let moved = within(r#"mv "$n" "$n.old"; rankscope core --binary "$n.old" "$n.d""#);
+    for run in [live, saved, dead, moved] {
+        assert!(run.stderr.contains("3 |   return *halo;\n") && run.stderr.contains("halo = NULL"), "{run}");
+    }
+}

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rankscope_inspect::paths;
 use rankscope_model::end::StartFailure;
 use rankscope_model::units::file_name;
 
@@ -32,7 +33,7 @@ fn interpreter(program: &Path) -> Option<String> {
 /// Has the loader itself list the libraries, as `ldd` does: only it knows all of its search rules.
 /// None of the program's code runs.
 fn loader_complaint(exec: &Exec, folder: &Path) -> Option<String> {
-    let program = folder.join(&exec.program);
+    let program = paths::real(&folder.join(&exec.program)).into_owned();
     let loader = interpreter(&program).filter(|path| file_name(path).starts_with("ld-"))?;
     let mut command = Command::new(loader);
     command.arg(program).current_dir(folder).env_clear().stdin(Stdio::null());
@@ -46,15 +47,23 @@ fn loader_complaint(exec: &Exec, folder: &Path) -> Option<String> {
     complaints.into_iter().find(|lines| !lines.is_empty()).map(|lines| lines.join("\n"))
 }
 
+fn has_byte_order_mark(program: &Path) -> bool {
+    let mut start = [0; 5];
+    let read = std::fs::File::open(program).and_then(|mut it| it.read_exact(&mut start));
+    read.is_ok() && start == "\u{feff}#!".as_bytes()
+}
+
 /// The loader gives up with status 127, or with 1 over a symbol version.
 pub fn of_exec(exec: &Exec, folder: &str, exit_status: Option<i32>) -> Option<StartFailure> {
-    let (folder, program) = (Path::new(folder), Path::new(folder).join(&exec.program));
+    let folder = &paths::real(Path::new(folder));
+    let program = paths::real(&folder.join(&exec.program)).into_owned();
     match exec.errno {
         Some(libc::ENOENT) if exec.program.contains('/') && program.is_file() => {
             Some(StartFailure::NoInterpreter(interpreter(&program).unwrap_or_default()))
         }
         Some(libc::ENOENT | libc::ENOTDIR) => Some(StartFailure::NoProgram),
         Some(libc::EACCES) => Some(StartFailure::NotExecutable),
+        Some(libc::ENOEXEC) if has_byte_order_mark(&program) => Some(StartFailure::ByteOrderMark),
         Some(errno) => Some(StartFailure::Other(std::io::Error::from_raw_os_error(errno).to_string())),
         None if matches!(exit_status, None | Some(1 | 127)) => {
             loader_complaint(exec, folder).map(StartFailure::Loader)
@@ -106,7 +115,10 @@ fn programs_of(command: &[OsString]) -> Vec<(String, Option<PathBuf>)> {
         let name = part.first()?;
         let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
         let mut places = std::env::split_paths(&path).chain([".".into()]).map(|it| it.join(name));
-        Some((name.clone(), places.find(|it| it.is_file())))
+        Some((
+            name.clone(),
+            places.find_map(|it| Some(paths::real(&it).into_owned()).filter(|it| it.is_file())),
+        ))
     };
     arguments.split(|word| word == ":").filter_map(program).collect()
 }

@@ -23,7 +23,7 @@ pub struct Image {
 
 /// Opens a regular file. A path from debug info may name a pipe, on which `open` would wait.
 pub fn open_regular(path: &Path) -> std::io::Result<File> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(crate::paths::real(path))?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(std::io::Error::other("not a regular file")) }
 }
 

@@ -17,7 +17,7 @@ pub struct CheckerArguments {
     profile: Option<Profiler>,
 
     /// Where --profile keeps the tool's own files [default: the working folder]
-    #[arg(long, value_name = "FOLDER", value_parser = super::absolute)]
+    #[arg(long, value_name = "FOLDER", value_parser = super::checked(super::absolute))]
     profile_dir: Option<PathBuf>,
 
     /// Check or profile only these ranks, as in 0,4-7
@@ -29,7 +29,7 @@ pub struct CheckerArguments {
     valgrind_option: Vec<String>,
 
     /// Leave out the findings of checks that this file, in Valgrind's syntax, names; may be repeated
-    #[arg(long, value_name = "FILE", value_parser = super::absolute)]
+    #[arg(long, value_name = "FILE", value_parser = super::checked(super::absolute))]
     suppressions: Vec<PathBuf>,
 
     /// Exit with this status if a check or a sanitizer finds something

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use rankscope_inspect::elf::Places;
-use rankscope_inspect::{Binaries, Context, source};
+use rankscope_inspect::{Binaries, Context, paths, source};
 use rankscope_model::report::Job;
 use rankscope_observe::Observer;
 
+use super::checked;
 use crate::output::Output;
 use crate::text::{self, Detail, Style};
 use crate::verdict;
@@ -21,15 +22,15 @@ pub struct Arguments {
     verdict: super::VerdictOptions,
 
     /// An executable or library that has moved, or a folder of them; may be repeated
-    #[arg(long, visible_alias = "executable", value_name = "PATH", value_parser = existing)]
+    #[arg(long, visible_alias = "executable", value_name = "PATH", value_parser = checked(existing))]
     binary: Vec<PathBuf>,
 
     /// A copy of the root directory that the job saw
-    #[arg(long, value_name = "FOLDER", value_parser = folder)]
+    #[arg(long, value_name = "FOLDER", value_parser = checked(folder))]
     sysroot: Option<PathBuf>,
 
     /// Sources that were compiled under OLD are now under NEW; may be repeated
-    #[arg(long, value_name = "OLD=NEW", value_parser = moved_folder)]
+    #[arg(long, value_name = "OLD=NEW", value_parser = checked(moved_folder))]
     source_map: Vec<(PathBuf, PathBuf)>,
 
     /// Cores and GPU dumps of one job, plain or compressed, or folders of them
@@ -37,17 +38,18 @@ pub struct Arguments {
     cores: Vec<PathBuf>,
 }
 
-pub fn existing(path: &str) -> std::io::Result<PathBuf> {
-    Path::new(path).metadata().map(|_| path.into())
+pub fn existing(path: PathBuf) -> std::io::Result<PathBuf> {
+    path.metadata().map(|_| path)
 }
 
-fn folder(path: &str) -> std::io::Result<PathBuf> {
+fn folder(path: PathBuf) -> std::io::Result<PathBuf> {
     Some(existing(path)?).filter(|it| it.is_dir()).ok_or(std::io::ErrorKind::NotADirectory.into())
 }
 
-fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
+fn moved_folder(text: PathBuf) -> Result<(PathBuf, PathBuf), String> {
+    let text = text.to_string_lossy();
     let (old, new) = text.split_once('=').ok_or("write the two folders as OLD=NEW")?;
-    let new = folder(new).map_err(|error| format!("{new}: {error}"))?;
+    let new = folder(paths::real(new.as_ref()).into_owned()).map_err(|error| format!("{new}: {error}"))?;
     Ok((rankscope_inspect::dwarf::normalize(old).into(), new))
 }
 

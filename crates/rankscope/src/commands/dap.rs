@@ -12,8 +12,7 @@ pub struct Arguments {}
 
 fn open(target: &Target, launches: bool) -> Result<Debugger, String> {
     let near = |paths: &[std::path::PathBuf]| {
-        let absolute =
-            |path| super::absolute(&target.cwd.clone().unwrap_or_default().join(path).to_string_lossy());
+        let absolute = |path| super::absolute(target.cwd.clone().unwrap_or_default().join(path));
         paths.iter().map(absolute).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())
     };
     let mut debuggee = Debuggee {

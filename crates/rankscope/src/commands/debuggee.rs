@@ -38,7 +38,7 @@ pub struct Debuggee {
     pub core: Vec<PathBuf>,
 
     /// With --core: an executable or library that has moved, or a folder of them; may be repeated
-    #[arg(long, value_name = "PATH", value_parser = super::core::existing, requires = "core")]
+    #[arg(long, value_name = "PATH", value_parser = super::checked(super::core::existing), requires = "core")]
     pub binary: Vec<PathBuf>,
 
     /// Wait for a batch job that has --connect or --debug-on-fault
@@ -62,11 +62,11 @@ pub struct Debuggee {
     pub input: Option<PathBuf>,
 
     /// Count only sources below this path as your own code; may be repeated
-    #[arg(long, value_name = "PATH", value_parser = super::absolute)]
+    #[arg(long, value_name = "PATH", value_parser = super::checked(super::absolute))]
     pub my_code: Vec<PathBuf>,
 
     /// Look here too for separate debug files, as in /usr/lib/debug; may be repeated
-    #[arg(long, value_name = "FOLDER", value_parser = super::absolute)]
+    #[arg(long, value_name = "FOLDER", value_parser = super::checked(super::absolute))]
     pub debug_dir: Vec<PathBuf>,
 
     /// The launch line, or the program

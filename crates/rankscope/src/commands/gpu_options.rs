@@ -11,7 +11,7 @@ pub struct GpuArguments {
     no_gpu_dump: bool,
 
     /// Log GPU launches, copies and allocations, to standard error or to the end of FILE
-    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, value_parser = super::absolute)]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, value_parser = super::checked(super::absolute))]
     trace_gpu: Option<Option<PathBuf>>,
 
     #[command(flatten)]

@@ -20,7 +20,10 @@ pub mod stacks;
 mod trace_options;
 mod web;
 
-use std::path::PathBuf;
+use std::error::Error;
+use std::path::{Component, PathBuf};
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 /// Options of the commands that give a verdict.
 #[derive(clap::Args)]
@@ -34,15 +37,29 @@ pub struct VerdictOptions {
     pub print: Vec<String>,
 
     /// Count only sources below this path as your own code; may be repeated
-    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    #[arg(long, value_name = "PATH", value_parser = checked(absolute))]
     pub my_code: Vec<PathBuf>,
 
     /// Look here too for separate debug files, as in /usr/lib/debug; may be repeated
-    #[arg(long, value_name = "FOLDER", value_parser = absolute)]
+    #[arg(long, value_name = "FOLDER", value_parser = checked(absolute))]
     pub debug_dir: Vec<PathBuf>,
 }
 
+/// A parser of paths, which need not be UTF-8.
+pub fn checked<T: Clone + Send + Sync + 'static, E: Into<Box<dyn Error + Send + Sync>> + 'static>(
+    check: fn(PathBuf) -> Result<T, E>,
+) -> impl TypedValueParser<Value = T> {
+    PathBufValueParser::new().try_map(check)
+}
+
 /// The path need not exist: sources may have been on another machine.
-pub fn absolute(path: &str) -> std::io::Result<PathBuf> {
-    Ok(rankscope_inspect::dwarf::normalize(&std::path::absolute(path)?.to_string_lossy()).into())
+pub fn absolute(path: PathBuf) -> std::io::Result<PathBuf> {
+    let mut plain = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => _ = plain.pop(),
+            _ => plain.push(part),
+        }
+    }
+    Ok(plain)
 }

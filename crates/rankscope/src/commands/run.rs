@@ -28,7 +28,7 @@ pub struct Arguments {
     trap_fp: bool,
 
     /// Save small cores of the failing rank, and of one rank from each other group
-    #[arg(long, value_name = "FOLDER", num_args = 0..=1, require_equals = true, default_missing_value = ".", value_parser = super::absolute)]
+    #[arg(long, value_name = "FOLDER", num_args = 0..=1, require_equals = true, default_missing_value = ".", value_parser = super::checked(super::absolute))]
     save_cores: Option<PathBuf>,
 
     /// End the job with a verdict when it has made no progress for so many seconds
@@ -179,8 +179,9 @@ impl Publisher {
                 return report.notes.iter().for_each(|note| text::tell(&format!("rankscope: {note}\n")));
             }
             (true, None) if is_last => {
-                let of_heap = report.notes.iter().filter(|note| note.starts_with("--check memory"));
-                return of_heap
+                let is_urgent =
+                    |note: &&String| ["--check memory", "tracing:"].iter().any(|it| note.starts_with(it));
+                return (report.notes.iter().filter(is_urgent))
                     .for_each(|note| text::tell(&format!("rankscope: {}\n", text::printable(note))));
             }
             _ => return,

@@ -103,10 +103,18 @@ fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, String> {
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
-    let length =
-        rankscope_inspect::elf::open_regular(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
-    if length as u64 > LARGEST_FILE { Err(io::Error::other("it is larger than 64 kB")) } else { Ok(text) }
+    let mut bytes = Vec::new();
+    rankscope_inspect::elf::open_regular(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(io::Error::other("it is larger than 64 kB"));
+    }
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&it| it == b'\n').count();
+        io::Error::other(format!(
+            "line {line} is not UTF-8, which TOML must be; save the file in that encoding"
+        ))
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn load(path: PathBuf, is_required: bool) -> File {
