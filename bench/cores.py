@@ -85,7 +85,7 @@ def debug_bytes(path: Path) -> int:
     return sum(int(size, 16) for size in re.findall(r"\] \.debug_\w+ +\w+ +\w+ \w+ (\w+)", table))
 
 
-def build(folder: Path) -> Path:
+def build(folder: Path, size: int = DEBUG_BYTES) -> Path:
     program = folder / "solver"
     if program.exists():
         return program
@@ -94,7 +94,7 @@ def build(folder: Path) -> Path:
         subprocess.run(["g++", "-std=c++17", "-g", "-O1", "-c", f"{name}.cpp"], cwd=folder, check=True)
     unit = (folder / f"{NAME}.o").read_bytes()
     # The linker merges the strings that the copies share, so ask for more than is needed.
-    names = [f"unit{number:04}" for number in range(int(1.2 * DEBUG_BYTES / debug_bytes(folder / f"{NAME}.o")))]
+    names = [f"unit{number:04}" for number in range(int(1.2 * size / debug_bytes(folder / f"{NAME}.o")))]
     for name in names:
         (folder / f"{name}.o").write_bytes(unit.replace(NAME.encode(), name.encode()))
         (folder / f"{name}.cpp").write_text(UNIT.replace(NAME, name))

@@ -29,14 +29,14 @@ def measure(binary: Path, mpi: str, arguments: list[str], runs: int, folder: str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for mpi in ("openmpi", "mpich"):
             subprocess.run([f"mpicc.{mpi}", "-O2", str(HERE / "mpi_calls.c"), "-o", mpi, "-ldl"], cwd=folder, check=True)
             for arguments in ([], ["threads"]):
-                measure(options.binary.resolve(), mpi, arguments, options.runs, folder)
+                measure(options.bin.resolve(), mpi, arguments, options.runs, folder)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,15 @@ ENVIRONMENT = os.environ | {
 }
 
 
+def agent_in(folder: Path) -> Path | None:
+    """The folder in /proc of the agent that runs there."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_text().strip() == "rankscope-agent" and (process / "cwd").readlink() == folder:
+                return process
+    return None
+
+
 @dataclass
 class Bench:
     binary: Path
@@ -46,12 +55,8 @@ class Bench:
 
     def agent_megabytes(self) -> float:
         """The peak resident size so far of the agent that runs in our folder."""
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError, IndexError):
-                is_agent = (process / "comm").read_text().strip() == "rankscope-agent"
-                if is_agent and (process / "cwd").readlink() == self.folder:
-                    return int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-        return 0
+        agent = agent_in(self.folder)
+        return int((agent / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024 if agent else 0
 
     def fault(self, ranks: int) -> tuple[float, float]:
         """The seconds from a fault to its verdict, and the agent's peak memory."""
