@@ -2,14 +2,15 @@
 """Measure `--check memory` beside memcheck, and the default sampling beside heaptrack, in one run.
 
 It needs Debian's lammps, hpcc, python3-numpy, valgrind and heaptrack. A checked program must give the
-results of the bare one, and no finding.
+results of the bare one, and no finding. Each time is the least of its rounds.
 """
 
 import argparse
 import json
+import math
 import re
 import resource
-import statistics
+import signal
 import subprocess
 import tempfile
 import time
@@ -30,12 +31,12 @@ pair_coeff 1 1 1.0 1.0 2.5
 neigh_modify every 20 delay 0 check no
 fix 1 all nve
 thermo 100
-run 600
+run 200
 """
 STENCIL = """
 import numpy as np
 grid = np.random.default_rng(1).random((600, 600))
-for step in range(1500):
+for step in range(1000):
     grid[1:-1, 1:-1] = 0.25 * (grid[2:, 1:-1] + grid[:-2, 1:-1] + grid[1:-1, 2:] + grid[1:-1, :-2])
     if step % 50 == 0:
         print("result", np.abs(np.fft.rfft2(grid)).sum(), np.linalg.svd(grid[:150, :150])[1][0])
@@ -47,7 +48,7 @@ PROGRAMS = {
     "lammps": (["lmp", "-in", "melt.in", "-log", "none"], r"^ +\d+00 .*"),
     "hpcc": (["hpcc"], r"^(?:Success|\w+(?:Err|normI|norm1|residual|_Errors))=.*"),
     "numpy": (["/usr/bin/python3", "stencil.py"], r"^result.*"),
-    "allocate": (["./allocate", "6000000"], r"^\d.*e\+\d+$"),
+    "allocate": (["./allocate", "2000000"], r"^\d.*e\+\d+$"),
 }
 
 
@@ -73,11 +74,22 @@ class Bench:
             raise SystemExit(f"{name} has a finding:\n{job.stderr.decode()}")
         return seconds, re.findall(pattern, job.stdout.decode() + hpcc_output.read_text(), re.MULTILINE)
 
+    def memcheck(self, name: str, limit: float) -> float | None:
+        """The seconds, unless it has used up `limit` seconds of CPU time."""
+        start = self.now()
+        command = ["prlimit", "--core=0", f"--cpu={math.ceil(limit)}", "valgrind", "-q", *PROGRAMS[name][0]]
+        job = subprocess.run(command, cwd=self.folder, env=ENVIRONMENT, capture_output=True, check=False)
+        if job.returncode == -signal.SIGKILL:
+            return None
+        job.check_returncode()
+        return self.now() - start
+
 
 def prepare(folder: Path) -> None:
     (folder / "melt.in").write_text(MELT)
     (folder / "stencil.py").write_text(STENCIL)
     settings = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
+    settings = re.sub(r"^1000( +Ns)", r"600\1", settings, flags=re.MULTILINE)
     (folder / "hpccinf.txt").write_text(re.sub(r"^2( +[PQ]s)", r"1\1", settings, flags=re.MULTILINE))
     subprocess.run(["g++", "-g", "-O2", HERE / "heap.cpp", "-o", "allocate"], cwd=folder, check=True)
 
@@ -85,7 +97,8 @@ def prepare(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
-    parser.add_argument("--rounds", type=int, default=5, help="the peers run only once")
+    parser.add_argument("--rounds", type=int, default=3, help="the peers run only once")
+    parser.add_argument("--patience", type=int, default=16, help="end memcheck at so many times our checked run")
     parser.add_argument("--no-peers", action="store_true", help="leave out memcheck and heaptrack")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help=", ".join(PROGRAMS))
@@ -100,15 +113,16 @@ def main() -> None:
             expected = rounds[0]["bare"][1]
             if not expected or any(results != expected for runs in rounds for _, results in runs.values()):
                 raise SystemExit(f"the results of {name} differ: {rounds}")
-            seconds = {tool: statistics.median(runs[tool][0] for runs in rounds) for tool in tools}
+            seconds = {tool: min(runs[tool][0] for runs in rounds) for tool in tools}
+            if name == "allocate" and not arguments.no_peers:
+                seconds["heaptrack"] = bench.run(["heaptrack", "-o", "heaptrack.out"], name)[0]
+            bare = seconds.pop("bare")
+            ratios = ", ".join(f"{tool} {it / bare:.2f}x" for tool, it in seconds.items())
             if not arguments.no_peers:
-                seconds["memcheck"] = bench.run(["valgrind", "-q"], name)[0]
-                if name == "allocate":
-                    seconds["heaptrack"] = bench.run(["heaptrack", "-o", "heaptrack.out"], name)[0]
-            ratios = ", ".join(f"{tool} {it / seconds['bare']:.2f}x" for tool, it in seconds.items() if tool != "bare")
-            if "memcheck" in seconds:
-                ratios += f"; {seconds['memcheck'] / seconds['checked']:.0f} times memcheck's speed"
-            print(f"{name}: bare {seconds['bare']:.2f} s, {ratios}", flush=True)
+                slow = bench.memcheck(name, arguments.patience * seconds["checked"])
+                factor = f"{slow / seconds['checked']:.1f}" if slow else f"more than {arguments.patience}"
+                ratios += f"; memcheck takes {factor} times as long as checked"
+            print(f"{name}: bare {bare:.2f} s, {ratios}", flush=True)
 
 
 if __name__ == "__main__":

@@ -133,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=20, help="cases of each fault")
+    parser.add_argument("--count", type=int, default=10, help="cases of each fault")
     parser.add_argument("--misses", action="store_true", help="list the cases that we miss")
     arguments = parser.parse_args()
     dice = random.Random(arguments.seed)

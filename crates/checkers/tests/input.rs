@@ -52,6 +52,16 @@ fn a_report_that_is_still_being_written_is_read_once_and_whole() {
 }
 
 #[test]
+fn a_variable_that_thread_sanitizer_cannot_name_has_no_name() {
+    for name in ["<null>", "??"] {
+        let log =
+            format!("WARNING: ThreadSanitizer: data race\n  Location is global '{name}' at 0x0 (app+0x40)\n");
+        let object = sanitizer::read(log.as_bytes(), true).errors.remove(0).error.object;
+        assert_eq!(object.map(|it| it.name), Some(None));
+    }
+}
+
+#[test]
 fn suppressions_in_utf16_or_with_marks_become_plain_text() {
     let units = || "\u{feff}{\r\né\r\n".encode_utf16();
     let (little, big) = (units().flat_map(u16::to_le_bytes), units().flat_map(u16::to_be_bytes));

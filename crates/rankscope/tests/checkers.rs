@@ -218,6 +218,13 @@ fn the_other_sanitizers_give_findings_and_keep_their_status() {
 }
 
 #[test]
+fn fortrans_allocatables_do_not_leak_but_its_pointers_do() {
+    let sandbox = Sandbox::with(&["checkers/cells.f90"]);
+    sandbox.sh("gfortran -g -fsanitize=address cells.f90 -o app");
+    has(sandbox.rankscope("./app").report(), &sandbox, "cells.f90", &[(Kind::Leak, "0", "@lost")]);
+}
+
+#[test]
 fn sanitized_ranks_are_merged_and_mpis_own_leaks_do_not_fail_the_job() {
     for mpi in MPIS {
         let sandbox = exchange(mpi, "-fsanitize=address");

@@ -216,6 +216,20 @@ fn correct_programs_give_no_finding() {
 }
 
 #[test]
+fn a_program_with_its_own_allocator_does_not_pass_for_checked() {
+    let sandbox = Sandbox::with(&[]);
+    let source = "char pool[1 << 20], *next = pool;\nvoid free(void *block) {}\nint main() {}\n\
+                  void *malloc(unsigned long size) { return (next += size + 15 & ~15) - (size + 15 & ~15); }\n";
+    sandbox.write("pool.c", source);
+    sandbox.sh("gcc -w pool.c -o app");
+    let run = sandbox.rankscope("--check memory ./app");
+    assert!(
+        run.status == 0 && run.stderr.contains("did not check app: it has a `malloc` of its own"),
+        "{run}"
+    );
+}
+
+#[test]
 #[ignore = "slow: takes a gigabyte"]
 fn ten_million_blocks_may_be_live() {
     assert!(correct_program().finds("./app many 10000000", 0, &[]).stderr.contains("watched 1000000"));

@@ -3,6 +3,7 @@
 //! It sleeps until a probe speaks, a process dies or it is time to sample memory. Nothing in the job
 //! depends on it: whoever waits for it does so with a deadline, and goes on at once if it dies.
 
+mod allocatables;
 mod blame;
 pub mod checkers;
 mod checks;

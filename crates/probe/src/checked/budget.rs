@@ -23,18 +23,27 @@ const MOST_FROM_ONE_STACK: u32 = 2048;
 const FEW: usize = 4096;
 const MOST: usize = 16_384;
 
-static BUSY_UNTIL_NS: AtomicU64 = AtomicU64::new(0);
+/// By the wall's clock, and by the process's CPU time, which runs slower on a crowded node.
+static BUSY_UNTIL_NS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 static SMALL_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 
 fn afford(bytes: usize, credit: u64) -> bool {
     let cost = SLOT_NS + PAGE_NS * bytes.div_ceil(PAGE) as u64;
-    let now = rankscope_record::now_ns();
-    let from = BUSY_UNTIL_NS.load(Relaxed).max(now);
-    let is_affordable = from - now < SHARE * credit;
-    if is_affordable {
-        BUSY_UNTIL_NS.store(from + SHARE * cost, Relaxed);
-    }
-    is_affordable
+    let after = |busy_until: &AtomicU64, now: u64| {
+        let from = busy_until.load(Relaxed).max(now);
+        (from - now < SHARE * credit).then_some(from + SHARE * cost)
+    };
+    let [wall, cpu] = &BUSY_UNTIL_NS;
+    let Some(by_wall) = after(wall, rankscope_record::now_ns()) else { return false };
+    let Some(by_cpu) = after(cpu, system::cpu_time_ns()) else { return false };
+    wall.store(by_wall, Relaxed);
+    cpu.store(by_cpu, Relaxed);
+    true
+}
+
+/// In a forked child, whose CPU time starts again.
+pub extern "C" fn restart() {
+    BUSY_UNTIL_NS[1].store(0, Relaxed);
 }
 
 pub fn is_newcomer(stack: u32) -> bool {

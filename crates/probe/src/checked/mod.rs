@@ -81,6 +81,8 @@ fn begin() -> u64 {
     note(|summary| summary.stacks_at = stacks_at as u64);
     // SAFETY: all three only take or release our lock, so that a child finds the heap whole.
     unsafe { libc::pthread_atfork(Some(lock::acquire), Some(lock::release), Some(lock::release)) };
+    // SAFETY: it only stores a number.
+    unsafe { libc::pthread_atfork(None, None, Some(budget::restart)) };
     FIRST_PID.store(process::pid(), Relaxed);
     IS_ON.store(true, Release);
     symbols::own_span()

@@ -12,7 +12,8 @@ use crate::trace::Binary;
 pub fn definition(name: &CStr) -> Option<usize> {
     // SAFETY: the name ends with a NUL. The program must not find our failure in its own `dlerror`.
     let address = unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        // The probe is linked with `-Bsymbolic`, so `RTLD_DEFAULT` would find its own functions first.
+        let address = libc::dlsym(libc::dlopen(core::ptr::null(), libc::RTLD_LAZY), name.as_ptr());
         libc::dlerror();
         address as usize
     };

@@ -48,6 +48,13 @@ fn number_in(path: &CStr) -> Option<isize> {
     core::str::from_utf8(text[..length].trim_ascii()).ok()?.parse().ok()
 }
 
+pub fn cpu_time_ns() -> u64 {
+    let (_errno, mut time) = (KeepErrno::new(), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::syscall(libc::SYS_clock_gettime, libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 pub fn nap() {
     let (_errno, time) = (KeepErrno::new(), libc::timespec { tv_sec: 0, tv_nsec: 500_000 });
     // SAFETY: the pointer is to a local.

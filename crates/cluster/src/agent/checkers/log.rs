@@ -12,10 +12,12 @@ use rankscope_inspect::ownership::UserCode;
 use rankscope_inspect::source::Ages;
 use rankscope_inspect::target::Module;
 use rankscope_model::checker::{Checker, Error, Flaw, Identity, Obstacle};
+use rankscope_model::heap_check::Place;
 use rankscope_model::{Observation, Rank};
 use rankscope_observe::Observer;
 
 use crate::Options;
+use crate::agent::allocatables::is_lasting_allocatable;
 
 const MOST_BYTES_AT_ONCE: u64 = 64 << 20;
 const MOST_PROFILE_BYTES: u64 = 1 << 30;
@@ -50,6 +52,15 @@ fn read_from(file: &File, position: u64) -> Vec<u8> {
     let length = file.metadata().map_or(0, |it| it.len()).saturating_sub(position).min(MOST_BYTES_AT_ONCE);
     let mut bytes = vec![0; length as usize];
     file.read_exact_at(&mut bytes, position).map_or(Vec::new(), |()| bytes)
+}
+
+/// What a compiler's own temporaries leak, on a line without `allocate`, still counts.
+fn is_of_allocatable(error: &Error) -> bool {
+    error.flaw == Flaw::Leak && {
+        let place = Place { frames: error.frames.clone(), source: error.source.clone() };
+        place.text().is_some_and(|it| it.to_ascii_lowercase().contains("allocate"))
+            && is_lasting_allocatable(&place, error.leaked.1)
+    }
 }
 
 impl Log {
@@ -104,7 +115,7 @@ impl Log {
                 && options.checkers.suppressions.hide(error.kind(), &error.frames, &observer.context.binaries)
         };
         for (id, error) in named {
-            let Some(mut error) = error.filter(|it| !is_suppressed(it)) else {
+            let Some(mut error) = error.filter(|it| !is_suppressed(it) && !is_of_allocatable(it)) else {
                 self.left_out += 1;
                 continue;
             };

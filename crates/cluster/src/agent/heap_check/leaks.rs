@@ -11,11 +11,11 @@ use rankscope_record::message::Answer;
 use rankscope_record::program::is_system_tool;
 
 use super::super::Agent;
+use super::super::allocatables::is_lasting_allocatable;
 use super::super::happening::Examination;
 use super::super::processes::Id;
 
 const MOST_LEAKS: usize = 200;
-const LARGEST_SOURCE: u64 = 8 << 20;
 /// Parts of the names of functions whose result the caller must release.
 const OF_RUNTIMES: [&str; 10] = [
     "alloc",
@@ -63,32 +63,6 @@ fn is_users(frames: &[Frame]) -> bool {
     index.is_some_and(|index| is_on_behalf(&frames[..index]))
 }
 
-/// A Fortran program's own allocatables last until its end, but a compiler need not keep their addresses.
-fn is_lasting_allocatable(Leak { allocated: place, blocks, .. }: &Leak) -> bool {
-    let path = place.location().and_then(|it| it.file.as_deref()).filter(|_| place.is_fortran());
-    let Some(path) = path else { return false };
-    let is_sane = std::fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() < LARGEST_SOURCE);
-    let text = is_sane.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default().to_ascii_lowercase();
-    let words = |line: &str| -> Vec<String> {
-        let code = line.split('!').next().unwrap_or("").to_ascii_lowercase();
-        code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').map(str::to_owned).collect()
-    };
-    let named = match place.assignee() {
-        Some(name) => words(name.rsplit('%').next().unwrap_or(name)),
-        None => words(place.text().unwrap_or("")),
-    };
-    let is_declared = |attribute: &str| {
-        String::from_utf8_lossy(&text).lines().filter(|line| line.contains(attribute)).any(|line| {
-            let declared = words(line.rsplit("::").next().unwrap_or(line));
-            words(line).iter().any(|it| it == attribute)
-                && named.iter().any(|it| !it.is_empty() && declared.contains(it))
-        })
-    };
-    let user = frame::user_frame(&place.frames).unwrap_or(0);
-    let is_in_main = place.frames[user..].iter().rev().skip(1).all(|it| it.inlined);
-    !is_declared("pointer") && ((is_in_main && *blocks == 1) || is_declared("allocatable"))
-}
-
 impl Agent<'_> {
     pub(super) fn on_leaks(&mut self, id: Id) -> Option<Answer> {
         let process = self.processes.get(id).filter(|it| !it.is_launcher)?;
@@ -114,7 +88,7 @@ impl Agent<'_> {
         };
         let counts = |it: &Leak| {
             is_users(&it.allocated.frames)
-                && !(it.blocks > 0 && is_lasting_allocatable(it))
+                && !(it.blocks > 0 && is_lasting_allocatable(&it.allocated, it.blocks))
                 && !self.is_suppressed(Kind::Leak, &it.allocated.frames)
         };
         let leaks: Vec<Leak> = raw.iter().map(leak).filter(counts).collect();
