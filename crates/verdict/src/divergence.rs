@@ -7,6 +7,7 @@ use rankscope_model::{Location, Rank, RankSet};
 
 /// More ranks than any job has. A report is untrusted.
 const MOST_PAIRS: u64 = 50_000_000;
+const DEEPEST: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Tolerance {
@@ -46,6 +47,8 @@ pub struct Comparison {
     pub divergences: BTreeMap<Rank, Divergence>,
     pub shared_points: usize,
     pub values_compared: u64,
+    /// One run or both could not read them, which is no difference.
+    pub values_unknown: u64,
     pub has_gaps: bool,
 }
 
@@ -98,6 +101,47 @@ impl Tolerance {
     }
 }
 
+/// Unlike an array that is not allocated, this says nothing of the program's state.
+fn is_unknown(text: &str) -> bool {
+    ["<optimised out>", "<not yet assigned>", "<unknown: ", "<no variable "]
+        .iter()
+        .any(|it| text.starts_with(it))
+}
+
+/// The names and values in `{a = 1, b = {2, 3}}`.
+fn members(text: &str) -> Option<Vec<(&str, &str)>> {
+    let inner = text.strip_prefix('{')?.strip_suffix('}')?;
+    let (mut depth, mut quote, mut is_escaped) = (0_u32, None, false);
+    let is_separator = |letter: char| {
+        match (quote, letter) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (Some(_), '\\') => is_escaped = true,
+            (Some(open), _) => quote = Some(open).filter(|&open| open != letter),
+            (None, '"' | '\'') => quote = Some(letter),
+            (None, '{' | '[' | '(' | '<') => depth += 1,
+            (None, '}' | ']' | ')' | '>') => depth = depth.saturating_sub(1),
+            (None, _) => return letter == ',' && depth == 0,
+        }
+        false
+    };
+    let is_name = |name: &str| name.chars().all(|it| it.is_alphanumeric() || it == '_');
+    let parts = inner.split(is_separator).map(str::trim).filter(|part| *part != "...");
+    parts.map(|part| part.split_once(" = ").filter(|(name, _)| is_name(name))).collect()
+}
+
+/// Pairs members by name, since another build may order a frame's variables differently, or lack some.
+fn pairs<'a>(name: &str, good: &'a str, bad: &'a str, depth: u32) -> Vec<(String, &'a str, &'a str)> {
+    let Some((mut expected, found)) = members(good).zip(members(bad)).filter(|_| depth < DEEPEST) else {
+        return vec![(name.to_owned(), good, bad)];
+    };
+    let pair = |(member, bad): (&str, &'a str)| {
+        let (_, good) = expected.remove(expected.iter().position(|(other, _)| *other == member)?);
+        let path = if name.starts_with('$') { member.to_owned() } else { format!("{name}.{member}") };
+        Some(pairs(&path, good, bad, depth + 1))
+    };
+    found.into_iter().filter_map(pair).flatten().collect()
+}
+
 /// Each rank's visits of one point, by their numbers.
 fn by_rank(trace: &Trace, point: usize) -> BTreeMap<Rank, BTreeMap<u64, &Visit>> {
     let mut ranks: BTreeMap<Rank, BTreeMap<u64, &Visit>> = BTreeMap::new();
@@ -135,13 +179,15 @@ impl Comparison {
         for (expected, found) in
             bad.visits.iter().filter_map(|(hit, found)| Some((good.visits.get(hit)?, found)))
         {
-            for (expression, (a, b)) in
-                bad.point.expressions.iter().zip(expected.values.iter().zip(&found.values))
-            {
+            let values = bad.point.expressions.iter().zip(expected.values.iter().zip(&found.values));
+            for (expression, a, b) in values.flat_map(|(name, (a, b))| pairs(name, a, b, 0)) {
+                if is_unknown(a) || is_unknown(b) {
+                    self.values_unknown += 1;
+                    continue;
+                }
                 self.values_compared += 1;
                 if !tolerance.agree(a, b) {
-                    let difference =
-                        Difference::Value { expression: expression.clone(), good: a.clone(), bad: b.clone() };
+                    let difference = Difference::Value { expression, good: a.to_owned(), bad: b.to_owned() };
                     return Some(divergence(found, difference, (found.ms, found.order)));
                 }
             }
@@ -157,9 +203,9 @@ impl Comparison {
     /// Points are the same if they have the same text, or else the same expressions: an edit moves lines.
     /// `None` for traces that are too large to be real.
     pub fn of(good: &Trace, bad: &Trace, tolerance: Tolerance) -> Option<Self> {
-        let pairs =
+        let count =
             good.visits.iter().chain(&bad.visits).map(|it| it.ranks.len()).fold(0, u64::saturating_add);
-        (pairs <= MOST_PAIRS).then_some(())?;
+        (count <= MOST_PAIRS).then_some(())?;
         let mut comparison = Self::default();
         let by_spec: HashMap<&str, usize> =
             good.points.iter().enumerate().map(|(at, it)| (&*it.spec, at)).collect();

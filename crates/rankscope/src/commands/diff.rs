@@ -130,6 +130,11 @@ fn render(comparison: &Comparison, sizes: [u32; 2], style: Style) -> String {
                 .to_owned(),
         );
     }
+    if let count @ 1.. = comparison.values_unknown {
+        lines.push(format!(
+            "note: {count} values are left out, since a run could not read them or had not assigned them"
+        ));
+    }
     if sizes[0] != sizes[1] {
         lines.push(format!(
             "note: the runs have {} and {} ranks, and ranks are compared by number",
@@ -148,6 +153,12 @@ pub fn execute(arguments: Arguments) -> crate::Outcome {
         Comparison::of(&good.trace, &bad.trace, tolerance).ok_or("the traces are too large to compare")?;
     if comparison.shared_points == 0 {
         return Err("the runs have no tracepoint in common\nhelp: give both the same --trace-at".into());
+    }
+    if comparison.divergences.is_empty() && comparison.values_compared == 0 && comparison.values_unknown > 0 {
+        return Err(
+            "no value was read in both runs\nhelp: `rankscope report` shows why; try another line, or -Og"
+                .into(),
+        );
     }
     let shown = render(&comparison, [good.job.size, bad.job.size], Style::of(&std::io::stdout()));
     std::io::stdout().write_all(shown.as_bytes())?;
