@@ -33,6 +33,8 @@ pub struct BreakpointRow {
     /// It waits for a library.
     pub pending: bool,
     pub logs: Vec<String>,
+    /// What is run at each stop.
+    pub commands: Vec<String>,
     pub hits: Vec<Group<u64>>,
     /// How many more hits will be ignored.
     pub ignores: Vec<Group<u64>>,
@@ -84,6 +86,7 @@ impl Entry {
             temporary: visits.times == Some(1),
             pending: self.places.is_empty() && matches!(trigger, Trigger::At(_)),
             logs: if let Effect::Log { expressions, .. } = effect { expressions.clone() } else { Vec::new() },
+            commands: Vec::new(),
             hits: Group::all(hits),
             ignores: Group::all(&ignores),
         }
@@ -161,7 +164,8 @@ impl Debugger {
     }
 
     pub fn breakpoints(&mut self) -> Vec<BreakpointRow> {
-        let counts = self.count_hits();
+        let mut counts = self.count_hits();
+        counts.merge(among(&self.last_hits, &self.all().without(&self.alive())));
         let row = |(&id, entry): (_, &Entry)| entry.row(&among(&hits_of(&counts, id), &entry.firsts.ranks()));
         self.breakpoints.iter().map(row).collect()
     }

@@ -12,6 +12,8 @@ use serde::Serialize;
 use crate::turn::Turn;
 use crate::{Debugger, Item, Origin, Pace};
 
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 type Task = Box<dyn FnOnce(&mut Console) + Send>;
 
 /// What commands leave for later ones.
@@ -28,6 +30,9 @@ pub(crate) struct Memory {
     /// The expressions for which ranks are running a function.
     pub calls: Merged<String>,
     pub last_display: u32,
+    /// The number of the history's last value.
+    pub last_value: u32,
+    pub lists: crate::commands::Lists,
     pub breakpoints_may_wait: bool,
     pub timeout: Option<Duration>,
     pub exit_status: Option<i32>,
@@ -104,7 +109,7 @@ impl Console {
 
     /// Gives each item to `listener` as soon as it is known. False if the command has failed.
     pub fn run(&mut self, line: &str, pace: Pace, listener: &mut dyn FnMut(Item)) -> bool {
-        let line = match line.trim() {
+        let line = match line.trim_start_matches(BYTE_ORDER_MARK).trim() {
             "" if pace == Pace::Script => String::new(),
             "" => self.memory.repeat.clone(),
             line => line.to_owned(),
@@ -136,7 +141,17 @@ impl Console {
     }
 
     pub fn is_command(&self, line: &str) -> bool {
-        line.trim().is_empty() || crate::commands::find(line).is_ok()
+        line.trim().is_empty() || self.is_taking_list() || crate::commands::find(line).is_ok()
+    }
+
+    /// Whether lines go into the list that `commands` has begun.
+    pub fn is_taking_list(&self) -> bool {
+        self.memory.lists.is_being_typed()
+    }
+
+    /// Gives up the list that is being typed. False if there is none.
+    pub fn drop_list(&mut self) -> bool {
+        self.memory.lists.drop_draft()
     }
 
     /// What has happened since the last command or call.

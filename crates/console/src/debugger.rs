@@ -40,7 +40,7 @@ impl Display {
         let expression = self.expression.clone();
         match self.format {
             Some('i') => Query::Examine { expression, count: 1, format: 'i', size: None },
-            format => Query::Print { expression, format },
+            format => Query::print(&expression, format),
         }
     }
 }
@@ -58,11 +58,17 @@ pub struct Debugger {
     /// Ranks that make a motion so many more times.
     repeats: Vec<(RankSet, Motion, u32)>,
     policies: BTreeMap<i32, SignalPolicy>,
+    /// `cuda on` has been given.
+    pub(crate) wants_gpus: bool,
     subscribers: Vec<Sender<Event>>,
     pub(crate) focus: RankSet,
     pub(crate) groups: BTreeMap<String, RankSet>,
     pub(crate) breakpoints: BTreeMap<BreakpointId, Entry>,
     pub(crate) last_breakpoint: BreakpointId,
+    /// Of the ranks that have ended or been let go.
+    pub(crate) last_hits: Merged<Answer>,
+    /// Asked to stop, and not told to move since.
+    pub(crate) interrupted: RankSet,
     pub displays: Vec<Display>,
     /// Events other than changes of state.
     pub(crate) untold: VecDeque<Event>,
@@ -103,10 +109,13 @@ impl Debugger {
             has_detached: false,
             repeats: Vec::new(),
             policies: BTreeMap::new(),
+            wants_gpus: false,
             subscribers: Vec::new(),
             groups: BTreeMap::new(),
             breakpoints: BTreeMap::new(),
             last_breakpoint: 0,
+            last_hits: Merged::default(),
+            interrupted: RankSet::default(),
             recalls: 0,
             displays: Vec::new(),
             untold: VecDeque::new(),
@@ -205,6 +214,7 @@ impl Debugger {
         let moved = accepted(&answers);
         self.has_moved |= !moved.is_empty();
         self.changed = self.changed.without(&moved);
+        self.interrupted = self.interrupted.without(&moved);
         assign(&mut self.states, &moved, State::Running);
         if times > 1 {
             self.repeats.push((moved, motion, times - 1));
@@ -215,6 +225,7 @@ impl Debugger {
     /// Does not wait for the stops.
     pub fn interrupt(&mut self, ranks: &RankSet) -> Merged<Answer> {
         self.recalls += 1;
+        self.interrupted.add(ranks);
         self.take_repeats(ranks);
         self.ask(&common(ranks, &self.running()), Place::default(), Action::Interrupt)
     }
@@ -249,6 +260,10 @@ impl Debugger {
         self.repeats.clear();
         (self.over, self.has_moved, self.has_detached) = (None, false, false);
         self.read_states();
+        self.last_hits = Merged::default();
+        if self.wants_gpus {
+            self.query(&self.alive(), Place::default(), Query::Gpu(rankscope_debug::GpuQuery::TurnOn));
+        }
         for (signal, policy) in self.policies.clone() {
             self.handle(signal, policy);
         }
@@ -299,8 +314,13 @@ impl Debugger {
                         Change::Became(state) => self.enter_state(ranks, state),
                         _ => ranks.clone(),
                     };
-                    if let Change::Placed { breakpoint, places } = change {
-                        self.note_places(*breakpoint, places);
+                    match change {
+                        Change::Placed { breakpoint, places } => self.note_places(*breakpoint, places),
+                        Change::Counted(hits) => {
+                            assign(&mut self.last_hits, &ranks, Ok(Reply::Hits(hits.clone())));
+                            continue;
+                        }
+                        _ => {}
                     }
                     kept.add(ranks, change.clone());
                 }

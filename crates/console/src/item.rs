@@ -134,6 +134,9 @@ impl<T: Ord + Clone> Group<T> {
 #[derive(Clone, Debug, Serialize)]
 pub struct Values {
     pub name: String,
+    /// In the value history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub number: Option<u32>,
     pub groups: Vec<Value>,
 }
 
@@ -151,7 +154,11 @@ impl Values {
         let merged = shown.filter_map(|it| Some((it.text.clone(), it.type_name.clone(), it.note.clone())));
         let value =
             |Group { ranks, value: (value, type_name, note) }| Value { ranks, value, type_name, note };
-        Self { name: name.to_owned(), groups: Group::all(&merged).into_iter().map(value).collect() }
+        Self {
+            name: name.to_owned(),
+            number: None,
+            groups: Group::all(&merged).into_iter().map(value).collect(),
+        }
     }
 }
 

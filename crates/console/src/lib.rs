@@ -20,6 +20,7 @@ mod turn;
 mod waiting;
 
 pub use breakpoints::BreakpointRow;
+pub use commands::read_script;
 pub use complete::Completions;
 pub use console::{Console, Handle, Outcome};
 pub use debugger::{Debugger, Display, Origin};

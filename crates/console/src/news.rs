@@ -12,6 +12,7 @@ use crate::{Item, Reason, Status, Values};
 
 /// Stops that come this close together are told as one.
 const GATHERING: Duration = Duration::from_millis(400);
+const GATHERING_FOR_LISTS: Duration = Duration::from_millis(20);
 
 impl Turn<'_> {
     pub fn tell_news(&mut self) {
@@ -29,16 +30,25 @@ impl Turn<'_> {
     /// Gives ranks that are still running a moment to stop too, and then says whom the rest waits for.
     pub fn tell_news_when_ripe(&mut self) {
         self.debugger.pump(Duration::ZERO);
-        let has_stops = self.debugger.changed.intersects(&self.debugger.stopped());
-        if !self.debugger.running().is_empty() && self.debugger.changed_at.elapsed() < GATHERING {
+        let (changed, running) = (self.debugger.changed.clone(), self.debugger.running());
+        if !running.is_empty()
+            && self.debugger.changed_at.elapsed() < GATHERING
+            && !self.has_ripe_lists(&running)
+        {
             return self.tell_events();
         }
         self.tell_news();
         let running = self.debugger.running();
-        if has_stops && !running.is_empty() {
+        if changed.intersects(&self.debugger.stopped()) && !running.is_empty() {
             let item = Glance::at(self.debugger).item(&running);
             self.say(item);
         }
+    }
+
+    /// A breakpoint's commands may let ranks go on that others wait for, so they hardly wait for `running`.
+    pub fn has_ripe_lists(&self, running: &RankSet) -> bool {
+        (running.is_empty() || self.debugger.changed_at.elapsed() >= GATHERING_FOR_LISTS)
+            && !self.lists_for(&self.debugger.changed).is_empty()
     }
 
     /// All but the stops and the job's end, which come last.
@@ -70,7 +80,7 @@ impl Turn<'_> {
 
     fn tell_change(&mut self, ranks: RankSet, change: Change) {
         let text = match change {
-            Change::Became(_) => return,
+            Change::Became(_) | Change::Counted(_) => return,
             Change::Logged(visit) => {
                 let names = match self.debugger.breakpoint(visit.breakpoint).map(|it| &it.effect) {
                     Ok(Effect::Log { expressions, .. }) => expressions.clone(),
@@ -116,11 +126,14 @@ impl Turn<'_> {
                 self.say(Item::Values(Values::of(expression, &results)));
             }
         }
+        let due = self.lists_for(&moved);
+        let moved = moved.without(&self.silent_among(&due));
         if !moved.is_empty() {
             self.memory.listed = None;
             self.tell_states(&moved);
             self.tell_displays(&common(&moved, &self.debugger.stopped()), 0);
         }
+        self.run_lists(due);
     }
 
     pub fn tell_states(&mut self, ranks: &RankSet) {

@@ -172,21 +172,33 @@ impl<'a> Turn<'a> {
     }
 
     pub fn wait(&mut self, ranks: &RankSet, limit: Option<Duration>) {
-        let (start, mut gap) = (Instant::now(), FIRST_LOOK);
+        let start = Instant::now();
+        while self.wait_once(ranks, start, limit) {}
+    }
+
+    /// True if it has to be done again, since at the last moment a breakpoint's commands have moved ranks.
+    fn wait_once(&mut self, ranks: &RankSet, start: Instant, limit: Option<Duration>) -> bool {
+        let is_late = || limit.is_some_and(|limit| start.elapsed() >= limit);
+        let mut gap = FIRST_LOOK;
         let (mut next_look, mut alike_since) = (start + gap, start);
         let mut last: Option<Glance> = None;
         let mut running = common(ranks, &self.debugger.running());
         let verdict = loop {
             if self.interruption.swap(false, Ordering::Relaxed) {
-                return self.stop(&self.debugger.all());
+                self.stop(&self.debugger.all());
+                return false;
             }
             self.debugger.pump(if running.is_empty() { Duration::ZERO } else { TICK });
             self.tell_events();
+            if self.has_ripe_lists(&common(ranks, &self.debugger.running())) {
+                self.tell_stops();
+                (gap, next_look, last) = (FIRST_LOOK, Instant::now() + FIRST_LOOK, None);
+            }
             let before = std::mem::replace(&mut running, common(ranks, &self.debugger.running()));
             if running.is_empty() || self.debugger.is_over() {
                 break None;
             }
-            if limit.is_some_and(|limit| start.elapsed() >= limit) {
+            if is_late() {
                 break Some(Glance::at(self.debugger));
             }
             if running != before {
@@ -210,11 +222,16 @@ impl<'a> Turn<'a> {
             last = Some(glance);
         };
         self.await_the_launcher();
+        let runs = self.memory.lists.runs;
         self.tell_news();
+        if self.memory.lists.runs != runs && !is_late() {
+            return true;
+        }
         if let Some(glance) = verdict.filter(|_| ranks.intersects(&self.debugger.running())) {
             let running = common(ranks, &self.debugger.running());
             self.say(glance.deadlock().unwrap_or_else(|| glance.item(&running)));
         }
+        false
     }
 
     /// The ranks' last output comes through it.

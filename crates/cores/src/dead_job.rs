@@ -9,7 +9,7 @@ use std::time::Duration;
 use rankscope_debug::{
     Action, Answer, Cause, Event, Job, Merged, Place, Refusal, Reply, Request, State, Stop,
 };
-use rankscope_inquire::{Cursor, Halted, inside, merging};
+use rankscope_inquire::{Cursor, Halted, Kept, inside, merging};
 use rankscope_inspect::Target;
 use rankscope_model::end::Ending;
 use rankscope_model::{Observation, Rank, Report, frame};
@@ -30,6 +30,7 @@ struct Remains {
     core: Core,
     threads: Vec<(usize, OnceCell<Rc<Thread>>)>,
     stop: Stop,
+    kept: Kept,
 }
 
 impl Remains {
@@ -61,13 +62,17 @@ impl Remains {
         let (frame, inside) =
             (merging(frames.get(depth).cloned().unwrap_or_default()), inside(&frames, depth));
         let stop = Stop { cause, thread: chosen as u32 + 1, frame, depth: depth as u32, inside, gpu: None };
-        Self { core, threads, stop }
+        Self { core, threads, stop, kept: Kept::default() }
     }
 }
 
 impl Halted for Remains {
     fn target(&self) -> &Target {
         &self.core.target
+    }
+
+    fn kept(&self) -> Option<&Kept> {
+        Some(&self.kept)
     }
 
     /// Cores do not keep the names of threads.

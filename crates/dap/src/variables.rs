@@ -97,7 +97,7 @@ impl Adapter {
     /// The value of an expression as an address, on the scope's first rank.
     pub fn address_in(&mut self, scope: &Scope, expression: &str) -> Option<String> {
         let (rank, place) = scope.lead();
-        let query = Query::Print { expression: expression.to_owned(), format: Some('x') };
+        let query = Query::print(expression, Some('x'));
         match self.console.debugger.query_one(rank, place, query) {
             Ok(Reply::Value(shown)) => address_in(&shown.text).map(|address| format!("{address:#x}")),
             _ => None,
@@ -181,7 +181,7 @@ impl Adapter {
             return self.command(&of.expression, of.frame_id.and_then(|frame| self.frames.get(frame).ok()));
         }
         let scope = self.scope(of.frame_id)?;
-        self.value(&scope, Query::Print { expression: of.expression, format: of.format.hex.then_some('x') })
+        self.value(&scope, Query::print(&of.expression, of.format.hex.then_some('x')))
     }
 
     /// A command of the prompt, for which the editor's frame is the selected one.

@@ -37,6 +37,8 @@ pub enum Change {
     /// A signal that is to be printed, but does not stop the rank.
     Signalled(i32),
     Remark(String),
+    /// The hits of a rank that is about to be out of reach.
+    Counted(Vec<(BreakpointId, u64)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -106,6 +106,7 @@ impl SignalPolicy {
     pub fn default_for(signal: i32) -> Self {
         // SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD to SIGURG, SIGVTALRM to SIGIO, and the real-time ones.
         let is_routine = matches!(signal, 10 | 12 | 14 | 17..=23 | 26..=29 | 32..);
-        Self { stop: !is_routine, print: !is_routine, pass: signal != 5 }
+        // Without a word, a rank that SIGSTOP or SIGTSTP has suspended would seem to be running.
+        Self { stop: !is_routine, print: !is_routine || matches!(signal, 19 | 20), pass: signal != 5 }
     }
 }

@@ -7,7 +7,6 @@ use rankscope_debug::*;
 use rankscope_inquire::{Condition, Halted, Placement, merging};
 use rankscope_inspect::{Target, names};
 use rankscope_model::Location;
-use rankscope_values::{Effort, Scope};
 
 use crate::halted::users_entry;
 use crate::position::Position;
@@ -114,7 +113,8 @@ impl Process {
             |place: &Placement| target.module_at(place.address).is_some_and(|it| it.path() == target.program);
         let mut entries =
             self.breakpoints.entries.values().filter(|entry| entry.is_active() && entry.watch.is_none());
-        matches!(self.gpu.helper, crate::gpu::Helper::Wanted) || entries.any(|entry| entry.places.is_empty() || !entry.places.iter().all(is_in_program))
+        matches!(self.gpu.helper, crate::gpu::Helper::Wanted)
+            || entries.any(|entry| entry.places.is_empty() || !entry.places.iter().all(is_in_program))
     }
 
     pub fn places_of(&self, trigger: &Trigger) -> Vec<Placement> {
@@ -131,6 +131,10 @@ impl Process {
         }
     }
 
+    fn condition_of(&self, spec: &Breakpoint) -> Option<Condition> {
+        spec.condition.as_deref().map(|text| Condition::new(text).with_kept(&self.kept))
+    }
+
     /// Binaries have come or gone.
     pub fn relocate(&mut self) {
         if self.start_helper().is_some() {
@@ -140,7 +144,7 @@ impl Process {
         for (&breakpoint, entry) in &mut entries {
             let (before, places) = (entry.locations(), self.places_of(&entry.spec.trigger));
             entry.places = places;
-            entry.condition = entry.spec.condition.as_deref().map(Condition::new);
+            entry.condition = self.condition_of(&entry.spec);
             if entry.locations() != before {
                 self.tell(Change::Placed { breakpoint, places: entry.locations() });
             }
@@ -152,13 +156,7 @@ impl Process {
     fn new_watch(&self, expression: &str, access: Access, place: &Place) -> Result<Watch, Refusal> {
         let cursor = self.cursor.at(place);
         let thread = self.thread(cursor.thread).ok_or(Refusal::Running)?;
-        let scope = Scope::new(
-            &self.space.target,
-            &thread.state,
-            &thread.stack,
-            cursor.frame as usize,
-            Effort::Asked,
-        );
+        let scope = self.scope(&thread, cursor.frame as usize);
         let (value, address, size) = rankscope_inquire::watched(&scope, expression)?;
         // A leaf function keeps its variables below its stack pointer.
         let frames = thread
@@ -191,13 +189,18 @@ impl Process {
             },
             _ => None,
         };
-        if let Some(text) = &spec.condition {
+        // A place without a line logs from its caller's frame, whose names are not known yet.
+        let is_checked = !spec.may_wait && places.iter().all(|place| place.location.line.is_some());
+        let logged = match &spec.effect {
+            Effect::Log { expressions, .. } if is_checked => &expressions[..],
+            _ => &[],
+        };
+        for text in spec.condition.iter().chain(logged) {
             // An inlined or templated function need not have every name in each of its copies.
             let checks = places.iter().map(|place| Condition::check(&self.space.target, place.address, text));
             checks.reduce(Result::or).unwrap_or(Ok(()))?;
         }
-        let (hits, condition) =
-            (old.map_or(0, |old| old.hits), spec.condition.as_deref().map(Condition::new));
+        let (hits, condition) = (old.map_or(0, |old| old.hits), self.condition_of(spec));
         Ok(Entry { spec: spec.clone(), hits, places, condition, watch })
     }
 
@@ -219,10 +222,12 @@ impl Process {
         let entry = self.new_entry(spec, place)?;
         let locations = entry.locations();
         let old = self.breakpoints.entries.insert(spec.id, entry);
-        if let Err(refusal) = self.arm_held_threads() {
+        let tried = self.arm_held_threads();
+        self.disarm();
+        if let Err(refusal) = tried {
             self.breakpoints.entries.remove(&spec.id);
             self.breakpoints.entries.extend(old.map(|old| (spec.id, old)));
-            let _ = self.arm_held_threads();
+            let _ = self.breakpoints.rearm();
             return Err(refusal);
         }
         self.replant();
@@ -244,7 +249,7 @@ impl Process {
         let Some(number) = self.threads.get(&tid).and_then(Thread::number) else { return false };
         let Some(thread) = self.thread(number) else { return false };
         let entry = users_entry(&thread.stack, false);
-        let scope = Scope::new(&self.space.target, &thread.state, &thread.stack, entry, Effort::Asked);
+        let scope = self.scope(&thread, entry);
         let frames = thread.stack.entries.iter().map(|it| merging(it.frame.clone()));
         self.tell(Change::Logged(Visit {
             breakpoint: id,
@@ -314,7 +319,7 @@ impl Process {
         let contents = self.space.target.memory.some_bytes(watch.bytes.start, watch.contents.len());
         let thread = (contents != watch.contents).then(|| self.thread(number))??;
         let entry = users_entry(&thread.stack, true);
-        let scope = Scope::new(&self.space.target, &thread.state, &thread.stack, entry, Effort::Asked);
+        let scope = self.scope(&thread, entry);
         Some((contents, scope.text(Ok(watch.value.clone()))))
     }
 

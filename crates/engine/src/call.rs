@@ -6,7 +6,6 @@ use rankscope_control::{Pid, ptrace};
 use rankscope_debug::{Cause, Change, Refusal};
 use rankscope_inquire::{CallPlan, Cursor, Halted};
 use rankscope_inspect::dwarf::Die;
-use rankscope_values::{Effort, Scope};
 
 use crate::halted::{WHOLE_VECTOR_STATE, store_vector};
 use crate::process::Process;
@@ -33,13 +32,7 @@ pub struct Call {
 impl Process {
     pub fn begin_call(&mut self, tid: Pid, cursor: Cursor, text: &str) -> Result<(), Refusal> {
         let unwound = self.thread(cursor.thread).ok_or(Refusal::Running)?;
-        let scope = Scope::new(
-            &self.space.target,
-            &unwound.state,
-            &unwound.stack,
-            cursor.frame as usize,
-            Effort::Asked,
-        );
+        let scope = self.scope(&unwound, cursor.frame as usize);
         let plan = rankscope_inquire::plan_call(
             &scope,
             text,
@@ -96,7 +89,7 @@ impl Process {
     pub fn returned(&mut self, tid: Pid, function: Option<Die>) -> Option<String> {
         self.refresh();
         let thread = self.thread(self.threads.get(&tid)?.number()?)?;
-        let scope = Scope::new(&self.space.target, &thread.state, &thread.stack, 0, Effort::Asked);
+        let scope = self.scope(&thread, 0);
         rankscope_inquire::returned(&scope, function)
     }
 

@@ -69,6 +69,7 @@ impl Process {
         }
         self.go(tid);
         self.threads.get(&tid).inspect(|thread| thread.flush());
+        self.unflag(tid);
     }
 
     /// `words` are as the kernel had them.
@@ -135,6 +136,10 @@ impl Process {
         let owed = thread.owed.iter().position(|it| *it == (words.pc(), words.sp()));
         let is_news = owed.map(|index| thread.owed.remove(index)).is_none() && is_own;
         if is_news && !is_running {
+            return;
+        }
+        if is_own && self.gpu.ways_out.contains(&words.pc()) {
+            (thread.is_parked, thread.passed) = (true, None);
             return;
         }
         thread.passed = Some(words.pc());

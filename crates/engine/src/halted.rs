@@ -4,10 +4,11 @@ use std::rc::Rc;
 
 use rankscope_control::{Pid, ptrace};
 use rankscope_debug::{Cause, Change, Refusal, State, Stop};
-use rankscope_inquire::{Cursor, Halted, inside, merging};
+use rankscope_inquire::{Cursor, Halted, Kept, inside, merging};
 use rankscope_inspect::{Stack, Target};
 use rankscope_model::frame;
 use rankscope_observe::Thread;
+use rankscope_values::{Effort, Scope};
 
 use crate::position::Position;
 use crate::process::{Phase, Process};
@@ -83,6 +84,11 @@ impl Process {
         self.tell(Change::Became(State::Stopped(stop)));
     }
 
+    pub fn scope<'a>(&'a self, thread: &'a Thread, entry: usize) -> Scope<'a> {
+        Scope::new(&self.space.target, &thread.state, &thread.stack, entry, Effort::Asked)
+            .with_kept(Some(&self.kept))
+    }
+
     fn forget_reads(&self) {
         self.space.target.memory.forget();
         self.unwound.borrow_mut().clear();
@@ -92,6 +98,10 @@ impl Process {
 impl Halted for Process {
     fn target(&self) -> &Target {
         &self.space.target
+    }
+
+    fn kept(&self) -> Option<&Kept> {
+        Some(&self.kept)
     }
 
     fn threads(&self) -> Vec<(u32, String)> {

@@ -4,7 +4,7 @@ use rankscope_inspect::dwarf::{Die, Line, Row, Unit};
 use rankscope_inspect::ownership::is_runtime_library;
 use rankscope_inspect::stack::PROBE_PREFIX;
 use rankscope_inspect::target::{Loaded, Module};
-use rankscope_inspect::{ElfAddr, Target};
+use rankscope_inspect::{ElfAddr, Target, names};
 use rankscope_model::Owner;
 use rankscope_model::units::file_name;
 
@@ -48,10 +48,10 @@ fn described(target: &Target, address: u64) -> Option<(&Module, Loaded, &'static
 
 /// As GDB reads a line table, so that both stop at the same places: rows of line 0 do not count, nor
 /// do those that only start another block of one line, and a statement wins among rows of one address.
-fn row_at(rows: &[Row], address: ElfAddr) -> Option<(Row, u64)> {
+fn row_at(rows: &[Row], address: ElfAddr, counts: impl Fn(&Row) -> bool) -> Option<(Row, u64)> {
     let after = rows.partition_point(|row| row.address <= address.0);
     let end = rows.get(after).map_or(address.0 + 1, |row| row.address);
-    let mut earlier = rows[..after].iter().rev().filter(|row| row.line != 0).peekable();
+    let mut earlier = rows[..after].iter().rev().filter(|row| row.line != 0 && counts(row)).peekable();
     let last = **earlier.peek()?;
     let run: Vec<&Row> =
         earlier.clone().take(256).take_while(|row| (row.file, row.line) == (last.file, last.line)).collect();
@@ -69,31 +69,35 @@ impl Position {
     pub fn of(target: &Target, address: u64) -> Option<Self> {
         let (module, loaded, unit) = described(target, address)?;
         let here = loaded.in_file(address);
-        let (row, end) = row_at(unit.line_table().sequence_at(here), here)?;
-        let line = unit.file(row.file.into()).map(|file| Line { file, line: row.line, column: row.column });
         let (frames, code) = (loaded.binary.source_frames(here), target.user_code());
+        let is_runtimes = |file, function| code.owner(module.path(), file, function) == Owner::Runtime;
         let mut levels = Vec::new();
-        for (depth, frame) in frames.iter().enumerate().rev() {
-            let (function, line) = (*frame.scopes.first()?, if depth == 0 { line } else { frame.line });
+        for frame in frames.iter().rev() {
+            let (function, line) = (*frame.scopes.first()?, frame.line);
             // At an inlined call's edges the row may still be the caller's, so the declaration decides.
-            let file = function.declared_at().or(line).map(|it| it.file.path.as_str());
-            let is_foreign = code.owner(module.path(), file, frame.function.as_deref()) == Owner::Runtime;
-            let is_foreign = is_foreign || (levels.is_empty() && is_thunk(target, address));
+            // A region's body has none, and is no header's just because one of its rows is.
+            let is_body = || loaded.binary.function_at(here).is_some_and(|it| names::is_outlined(it.name));
+            let own = function.declared_at().or_else(|| line.filter(|_| !levels.is_empty() || !is_body()));
+            let is_foreign = is_runtimes(own.map(|it| it.file.path.as_str()), frame.function.as_deref())
+                || (levels.is_empty() && is_thunk(target, address));
             levels.push(Level { function, line, is_foreign });
         }
+        // An optimiser leaves rows of a header's inlined calls outside those calls.
+        let (innermost, rows) = (levels.last_mut()?, unit.line_table().sequence_at(here));
+        let counts = |row: &Row| {
+            innermost.is_foreign
+                || unit.file(row.file.into()).is_none_or(|it| !is_runtimes(Some(it.path.as_str()), None))
+        };
+        let (row, end) = row_at(rows, here, counts).or_else(|| row_at(rows, here, |_| true))?;
+        innermost.line =
+            unit.file(row.file.into()).map(|file| Line { file, line: row.line, column: row.column });
         let before = ElfAddr(here.0.wrapping_sub(1));
         // Nobody wants to stand before the call that a header makes to the user's code.
         let is_fresh =
             |pair: &&[Level]| !pair[1].function.covers(before) && (pair[1].is_foreign || !pair[0].is_foreign);
         let fresh = levels.windows(2).rev().take_while(is_fresh).count();
         let (starts_row, row_end) = (row.address == here.0, loaded.live(ElfAddr(end)));
-        (!levels.is_empty()).then_some(Self {
-            levels,
-            fresh,
-            starts_row,
-            is_statement: row.is_statement,
-            row_end,
-        })
+        Some(Self { levels, fresh, starts_row, is_statement: row.is_statement, row_end })
     }
 
     /// The levels that a backtrace shows.

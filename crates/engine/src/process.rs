@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rankscope_control::stop::AttachError;
 use rankscope_control::{Pid, ptrace};
 use rankscope_debug::{Cause, Change, Refusal, SignalPolicy, State};
-use rankscope_inquire::Cursor;
+use rankscope_inquire::{Cursor, Kept};
 use rankscope_model::Rank;
 
 use crate::breakpoints::Breakpoints;
@@ -64,6 +64,7 @@ pub struct Process {
     pub entry_point: Option<u64>,
     pub loader_hooks: Vec<u64>,
     pub cursor: Cursor,
+    pub kept: Rc<Kept>,
     /// A thread that stands before so many inlined calls, which its stack is not to show.
     pub hidden: Option<(Pid, u64, usize)>,
     pub shows_instructions: bool,
@@ -126,6 +127,7 @@ impl Process {
             entry_point: None,
             loader_hooks: Vec::new(),
             cursor: Cursor { thread: 1, frame: 0 },
+            kept: Rc::default(),
             hidden: None,
             shows_instructions: false,
             has_written: Cell::new(false),
@@ -202,6 +204,7 @@ impl Process {
             Phase::Stopped(_) | Phase::Over(_) => {}
             Phase::Running => {
                 wanted.extend(self.breakpoints.addresses().chain(self.entry_point));
+                wanted.extend(&self.gpu.ways_out);
                 wanted.extend(self.step.iter().flat_map(Step::addresses));
                 wanted.extend(self.loader_hooks.iter().filter(|_| self.needs_libraries()));
                 self.threads
@@ -211,6 +214,27 @@ impl Process {
             }
         }
         self.space.code.set_traps(&wanted);
+    }
+
+    /// The debug registers would outlive us too. Each thread gets them back as it goes on.
+    pub fn disarm(&mut self) {
+        for thread in self.threads.values_mut().filter(|thread| thread.is_held) {
+            let _ = thread.armed.change_to(&Default::default(), thread.tid);
+        }
+    }
+
+    /// So would the flag of a single step, which only letting the thread go clears. It stops again at once.
+    pub fn unflag(&mut self, tid: Pid) {
+        let is_stopping = matches!(self.phase, Phase::Stopping { .. }) && self.deposit.is_none();
+        let can_go =
+            |it: &&mut Thread| it.is_held && it.is_flagged && it.signal.is_none() && !it.in_group_stop;
+        if let Some(thread) = self.threads.get_mut(&tid).filter(can_go)
+            && is_stopping
+            && ptrace::interrupt(tid).is_ok()
+        {
+            (thread.is_held, thread.is_flagged) = (false, false);
+            ptrace::resume(tid, 0);
+        }
     }
 
     pub fn interrupt_all(&self) {
@@ -271,6 +295,7 @@ impl Process {
         self.threads.values_mut().for_each(|thread| thread.is_parked = false);
         let caller = self.end_call(&cause);
         self.space.code.set_traps(&BTreeSet::new());
+        self.disarm();
         self.refresh();
         self.announce_stop(cause, thread, caller);
     }
@@ -310,13 +335,16 @@ impl Process {
             let _ = thread.armed.change_to(&self.breakpoints.armed, tid);
         }
         thread.flush();
-        (thread.is_held, thread.passed) = (false, None);
+        (thread.is_held, thread.passed, thread.is_flagged) = (false, None, false);
         match (thread.gait, thread.take_signal()) {
             _ if thread.in_group_stop => ptrace::listen(tid),
             (Gait::Free, signal) if self.crossing.is_none_or(|(crosser, _)| crosser != tid) => {
                 ptrace::resume(tid, signal)
             }
-            (_, signal) => ptrace::step(tid, signal),
+            (_, signal) => {
+                thread.is_flagged = true;
+                ptrace::step(tid, signal)
+            }
         }
     }
 
@@ -382,6 +410,10 @@ impl Process {
         self.replant();
         self.interrupt_all();
         self.go_all();
+        let hits = self.breakpoints.hits();
+        if hits.iter().any(|(_, count)| *count > 0) {
+            self.tell(Change::Counted(hits));
+        }
         self.tell(Change::Became(state));
     }
 

@@ -86,6 +86,8 @@ pub struct Thread {
     words: Cell<Words>,
     has_unwritten_words: Cell<bool>,
     pub gait: Gait,
+    /// It was last let go for one instruction, and the kernel's flag for that is still set.
+    pub is_flagged: bool,
     pub signal: Option<Pending>,
     /// A signal that we sent on the user's behalf.
     pub sent: Option<i32>,
@@ -112,6 +114,7 @@ impl Thread {
             words: Cell::default(),
             has_unwritten_words: Cell::new(false),
             gait: Gait::Free,
+            is_flagged: false,
             signal: None,
             sent: None,
             delivered: None,

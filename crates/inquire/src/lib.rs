@@ -22,7 +22,7 @@ use rankscope_debug::{Answer, Names, Place, Query, Refusal, Reply, Which};
 use rankscope_inspect::Target;
 use rankscope_inspect::stack::{Entry, is_scripted};
 use rankscope_observe::{Observer, Thread};
-pub use rankscope_values::debugging::CallPlan;
+pub use rankscope_values::debugging::{CallPlan, Kept};
 use rankscope_values::{DeviceThread, Effort, Scope};
 pub use stack::{inside, merging};
 pub use values::{logged, plan_call, returned, watched};
@@ -37,6 +37,11 @@ pub trait Halted {
 
     /// Unwound when it is first asked for.
     fn thread(&self, number: u32) -> Option<Rc<Thread>>;
+
+    /// The value history and the convenience variables.
+    fn kept(&self) -> Option<&Kept> {
+        None
+    }
 
     /// The registers and memory of a thread that is on a GPU.
     fn device(&self, _thread: u32) -> Option<&dyn DeviceThread> {
@@ -115,7 +120,7 @@ impl<'a> Standpoint<'a> {
         let scope = Scope::new(self.target(), state, stack, self.index(), Effort::Asked);
         match self.process.device(self.cursor.thread) {
             Some(device) => scope.on_device(device),
-            None => scope.with_functions(),
+            None => scope.with_functions().with_kept(self.process.kept()),
         }
     }
 
@@ -125,8 +130,8 @@ impl<'a> Standpoint<'a> {
         }
         let scope = &self.scope();
         match query {
-            Query::Print { expression, format } => {
-                values::print(scope, expression, *format).map(Reply::Value)
+            Query::Print { expression, format, number } => {
+                values::print(scope, expression, *format, *number).map(Reply::Value)
             }
             Query::Holds(text) => values::holds(scope, text),
             Query::Assign(text) => values::assign(self, text),

@@ -31,7 +31,7 @@ fn in_frame(frame: &ScriptFrame, query: &Query) -> Option<Answer> {
     let list =
         |names: Vec<String>| Ok(Reply::Values(names.iter().filter_map(|it| print(frame, it).ok()).collect()));
     Some(match query {
-        Query::Print { expression, format: None } => print(frame, expression).map(Reply::Value),
+        Query::Print { expression, format: None, .. } => print(frame, expression).map(Reply::Value),
         Query::Holds(text) => frame.holds(text).map(Reply::Truth).map_err(|mistake| refusal(frame, mistake)),
         Query::TypeOf { expression, .. } => {
             print(frame, expression).map(|shown| Reply::Text(shown.type_name))
@@ -60,7 +60,12 @@ fn in_frame(frame: &ScriptFrame, query: &Query) -> Option<Answer> {
 
 /// None for a question that is not about the script's values.
 pub fn answer(here: &Standpoint, query: &Query) -> Option<Answer> {
-    rankscope_observe::with_script_frame(here.target(), &here.thread, here.index(), |frame, _| {
-        in_frame(frame, query)
-    })?
+    let answer =
+        rankscope_observe::with_script_frame(here.target(), &here.thread, here.index(), |frame, _| {
+            in_frame(frame, query)
+        })??;
+    if let (Query::Print { number: number @ Some(_), .. }, Ok(_)) = (query, &answer) {
+        here.scope().keep(*number, Err(rankscope_values::Absent::Lost("Python's values are not kept")));
+    }
+    Some(answer)
 }

@@ -35,7 +35,12 @@ fn described(scope: &Scope, expression: &str, value: Result<Value, Absent>, form
     Shown { note, type_name, ..shown(scope, expression, value, format) }
 }
 
-pub fn print(scope: &Scope, expression: &str, format: Option<char>) -> Result<Shown, Refusal> {
+pub fn print(
+    scope: &Scope,
+    expression: &str,
+    format: Option<char>,
+    number: Option<u32>,
+) -> Result<Shown, Refusal> {
     if let Some(letter) = format.filter(|letter| !FORMATS.contains(*letter)) {
         return Err(Refusal::because(format!(
             "`/{letter}` is not a format; use x, z, o, t, d, u, c, a, f or s"
@@ -46,7 +51,11 @@ pub fn print(scope: &Scope, expression: &str, format: Option<char>) -> Result<Sh
         Err(why @ (Absent::NoSuchName(_) | Absent::Invalid(_))) => Err(why),
         value => Ok(value),
     })?;
-    Ok(described(scope, expression.trim(), value, format))
+    let shown = described(scope, expression.trim(), value.clone(), format);
+    if number.is_some() {
+        scope.keep(number, value);
+    }
+    Ok(shown)
 }
 
 pub fn holds(scope: &Scope, text: &str) -> Answer {
@@ -64,6 +73,9 @@ pub fn assign(here: &Standpoint, text: &str) -> Answer {
         match write {
             Write::Device { frame, name, offset, bytes } => {
                 here.process.write_device_register(*frame, name, *offset, bytes)?;
+            }
+            Write::Kept(name, value) => {
+                here.process.kept().into_iter().for_each(|it| it.set(name, value.clone()))
             }
             Write::Memory(address, bytes) => here.process.write_memory(*address, bytes)?,
             Write::Register(number, bytes) => {
@@ -141,7 +153,10 @@ pub fn logged(scope: &Scope, expression: &str) -> String {
         names.extend(scope.own_variables().into_iter().map(Into::into));
         let mut seen = std::collections::HashSet::new();
         names.retain(|name| seen.insert(name.clone()));
-        let pair = |name: &String| format!("{name} = {}", brief.text_without_addresses(brief.evaluate(name)));
+        let pair = |name: &String| match brief.is_unassigned(name) {
+            true => format!("{name} = <not yet assigned>"),
+            false => format!("{name} = {}", brief.text_without_addresses(brief.evaluate(name))),
+        };
         let more = (names.len() > MOST_LOCALS).then(|| "...".to_owned());
         return format!(
             "{{{}}}",

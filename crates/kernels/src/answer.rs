@@ -172,7 +172,7 @@ impl Debugger {
     }
 
     fn across(&self, own: &View, frame: u32, expression: &str, extent: Extent) -> Answer {
-        let query = Query::Print { expression: expression.to_owned(), format: None };
+        let query = Query::print(expression, None);
         own.ask(&mut 0, Some(frame), &query)?;
         let (me, frames) = (own.thread.warp.who(own.thread.lane), own.frames());
         let (function, from_outside) = (frames[frame as usize].function(), frames.len() - frame as usize);

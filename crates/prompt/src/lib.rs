@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use input::{Input, Lines, Mode};
 use printer::Printer;
-use rankscope_console::{Console, Origin, Pace};
+use rankscope_console::{Console, Item, Origin, Pace};
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -49,6 +49,11 @@ pub fn converse(mut console: Console, options: &Options) -> std::io::Result<i32>
     if options.script.is_none() && console.exit_status().is_none() {
         is_sound = (read_commands(&mut console, &printer, mode) && is_sound) || mode != Mode::Pipe;
     }
+    if console.drop_list() && is_sound {
+        let text = "the input ends inside `commands`; close the list with `end`".to_owned();
+        printer.event(&Item::Error { ranks: None, text });
+        is_sound = false;
+    }
     if console.exit_status().is_none() && mode == Mode::Pipe {
         console.await_lent_ranks();
     }
@@ -75,9 +80,11 @@ fn read_commands(console: &mut Console, printer: &Printer, mode: Mode) -> bool {
     while console.exit_status().is_none() {
         let (focus, all) = (console.debugger.focus(), console.debugger.all());
         let ranks = if *focus == all { String::new() } else { format!(" {}", focus.phrase()) };
-        lines.ask(format!("(rankscope{}) ", ranks.replace(" ranks", "").replace(" rank", "")));
+        let prompt = format!("(rankscope{}) ", ranks.replace(" ranks", "").replace(" rank", ""));
+        lines.ask(if console.is_taking_list() { "> ".to_owned() } else { prompt });
         match await_input(console, printer, &lines) {
             Input::Line(line) => is_sound &= printer.run(console, &line, pace),
+            Input::Interrupt if console.drop_list() => {}
             Input::Interrupt if console.debugger.running().is_empty() => {
                 console.debugger.interrupt(&Default::default());
             }

@@ -120,6 +120,35 @@ fn a_job_runs_to_its_end_when_the_prompt_is_killed() {
 }
 
 #[test]
+fn a_job_that_has_called_runs_to_its_end_when_the_connection_breaks() {
+    let sandbox = relax(&["mpich"]);
+    let (name, total) = (format!("break-{}", std::process::id()), place(&sandbox, "@total"));
+    let listen = prompt(&format!("break {total}; continue"), &format!("--listen={name}"));
+    let run = sandbox.run(&format!(
+        "{listen} & prompt=$!; rankscope debug --connect={name} -- mpirun.mpich -n 2 ./mpich 10 wait 1 & \
+         until [ -e ready ]; do sleep 0.05; done; kill -9 $prompt; touch go; wait $!"
+    ));
+    assert!(run.status == 0 && run.stdout.contains("total 65\n"), "{run}");
+}
+
+#[test]
+fn a_stopped_rank_without_the_probe_outlives_its_agent() {
+    let sandbox = relax(&["serial"]);
+    for ending in ["stepi", "watch steps; rwatch rank; stepi; stepi"] {
+        sandbox.sh("rm -f ready go said");
+        let commands = format!("frame main; {ending}; echo held");
+        let attach = prompt(&commands, "--attach $job").replace("-batch", "");
+        let run = sandbox.run(&format!(
+            "./serial 10 wait 0 & job=$!; until [ -e ready ]; do sleep 0.05; done; \
+             until [ -e go ]; do sleep 0.05; done | {attach} >said & \
+             until grep -qs held said; do sleep 0.05; done; \
+             kill -9 $(sed -n 's/TracerPid:.//p' /proc/$job/status | grep -v '^0') && touch go; wait $job"
+        ));
+        assert!(run.status == 0 && run.stdout.contains("total 27.5\n"), "{ending}: {run}");
+    }
+}
+
+#[test]
 fn a_running_job_is_attached_to_and_let_go() {
     let sandbox = relax(&["mpich"]);
     let attach = prompt(&format!("break {}; why", place(&sandbox, "@total")), "--attach $!");
@@ -263,6 +292,22 @@ fn diff_names_the_first_value_that_differs() {
         let run = sandbox.run(&format!("rankscope diff good.json {rest}"));
         assert!(run.status == status && format!("{run}").lines().nth(1).unwrap().contains(words), "{run}");
     }
+}
+
+#[test]
+fn diff_takes_nothing_that_an_optimiser_has_hidden_for_a_difference() {
+    let sandbox = relax(&["serial"]);
+    sandbox.sh("gcc -DSERIAL -g -O2 relax.c -o fast");
+    let point = format!("--break-at {}", place(&sandbox, "@step"));
+    for (name, launch) in
+        [("good", "serial 9 none 0"), ("fast", "fast 9 none 0"), ("bad", "serial 9 drift 0")]
+    {
+        sandbox.sh(&format!("rankscope run -o {name}.json {point} ./{launch}"));
+    }
+    let run = sandbox.run("rankscope diff good.json fast.json");
+    assert!(run.status == 0 && run.stdout.contains("values are left out"), "{run}");
+    let run = sandbox.run("rankscope diff good.json bad.json");
+    assert!(run.status == 1 && run.stdout.contains("`local` on rank 0 at visit 5"), "{run}");
 }
 
 #[test]

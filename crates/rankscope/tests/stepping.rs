@@ -135,7 +135,20 @@ fn steps_go_through_an_openmp_region_and_its_barrier() {
         assert_eq!(marked(&said), marks[1..], "{compiler}");
         assert_ne!(said.stops()[0]["thread"], 1);
         assert_eq!(said.stops().last().unwrap()["thread"], 1);
+        for me in [0, 2] {
+            let commands = format!("tbreak {} if me == {me}; run; until {}", marks[1], marks[3]);
+            assert_eq!(debug(&sandbox, &commands, "./program").lines(), [marks[1], marks[3]], "{compiler}");
+        }
     }
+}
+
+#[test]
+fn a_step_in_an_optimised_region_stays_out_of_headers() {
+    let sandbox = Sandbox::with(&["stepping/owners.cpp"]);
+    sandbox.sh("g++ -g -O2 -fopenmp owners.cpp -o program");
+    let [weigh, mass, after] = ["@weigh", "@mass", "@after"].map(|it| sandbox.line_of("owners.cpp", it));
+    let said = debug(&sandbox, &format!("tbreak {weigh}; run; step; until {after}"), "./program");
+    assert_eq!(said.lines(), [weigh, mass, after]);
 }
 
 fn team() -> (Sandbox, u32) {

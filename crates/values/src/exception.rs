@@ -5,8 +5,10 @@ use rankscope_inspect::target::Loaded;
 use rankscope_model::end::Thrown;
 use rankscope_model::units::file_name;
 
-use crate::Scope;
+use crate::record::INCOMPLETE;
+use crate::types::Type;
 use crate::value::Place;
+use crate::{Scope, Value};
 
 /// How the runtimes sign their exceptions: `GNUCC++` and `CLNGC++`. A last byte of 1 marks a rethrown one.
 const SIGNATURES: [u64; 2] = [0x474e_5543_432b_2b00, 0x434c_4e47_432b_2b00];
@@ -63,6 +65,17 @@ impl Scope<'_> {
             info = self.word_at(info, 16).ok()?;
         }
         None
+    }
+
+    /// The dynamic type and the message of an object whose class only the C++ library's debug info has.
+    pub(crate) fn undescribed(&self, value: &Value) -> Option<(String, Option<String>)> {
+        let Type::Record(die) = value.ty else { return None };
+        let object = value.address().filter(|_| self.record(die).is_err_and(|why| why == INCOMPLETE))?;
+        let table = self.word_at(object, 0).ok()?;
+        let info = self.word_at(table, -8).ok()?;
+        let kind = self.word_at(self.word_at(info, 0).ok()?, -8).ok()?;
+        self.type_info_name(kind).filter(|name| name.ends_with("class_type_info"))?;
+        Some((self.type_info_name(info)?, self.message(object, info)))
     }
 
     pub fn current_exception(&self) -> Option<Thrown> {

@@ -294,6 +294,12 @@ impl Printer<'_> {
         if let Some(contents) = self.scope.contents(value, self.most_items) {
             return self.contents(contents?);
         }
+        if let Some((name, Some(message))) = self.scope.undescribed(value) {
+            let _ = write!(self.text, "{name} {{message = ");
+            self.quoted(message.as_bytes(), true);
+            self.text += "}";
+            return Ok(());
+        }
         let mut fields = Vec::new();
         self.fields(value, 0, &mut fields)?;
         if let Some(address) = value.address().filter(|_| !fields.is_empty()) {

@@ -9,6 +9,7 @@ use rankscope_inspect::target::Loaded;
 use rankscope_inspect::unwind::PhysicalFrame;
 use rankscope_inspect::{ElfAddr, Stack, Target, ThreadState};
 
+use crate::debugging::Kept;
 use crate::{Absent, DeviceThread, Result};
 
 /// How much reading a value is worth.
@@ -45,6 +46,7 @@ pub struct Scope<'a> {
     /// While this is set, names are only found: it gets the entry of each variable or member, no memory is
     /// read, and references and descriptors stay as they are.
     pub(crate) found: Option<&'a Cell<Option<Die>>>,
+    pub(crate) kept: Option<&'a Kept>,
 }
 
 pub(crate) const NOT_RUNNING: Absent = Absent::Unknown("its function is not running in this thread");
@@ -91,12 +93,17 @@ impl<'a> Scope<'a> {
             steps: Cell::new(0),
             knows_functions: false,
             found: None,
+            kept: None,
         }
     }
 
     /// For a debugger, where a function's name is a value too.
     pub fn with_functions(&self) -> Self {
         Self { knows_functions: true, ..self.clone() }
+    }
+
+    pub fn with_kept(&self, kept: Option<&'a Kept>) -> Self {
+        Self { kept, ..self.clone() }
     }
 
     pub fn with_effort(&self, effort: Effort) -> Self {

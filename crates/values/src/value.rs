@@ -50,6 +50,17 @@ pub(crate) struct Held {
     pub home: Option<Home>,
 }
 
+impl Held {
+    pub fn without_home(&self) -> Self {
+        Self {
+            bytes: self.bytes.clone(),
+            holes: self.holes.clone(),
+            pointers: self.pointers.clone(),
+            home: None,
+        }
+    }
+}
+
 /// What held bytes are a copy of.
 #[derive(Clone, Copy)]
 pub(crate) enum Home {

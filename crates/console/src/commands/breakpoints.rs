@@ -124,6 +124,7 @@ pub const COMMANDS: &[Command] = &[
             let ids = chosen(turn, arguments)?;
             let mut breakpoints = turn.debugger.breakpoints();
             breakpoints.retain(|row| ids.contains(&row.id));
+            breakpoints.iter_mut().for_each(|row| row.commands = turn.memory.lists.of(row.id).to_vec());
             turn.say(Item::Breakpoints { breakpoints });
             Ok(())
         },

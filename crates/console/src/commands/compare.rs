@@ -136,8 +136,7 @@ fn compare_on(turn: &mut Turn, ranks: &RankSet, arguments: &str) {
         "globals" => (listed(Which::Globals), false),
         _ => {
             let evaluate = |expression: &str| {
-                let answers =
-                    comparison.ask(ranks, Query::Print { expression: expression.to_owned(), format: None });
+                let answers = comparison.ask(ranks, Query::print(expression, None));
                 comparison.turn.tell_refusals(&answers);
                 (expression.to_owned(), answers.filter_map(|answer| data::value_of(answer.as_ref().ok()?)))
             };

@@ -14,10 +14,11 @@ pub const COMMANDS: &[Command] = &[
     Command {
         names: &["print", "p", "inspect", "output"],
         takes: Takes::Expression,
-        usage: "EXPR",
+        usage: "[EXPR]",
         help: "Show a value; ranks that agree share a line\n\
                It is written in the frame's language, and may assign or call. After `/` comes a format: x, d, u,\n\
-               o, t (binary), a (address), c, f, s or z (padded hex).\n  print grid->n\n  print/x flags\n  \
+               o, t (binary), a (address), c, f, s or z (padded hex). `$` is the last value that was shown or\n\
+               returned, `$$` the one before it, and `$3` the third.\n  print grid->n\n  print/x flags\n  print *$.next\n  \
                print u[0]@8\n  print a(1:3,2)\n  print steps = 3\n  print norm(u, n)",
         run: print,
     },
@@ -32,7 +33,8 @@ pub const COMMANDS: &[Command] = &[
         names: &["set variable", "set var"],
         takes: Takes::Expression,
         usage: "NAME = EXPR",
-        help: "Change a variable on each rank\n  set var dt = dt / 2",
+        help: "Change a variable on each rank\n\
+               One whose name starts with `$` is the debugger's, and takes any type.\n  set var dt = dt / 2\n  set $old = cell->next",
         run: assign_to,
     },
     Command {
@@ -158,19 +160,28 @@ fn is_in_fortran(turn: &mut Turn) -> Result<bool, String> {
 }
 
 fn print(turn: &mut Turn, arguments: &str) -> Done {
-    let (format, expression) = formatted(arguments)?;
+    let completed = match words::modifiers(arguments) {
+        (_, "") if turn.memory.last_value == 0 => {
+            return Err("write `print EXPR`; `help print` has examples".to_owned());
+        }
+        (_, "") => format!("{arguments} $"),
+        _ => arguments.to_owned(),
+    };
+    let (format, expression) = formatted(completed.trim())?;
     // Fortran's `/=` compares, and C's divides.
     if let Some(target) = assigned(expression)
         && !(target.ends_with('/') && is_in_fortran(turn)?)
     {
         return assign_to(turn, expression);
     }
-    let answers = turn.query(Query::Print { expression: expression.to_owned(), format })?;
+    let number = Some(turn.memory.last_value.saturating_add(1));
+    let answers = turn.query(Query::Print { expression: expression.to_owned(), format, number })?;
     let callers = answers.filter_map(|answer| (*answer == Err(Refusal::NeedsCall)).then_some(())).ranks();
     let others = among(&answers, &answers.ranks().without(&callers));
     if callers.is_empty() || !accepted(&others).is_empty() {
         turn.answer(&others, value_of, |turn, values| {
-            turn.say(Item::Values(Values::of(expression, &values)))
+            turn.memory.last_value = number.unwrap_or_default();
+            turn.say(Item::Values(Values { number, ..Values::of(expression, &values) }))
         });
     }
     if !callers.is_empty() {

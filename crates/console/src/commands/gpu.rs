@@ -5,7 +5,7 @@ use rankscope_model::gpu::Dim;
 
 use super::{Command, Takes, breakpoints, stack, words};
 use crate::turn::{Done, Turn};
-use crate::{Group, Item, nearest};
+use crate::{Group, Item, Origin, nearest};
 
 const LISTS: [(&str, GpuList); 6] = [
     ("devices", GpuList::Devices),
@@ -34,6 +34,13 @@ pub const COMMANDS: &[Command] = &[
         help: "Debug GPU code from now on, so that a fault or an interruption stops in the kernel\n\
                A breakpoint in GPU code does this by itself. Each launch then takes about 0.1 ms.",
         run: |turn, _| {
+            let is_for_next_run =
+                turn.debugger.origin() == Origin::Launched && turn.debugger.alive().is_empty();
+            turn.debugger.wants_gpus = true;
+            if is_for_next_run {
+                turn.remark("GPU code is debugged from the next `run` on");
+                return Ok(());
+            }
             let answers =
                 turn.debugger.query(&turn.live_ranks()?, turn.place.clone(), Query::Gpu(GpuQuery::TurnOn));
             let text = |reply: &Reply| if let Reply::Text(text) = reply { Some(text.clone()) } else { None };

@@ -8,6 +8,7 @@ mod focus;
 mod gpu;
 mod help;
 mod lend;
+mod lists;
 mod messages;
 mod motion;
 mod session;
@@ -16,7 +17,9 @@ mod source;
 mod stack;
 mod words;
 
+pub(crate) use lists::Lists;
 pub(crate) use session::SETTINGS;
+pub use session::read_script;
 
 use crate::nearest;
 use crate::turn::{Done, Turn};
@@ -46,7 +49,7 @@ pub(crate) struct Command {
 
 pub(crate) const TOPICS: &[(&str, &[&[Command]])] = &[
     ("running", &[motion::COMMANDS, signals::COMMANDS]),
-    ("breakpoints", &[breakpoints::COMMANDS]),
+    ("breakpoints", &[breakpoints::COMMANDS, lists::COMMANDS]),
     ("ranks", &[focus::COMMANDS, compare::COMMANDS, messages::COMMANDS]),
     ("stack", &[stack::COMMANDS, source::COMMANDS]),
     ("data", &[data::COMMANDS, arrays::COMMANDS]),
@@ -58,9 +61,8 @@ pub(crate) const TOPICS: &[(&str, &[&[Command]])] = &[
 const ABSENT: &[(&[&str], &str)] = &[
     (&["attach"], "start with `rankscope debug --attach PID`"),
     (&["file", "core", "core-file"], "name the program or the cores when you start `rankscope debug`"),
-    (&["commands"], "`display` shows values at each stop, and `trace` logs them without one"),
     (&["dprintf", "printf"], "`trace LOCATION, EXPR...` logs values, and `print` shows one"),
-    (&["python", "define"], "the Python package `rankscope` drives these commands"),
+    (&["python", "define", "if", "while"], "the Python package `rankscope` drives these commands"),
     (&["layout", "tui"], "`rankscope debug --web` and `rankscope dap` show the source as you step"),
     (&["jump", "return"], "ranks only go where their code leads; `set var` can steer them"),
 ];
@@ -143,7 +145,16 @@ pub(crate) fn dispatch(turn: &mut Turn, line: &str) -> Done {
     if line.is_empty() || line.starts_with('#') {
         return Ok(());
     }
-    let (command, arguments) = find(line)?;
+    if turn.memory.lists.is_being_typed() {
+        return turn.memory.lists.take(line);
+    }
+    let found = find(line);
+    if line.contains([char::REPLACEMENT_CHARACTER, '\0'])
+        && !found.as_ref().is_ok_and(|it| it.0.names[0] == "echo")
+    {
+        return Err(format!("`{line}` has bytes that are not UTF-8; save the commands in that encoding"));
+    }
+    let (command, arguments) = found?;
     let name = command.names[0];
     if command.takes == Takes::Nothing && !arguments.is_empty() {
         return Err(format!("`{name}` takes no arguments"));

@@ -1,5 +1,7 @@
 //! Commands about the session itself.
 
+use std::path::Path;
+
 use super::{Command, Takes, data, motion, words};
 use crate::turn::{Done, Turn};
 use crate::{Pace, nearest};
@@ -69,14 +71,35 @@ fn set(turn: &mut Turn, arguments: &str) -> Done {
     Ok(())
 }
 
+/// Commands as any editor may have saved them. Bytes that are no text spoil only their own line.
+pub fn read_script(file: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0x7f, b'E', b'L', b'F', ..] => {
+            return Err(format!(
+                "{} is a program, and no file of commands; GDB's -batch has one dash",
+                file.display()
+            ));
+        }
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 fn source(turn: &mut Turn, file: &str) -> Done {
-    let text = std::fs::read_to_string(file).map_err(|error| format!("cannot read {file}: {error}"))?;
+    let text = read_script(Path::new(file.trim_matches('"')))?;
     let pace = if turn.pace == Pace::Immediate { Pace::Prompt } else { Pace::Script };
     for (number, line) in (1..).zip(text.lines()) {
         turn.check_interruption()?;
         (turn.ranks, turn.pace, turn.place) = (turn.debugger.focus().clone(), pace, Default::default());
         turn.perform(line);
         if turn.has_failed {
+            turn.memory.lists.drop_draft();
             return match std::mem::replace(&mut turn.has_placed_failure, true) {
                 false => Err(format!("{file} was run as far as its line {number}")),
                 true => Ok(()),
@@ -87,5 +110,8 @@ fn source(turn: &mut Turn, file: &str) -> Done {
         }
     }
     turn.memory.repeat.clear();
-    Ok(())
+    match turn.memory.lists.drop_draft() {
+        true => Err(format!("{file} ends inside `commands`; close the list with `end`")),
+        false => Ok(()),
+    }
 }

@@ -87,7 +87,7 @@ fn address(turn: &mut Turn, expression: &str) -> Result<u64, String> {
         let digits = text.split_once("0x")?.1;
         u64::from_str_radix(digits.split(|it: char| !it.is_ascii_hexdigit()).next()?, 16).ok()
     };
-    match turn.ask_lead(Query::Print { expression: expression.to_owned(), format: Some('x') })? {
+    match turn.ask_lead(Query::print(expression, Some('x')))? {
         Reply::Value(shown) => hex(&shown.text),
         _ => None,
     }

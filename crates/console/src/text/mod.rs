@@ -145,14 +145,16 @@ fn with_hits(row: &BreakpointRow, look: &Look) -> Vec<String> {
     let head = printable(&format!("{:<3} {}{}", row.id, row.noun, breakpoint(row, look)));
     let places = row.places.iter().skip(1).take(10).map(|place| printable(&format!("    also at {place}")));
     let counts = [counts("hits:", &row.hits), counts("still to be ignored:", &row.ignores)];
-    [head].into_iter().chain(places).chain(counts.into_iter().flatten()).collect()
+    let commands = row.commands.iter().map(|line| printable(&format!("        {line}")));
+    [head].into_iter().chain(places).chain(counts.into_iter().flatten()).chain(commands).collect()
 }
 
 /// `*` marks the row that has the focus.
 fn marked_table(marked: &rankscope_debug::Table, style: Style) -> Vec<String> {
     let rows: Vec<_> = std::iter::once(&marked.columns).chain(&marked.rows).cloned().collect();
     let mark = |index: u32| if marked.selected.is_some_and(|it| it + 1 == index) { '*' } else { ' ' };
-    let lines = table(&rows, style).into_iter().zip(0..).map(|(line, index)| format!("{} {line}", mark(index)));
+    let lines =
+        table(&rows, style).into_iter().zip(0..).map(|(line, index)| format!("{} {line}", mark(index)));
     lines.chain(marked.notes.iter().map(|it| printable(it))).collect()
 }
 

@@ -50,10 +50,14 @@ fn labelled(values: &Values, most: usize, look: &Look) -> Vec<String> {
 }
 
 pub fn values(values: &Values, look: &Look) -> Vec<String> {
-    match look.size {
+    let mut lines = match look.size {
         1 => variables(std::slice::from_ref(values), look),
         _ => labelled(values, GROUPS_OF_A_VALUE, look),
+    };
+    if let Some((number, last)) = values.number.zip(lines.last_mut()).filter(|_| look.is_brief) {
+        *last = format!("{}  {}", last.trim_end(), look.style.faint(&format!("(${number})")));
     }
+    lines
 }
 
 fn is_rank(value: &Value) -> bool {

@@ -1,16 +1,18 @@
 //! From a motion and the selected frame to a step's first leg.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use iced_x86::Mnemonic;
 use rankscope_control::Pid;
 use rankscope_debug::{Motion, Refusal};
 use rankscope_inquire::{Cursor, Halted};
-use rankscope_inspect::stack::is_scripted;
+use rankscope_inspect::stack::{Entry, is_scripted};
 use rankscope_inspect::unwind::PhysicalFrame;
 use rankscope_inspect::{Stack, instruction};
 use rankscope_model::end::Thread as Kind;
 use rankscope_model::{Owner, frame};
+use rankscope_observe::Thread;
 
 use super::origin::Origin;
 use super::{Course, Goal, Guard, Step, Then, Waypoint};
@@ -34,9 +36,7 @@ fn join(halted: &dyn Halted, worker: &Stack) -> Option<Waypoint> {
     let host = worker.entries.iter().rfind(|it| it.frame.openmp).filter(|_| worker.thread == Kind::OpenMp)?;
     halted.threads().into_iter().find_map(|(number, _)| {
         let thread = halted.thread(number)?;
-        let is_host = |it: &rankscope_inspect::stack::Entry| {
-            !it.frame.openmp && it.frame.function() == host.frame.function()
-        };
+        let is_host = |it: &Entry| !it.frame.openmp && it.frame.function() == host.frame.function();
         let (_, frame) = physical(&thread.stack, thread.stack.entries.iter().position(is_host)?)?;
         let guard = Guard::LeastStackPointer(frame.registers.sp());
         Some(Waypoint {
@@ -46,6 +46,20 @@ fn join(halted: &dyn Halted, worker: &Stack) -> Option<Waypoint> {
             then: Then::Reassess,
         })
     })
+}
+
+/// The thread that has started the OpenMP region of `entry`, and the index of its frame that did.
+fn host_of(halted: &dyn Halted, own: &Rc<Thread>, entry: usize) -> Option<(Rc<Thread>, usize)> {
+    let mut outer = own.stack.entries.iter().skip(entry);
+    let region = &outer.find(|it| it.frame.openmp || !it.frame.inlined).filter(|it| it.frame.openmp)?.frame;
+    let find = |thread: Rc<Thread>, from: usize| {
+        let is_host = |it: &Entry| !it.frame.openmp && it.frame.function() == region.function();
+        let host = from + thread.stack.entries.iter().skip(from).position(is_host)?;
+        let (index, _) = physical(&thread.stack, host)?;
+        Some((thread, index))
+    };
+    find(own.clone(), entry)
+        .or_else(|| halted.threads().into_iter().find_map(|(it, _)| find(halted.thread(it)?, 0)))
 }
 
 impl Step {
@@ -85,7 +99,7 @@ impl Step {
         let mut entry = cursor.frame as usize;
         let is_by_lines = matches!(motion, Motion::Next | Motion::Step | Motion::Until);
         if is_by_lines {
-            let has_line = |it: &rankscope_inspect::stack::Entry| it.frame.location.line.is_some();
+            let has_line = |it: &Entry| it.frame.location.line.is_some();
             entry += stack.entries.iter().skip(entry).position(has_line).unwrap_or(0);
         } else if *motion == Motion::Finish && frame::user_frame(&stack.frames()) == Some(entry) {
             // A stop selects the user's frame, but what is to be finished is the call that it waits for.
@@ -122,7 +136,18 @@ impl Step {
             (Motion::Reach { in_callees, .. }, _) => {
                 let guard = if *in_callees { Guard::Any } else { Guard::LeastFrame(step.origin.frame) };
                 places.iter().for_each(|&place| step.head_for(place, guard, Then::Stop));
-                caller(stack, index).map_or(Course::Run, |it| step.return_to(space, it, Then::Stop))
+                // To the user, a region is part of the function that has started it.
+                let (host, index) = host_of(halted, &thread, entry).unwrap_or((thread.clone(), index));
+                step.thread = Pid(host.state.tid);
+                if step.thread != tid {
+                    let frame = host.stack.backtrace.frames[index].frame_address;
+                    let guard = frame.filter(|_| !in_callees).map_or(Guard::Any, Guard::LeastFrame);
+                    places.iter().for_each(|&place| step.head_for(place, guard, Then::Stop));
+                }
+                let course = caller(&host.stack, index)
+                    .map_or(Course::Run, |it| step.return_to(space, it, Then::Stop));
+                step.thread = tid;
+                course
             }
             (_, Goal::Arrival) => step.finish(space, stack, entry, index)?,
             (_, Goal::Into) if entry == 0 && position.as_ref().is_some_and(is_entered_by) => {

@@ -97,10 +97,8 @@ pub fn execute(arguments: Arguments) -> Outcome {
     if let Some(address) = web {
         return super::web::execute(&address, &commands, &debuggee);
     }
-    let read = |file: PathBuf| {
-        std::fs::read_to_string(&file).map_err(|error| format!("cannot read {}: {error}", file.display()))
-    };
-    let script = batch.map(read).transpose()?.or(no_prompt.then(String::new));
+    let script =
+        batch.as_deref().map(rankscope_console::read_script).transpose()?.or(no_prompt.then(String::new));
     let options = rankscope_prompt::Options { commands, script, is_json: json };
     let console = Console::new(open(&debuggee)?);
     Ok(rankscope_prompt::converse(console, &options)?)

@@ -85,6 +85,10 @@ fn a_cpp_job_is_debugged_at_a_dumb_terminal() {
     terminal.press("\x03");
     terminal.expect(&format!("[0] {} in main, inside MPI_Allreduce: interrupted", at("@reduce")));
     terminal.enter("bt").expect(&at("@call")).expect("MPI_Allreduce");
+    terminal.enter(&format!("tbreak {}", at("@caught")));
+    terminal.enter("on 1 continue").expect(&format!("[1] {}", at("@caught")));
+    terminal.enter("on 1 p error").expect("[1] std::runtime_error {message = \"too coarse\"}  ($2)");
+    terminal.enter("on 1 p error.what()").expect("[1] \"too coarse\"");
     terminal.enter("quit 3");
     assert_eq!(job.finish().status, 3);
     assert!(!terminal.raw.contains(&0x1b));

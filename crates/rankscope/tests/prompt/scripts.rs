@@ -105,6 +105,76 @@ fn gdbs_commands_act_on_every_rank() {
 }
 
 #[test]
+fn each_rank_has_a_value_history_and_variables_of_the_debuggers() {
+    let dialogue: &[&[&str]] = &[
+        &["set $stop = 2", "[0-2] 2"],
+        &["break @count if step == $stop"],
+        &["run"],
+        &["print *grid", "[0-1] {n = 6", "[2] {n = 6"],
+        &["print $.cells[1][1]", "[0-1] 5\n[2] NaN"],
+        &["print $$.n + step", "[0-2] 8"],
+        &["print/x", "[0-2] 0x8"],
+        &["set $mine = grid"],
+        &["set var $mine->dt = 4", "[0-2] 4"],
+        &["print $1.dt * 10 + grid->dt", "[0-2] 9"],
+        &["set var $1.dt = 3", "error:"],
+        &["set $stop += 2", "[0-2] 4"],
+        &["continue"],
+        &["print twice(step)", "[0-2] 8"],
+        &["print twice($ + $stop)", "[0-2] 24"],
+        &["finish", "returned 88"],
+        &["print $ / 2", "[0-1] 44\n[2] NaN"],
+        &["on 1 print rank"],
+        &["print $7", "[1] 1", "[0,2] `$7` is not among the values"],
+        &["print $stpo", "error:", "no such variable has been set"],
+    ];
+    assert_eq!(converse(&ring(), "mpirun.openmpi -n 3 ./ring", dialogue), 1);
+}
+
+#[test]
+fn a_breakpoints_commands_run_on_the_ranks_that_stop_there() {
+    let dialogue: &[&[&str]] = &[
+        &["commands", "error: there is no such breakpoint"],
+        &["break @count if step > 2\ncommands\nsilent\nprnit step\nend", "error:", "did you mean `print`?"],
+        &["set $sum = 0"],
+        &["commands 1\nsilent\nset $sum += step\ncall twice(1)\ncontinue\necho unreached\nend"],
+        // The names are those of the call, and the others wait in MPI meanwhile.
+        &["break MPI_Send if to == 2\ncommands\nprint to * 100\ncontinue\nend"],
+        &["tbreak @barrier"],
+        &["run", "inside MPI_Send: breakpoint 2", "[0] 200"],
+        &["status", "[0-2] ring.c:@barrier in main: breakpoint 3"],
+        &["print $sum", "[0-2] 7"],
+        &["continue", "the job has ended with status 0"],
+        &["info breakpoints", "hits: [0-2] 2", "call twice(1)", "hits: [0] 1"],
+    ];
+    assert_eq!(converse(&ring(), "mpirun.openmpi -n 3 ./ring", dialogue), 1);
+}
+
+#[test]
+fn commands_are_read_however_an_editor_has_saved_them() {
+    let sandbox = Sandbox::with(&["stepping/flow.c"]);
+    sandbox.sh("gcc -g flow.c -o flow");
+    let text = "\u{feff}break factorial\r\n\r\nrun\r\nprint n + 40\r\n";
+    let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin = [text.as_bytes(), b"# gr\xf6\xdfe\r\nprint gr\xf6\xdfe\r\n"].concat();
+    std::fs::write(sandbox.path("wide"), wide).unwrap();
+    std::fs::write(sandbox.path("latin"), latin).unwrap();
+    sandbox.write("open", "start\nbreak factorial\ncommands\ncontinue\n");
+    let cases = [
+        ("--batch wide ./flow", 0, "= 43"),
+        ("--batch latin ./flow", 1, "= 43\nerror: `print gr\u{fffd}\u{fffd}e` has bytes that are not UTF-8"),
+        ("-batch -x latin ./flow", 1, "not UTF-8"),
+        ("./flow <latin", 1, "= 43\nerror:"),
+        ("--batch open ./flow", 1, "close the list with `end`"),
+        ("--batch ./flow ./flow", 2, "is a program"),
+    ];
+    for (rest, status, words) in cases {
+        let run = sandbox.run(&format!("rankscope debug {rest} 2>&1"));
+        assert!(run.status == status && run.stdout.contains(words), "{rest}: {run}");
+    }
+}
+
+#[test]
 fn mistakes_are_named_and_leave_the_job_alone() {
     let sandbox = ring();
     sandbox.write("again", "source again");
@@ -121,6 +191,8 @@ fn mistakes_are_named_and_leave_the_job_alone() {
         &["break twise", "error:", "twice"],
         &["break rign.c:10", "error:", "ring.c"],
         &["break 99999", "error:"],
+        &["trace twice, valeu", "error:", "did you mean `value`?"],
+        &["break MPI_Send if (1 +", "error:"],
         &["break twice if", "error: a condition must follow"],
         &["break -pending plugin_init", "pending"],
         &["delete 7", "error: there is no breakpoint 7"],

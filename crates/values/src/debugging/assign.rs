@@ -13,6 +13,8 @@ pub enum Write {
     Memory(u64, Vec<u8>),
     /// By its DWARF number, from its lowest byte on.
     Register(u16, Vec<u8>),
+    /// A convenience variable's name and value.
+    Kept(String, Value),
     /// Of a GPU, in the frame with this index in the backtrace.
     Device {
         frame: usize,
@@ -209,6 +211,16 @@ impl Scope<'_> {
         };
         if self.calls_program(left) || self.calls_program(right) {
             return invalid("a call has to stand alone; `call` it, and then assign its result");
+        }
+        if let Some(name) = self.convenience_name(left) {
+            let value = match self.evaluate(right)? {
+                value if operator.is_empty() => value,
+                value => self.binary(operator, &self.plain(self.evaluate(left)?)?, &self.plain(value)?)?,
+            };
+            return Ok(Assignment {
+                target: left.to_owned(),
+                writes: vec![Write::Kept(name, self.copy_of(value)?)],
+            });
         }
         let target = self.target_of(self.evaluate(left)?)?;
         let value = match (&target.ty, self.evaluate(right)?) {

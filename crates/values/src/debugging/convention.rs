@@ -148,6 +148,7 @@ impl Scope<'_> {
     pub fn returned(&self, function: Option<Die>) -> Option<String> {
         let mut scope = self.in_frame(0);
         let Some(function) = function else {
+            scope.keep(None, Err(Absent::Unknown("the type of the result")));
             let [whole, real] =
                 [Scalar::LONG, Scalar::DOUBLE].map(|it| scope.text(scope.result_of(Type::Scalar(it))));
             return Some(format!("<of unknown type: {whole} if an integer, {real} if a double>"));
@@ -156,9 +157,11 @@ impl Scope<'_> {
         if function.unit.language() == Language::Fortran || scope.is_fortran() {
             scope.language = function.unit.language();
         }
-        Some(scope.text(match convention_of(function) {
+        let result = match convention_of(function) {
             Some(dw::DW_CC_nocall) => Err(Absent::OptimisedOut),
             _ => scope.result_of(ty),
-        }))
+        };
+        scope.keep(None, result.clone());
+        Some(scope.text(result))
     }
 }

@@ -9,6 +9,7 @@ use rankscope_inspect::registers::NAMES;
 use rankscope_inspect::target::Loaded;
 use rankscope_inspect::{Stack, Target, ThreadState};
 
+use super::Kept;
 use crate::expression::{Expression, Node, is_built_in};
 use crate::location::{Inputs, constant};
 use crate::types::{MOST_NESTING, Type};
@@ -63,10 +64,16 @@ fn has_fixed_extent(die: Die, depth: usize) -> bool {
 
 impl Prepared {
     /// `stack` starts at the instruction for which it was prepared, and may end with that frame.
-    pub fn holds(&self, target: &Target, thread: &ThreadState, stack: &Stack) -> Result<bool> {
+    pub fn holds(
+        &self,
+        target: &Target,
+        thread: &ThreadState,
+        stack: &Stack,
+        kept: Option<&Kept>,
+    ) -> Result<bool> {
         let Self { entry, language, loaded, .. } = *self;
         let blank = Scope::without_frame(target, thread, stack, Effort::Asked);
-        Scope { entry, language, loaded, physical: Some(0), ..blank }.truth_of(&self.expression)
+        Scope { entry, language, loaded, physical: Some(0), kept, ..blank }.truth_of(&self.expression)
     }
 }
 
@@ -78,6 +85,12 @@ impl Scope<'_> {
             }
             value => Ok(self.number(&value)?.is_true()),
         }
+    }
+
+    pub fn parses_in_any_language(&self, text: &str) -> bool {
+        [Language::Cpp, Language::Fortran]
+            .into_iter()
+            .any(|language| Self { language, ..self.clone() }.parse(text).is_ok())
     }
 
     pub fn holds(&self, text: &str) -> Result<bool> {
@@ -195,7 +208,7 @@ impl Scope<'_> {
     pub fn prepare(&self, text: &str) -> Result<Prepared> {
         let mut expression = self.parse(text)?;
         if self.calls_program(text) {
-            return invalid("a condition cannot call the program's functions");
+            return invalid("a condition cannot call the program's functions, nor can a tracepoint");
         } else if let Some(name) = self.missing_name(text) {
             return Err(Absent::NoSuchName(name));
         }

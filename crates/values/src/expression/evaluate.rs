@@ -27,7 +27,7 @@ impl Scope<'_> {
             Node::Bound(bound) => self.bound_value(bound),
             Node::Register(name) => match self.device {
                 Some(device) => self.machine_register(device, name),
-                None => self.named_register(name),
+                None => self.kept.and_then(|it| it.get(name)).unwrap_or_else(|| self.named_register(name)),
             },
             Node::Unary("&", operand) => {
                 let value = self.target_of(self.value_of(operand)?)?;
@@ -100,7 +100,12 @@ impl Scope<'_> {
             "fp" => FP,
             _ => match NAMES.iter().position(|known| *known == name) {
                 Some(number) => number as u16,
-                None => return invalid(format!("there is no register ${name}")),
+                None if self.kept.is_none() => return invalid(format!("there is no register ${name}")),
+                None => {
+                    return invalid(format!(
+                        "there is no register ${name}, and no such variable has been set"
+                    ));
+                }
             },
         };
         let ty = match number {

@@ -115,7 +115,21 @@ impl Scope<'_> {
         let is_pointer =
             matches!(object.ty, Type::Pointer(_)) || self.plain(object.clone()).is_ok_and(is_smart);
         let object = if is_pointer { self.followed(object)? } else { object };
-        let unknown = || invalid(format!("`{name}` is the program's own function, which cannot be called"));
+        // A class of the user's may have a `what` of its own.
+        if let Some((_, Some(message))) =
+            self.undescribed(&object).filter(|it| name == "what" && it.0.starts_with("std::"))
+        {
+            return Ok(Value {
+                ty: Type::Text(message.len() as u64),
+                place: crate::value::Place::holding(message.into_bytes()),
+            });
+        }
+        let unknown = || match self.knows_functions {
+            true => invalid(format!(
+                "the program has no code for `{name}` to call; it may be inlined everywhere, or unused"
+            )),
+            false => invalid(format!("`{name}` is the program's own function, which cannot be called")),
+        };
         let Some(contents) = self.contents(&object, 0) else { return unknown() };
         let plain = self.plain(object.clone())?;
         let element = |index: u64| {

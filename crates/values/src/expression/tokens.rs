@@ -129,7 +129,8 @@ fn first(text: &str, is_fortran: bool) -> (Kind, usize) {
         }
         ([b'"' | b'\'', ..], _) => quoted(text, is_fortran),
         ([b'$', ..], _) => {
-            let length = 1 + word_length(&text[1..]);
+            let signs = if text.starts_with("$$") { 2 } else { 1 };
+            let length = signs + word_length(&text[signs..]);
             (Kind::Register(text[1..length].to_ascii_lowercase()), length)
         }
         _ if word_length(text) > 0 => (Kind::Name(text[..word_length(text)].to_owned()), word_length(text)),

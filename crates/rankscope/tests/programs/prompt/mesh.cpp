@@ -24,8 +24,8 @@ int main(int argc, char **argv) {
   double size = 0;
   try {
     size = mesh.refine(2); // @call
-  } catch (const std::exception &) {
-    size = -1;
+  } catch (const std::exception &error) {
+    size = -1; // @caught
   }
   MPI_Allreduce(MPI_IN_PLACE, &size, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); // @reduce
   MPI_Finalize();
