@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
+use rankscope_control::Pid;
 use rankscope_debug::*;
 use rankscope_inquire::Halted;
 use rankscope_kernels::{Link, Meaning, Notice, Order, driver_in};
-use rankscope_model::Location;
+use rankscope_model::end::End;
+use rankscope_model::{Location, Rank};
 
+use crate::Engine;
 use crate::halted::users_entry;
 use crate::process::{Phase, Process};
 
@@ -35,8 +38,12 @@ pub struct Gpu {
     is_selected: bool,
     /// A stop of the GPUs that has not been reported. The host may have stopped for a reason of its own.
     due: Option<(Cause, Option<Stop>)>,
+    /// Of a kernel's fault, until it is taken.
+    account: Option<Box<End>>,
     /// Attaching or detaching is under way.
     pub is_unsettled: bool,
+    /// Meanwhile, threads that come out of the driver are parked at these addresses.
+    pub ways_out: Vec<u64>,
     /// The helper has its order for this motion already.
     is_stepping: bool,
 }
@@ -50,11 +57,28 @@ impl Gpu {
         matches!(&self.helper, Helper::On(link) if link.borrow().has_notices())
     }
 
+    pub fn cause_due(&self) -> Option<Cause> {
+        self.due.as_ref().map(|(cause, _)| cause.clone())
+    }
+
     fn why_not(&self) -> Refusal {
         Refusal::because(match &self.helper {
             Helper::Failed(why) => why,
             _ => "the program has not loaded the CUDA driver yet",
         })
+    }
+}
+
+impl Engine {
+    /// Whether the process is ours, and its GPUs are left to themselves.
+    pub fn debugs_only_host_of(&self, pid: Pid) -> bool {
+        let process = self.rank_of(pid).and_then(|rank| self.processes.get(&rank));
+        process.is_some_and(|it| matches!(it.gpu.helper, Helper::Off | Helper::Failed(_)))
+    }
+
+    /// How the rank ends, if one of its kernels is stopped at a fault. Its rank and program are not filled in.
+    pub fn take_gpu_fault(&mut self, rank: Rank) -> Option<End> {
+        self.processes.get_mut(&rank)?.gpu.account.take().map(|it| *it)
     }
 }
 
@@ -143,6 +167,7 @@ impl Process {
         for notice in notices {
             match notice {
                 Notice::Change(change) => self.tell(change),
+                Notice::Faulted(end) => self.gpu.account = Some(end),
                 Notice::Settled => self.gpu.is_unsettled = false,
                 Notice::Stopped(cause, stop) => {
                     self.gpu.due = Some((cause.clone(), stop));
@@ -248,6 +273,10 @@ impl Process {
         let on_host = Place { thread: place.thread.filter(|&it| it != GPU_THREAD), frame: None };
         let is_on = matches!(self.gpu.helper, Helper::On(_));
         match query {
+            Query::Gpu(query) if !is_on && self.is_past_its_kernels() => match query {
+                GpuQuery::TurnOn => Ok(Reply::Text("GPU code is debugged from the next `run` on".to_owned())),
+                _ => Err(Refusal::because("the program is ending, and its kernels are gone; see `why`")),
+            },
             Query::Gpu(GpuQuery::TurnOn) => match self.gpu.helper {
                 Helper::Failed(_) => Err(self.gpu.why_not()),
                 _ => Ok(Reply::Text("GPU code is debugged from now on".to_owned())),
@@ -273,11 +302,20 @@ impl Process {
                 Meaning { place: Some(place), is_not_on_host: true } => Ok(Reply::Placed(vec![place])),
                 _ => self.inquire(&on_host, query),
             },
+            Query::Source { spot: Some(_), .. } if is_on => {
+                let is_for_gpu = self.is_for_gpu(place);
+                let mut ask = |is_gpu| match (is_gpu, if is_gpu == is_for_gpu { place } else { &on_host }) {
+                    (true, place) => self.ask_gpus(place, query),
+                    (false, place) => self.inquire(place, query),
+                };
+                // Any other refusal says that the file is known, and cannot be read.
+                match ask(is_for_gpu) {
+                    Err(unknown @ Refusal::NoSuchSpot(_)) => ask(!is_for_gpu).or(Err(unknown)),
+                    answer => answer,
+                }
+            }
             _ if !self.is_for_gpu(place) => self.inquire(place, query),
             Query::Complete { of: Names::Locations, .. } => self.inquire(&on_host, query),
-            Query::Source { spot: Some(_), .. } => {
-                self.ask_gpus(place, query).or_else(|_| self.inquire(&on_host, query))
-            }
             _ => self.ask_gpus(place, query).inspect(|_| {
                 self.space.target.memory.forget();
                 self.gpu.is_selected |= matches!(query, Query::Select(_));

@@ -2,14 +2,16 @@
 //! the driver, and the driver's own threads have to run for a moment. The program's stay where they are
 //! if they can: the driver crashes if they use it meanwhile.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
 use rankscope_debug::{Cause, Request};
 use rankscope_inquire::Halted;
+use rankscope_inspect::Stack;
+use rankscope_inspect::stack::Entry;
 use rankscope_kernels::Order;
-use rankscope_model::Rank;
-use rankscope_model::units::file_name;
+use rankscope_model::{Owner, Rank};
 
 use crate::Engine;
 use crate::gpu::Helper;
@@ -20,6 +22,8 @@ use crate::thread::SYSTEM_CALL;
 const ATTACH: u64 = 2;
 /// A thread that is in the driver for so long is waiting for a GPU, and has none of its locks.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
+/// Except in these, which take long and wait for no kernel.
+const SLOW_CALLS: [&str; 5] = ["cuInit", "cuCtxCreate", "cuDevicePrimaryCtx", "cuModule", "cuLibrary"];
 /// After so long, a lock that is needed must be one that a thread of the program has.
 const TIME_ALONE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,30 +31,75 @@ const PAUSE: Duration = Duration::from_micros(200);
 /// Every thread starts in these.
 const THREAD_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "libstdc++"];
 
+fn is_in_driver(entry: &Entry) -> bool {
+    ["libcuda.so", "libcudadebugger"].iter().any(|it| entry.frame.module_name().starts_with(it))
+}
+
+/// A stack lacks the probe's frames, in which every thread starts too.
+fn is_drivers_thread(stack: &Stack) -> bool {
+    let is_start = |it: &Entry| THREAD_LIBRARIES.iter().any(|name| it.frame.module_name().starts_with(name));
+    stack
+        .entries
+        .iter()
+        .rfind(|it| it.frame.location.module.is_some() && !is_start(it))
+        .is_some_and(is_in_driver)
+}
+
+/// The address to which a thread that is inside the driver will return from it. A guess must get no trap.
+fn way_out(stack: &Stack) -> Option<u64> {
+    let caller = stack.entries.get(stack.entries.iter().rposition(is_in_driver)? + 1)?;
+    let frames = stack.backtrace.frames.get(..=caller.physical)?;
+    let last = frames.last().filter(|it| it.is_caller && frames.iter().all(|it| !it.guessed))?;
+    Some(last.registers.pc())
+}
+
 impl Process {
-    /// The held threads that the driver has not started, and whether each is inside it.
-    fn program_threads(&self) -> Vec<(Pid, bool)> {
+    /// The held threads that the driver has not started, each with its way out of it.
+    fn program_threads(&self) -> BTreeMap<Pid, Option<u64>> {
         let describe = |thread: &crate::thread::Thread| {
-            let unwound = self.thread(thread.number()?)?;
-            let modules = unwound
-                .stack
-                .backtrace
-                .frames
-                .iter()
-                .filter_map(|it| self.space.target.module_at(it.address()));
-            let names = modules.map(|it| file_name(it.path()));
-            let names = names.filter(|name| !THREAD_LIBRARIES.iter().any(|it| name.starts_with(it)));
-            let is_drivers =
-                |name: &str| name.starts_with("libcuda.so") || name.starts_with("libcudadebugger");
-            let in_driver: Vec<bool> = names.map(is_drivers).collect();
-            let is_programs = thread.tid == self.pid || in_driver.last() != Some(&true);
-            is_programs.then(|| (thread.tid, in_driver.contains(&true)))
+            let stack = &self.thread(thread.number()?)?.stack;
+            // Moving it would deliver the signal for which it has stopped.
+            let way_out = way_out(stack).filter(|_| thread.signal.is_none());
+            (thread.tid == self.pid || !is_drivers_thread(stack)).then_some((thread.tid, way_out))
         };
         self.own_threads().filter_map(describe).collect()
     }
 
+    /// The driver serves no debugger once `exit` may have shut it down, or it has aborted after a dump.
+    pub fn is_past_its_kernels(&self) -> bool {
+        let is_aborted = matches!(&self.phase, Phase::Stopped(stop) if stop.cause == Cause::Signal(libc::SIGABRT)
+            && self.thread(stop.thread).is_some_and(|it| is_drivers_thread(&it.stack)));
+        is_aborted || self.has_frame(|it| it.frame.owner == Owner::Runtime && it.frame.function() == "exit")
+    }
+
+    /// Of the threads that are held.
+    fn has_frame(&self, is_it: impl Fn(&Entry) -> bool) -> bool {
+        let mut threads = self.own_threads().filter_map(|it| self.thread(it.number()?));
+        threads.any(|it| it.stack.entries.iter().any(&is_it))
+    }
+
     fn park(&mut self, is_parked: impl Fn(Pid) -> bool) {
-        self.threads.values_mut().for_each(|it| it.is_parked = is_parked(it.tid));
+        self.threads.values_mut().for_each(|it| it.is_parked = is_parked(it.tid) || it.queued.is_some());
+    }
+
+    /// A thread that has met a breakpoint or a signal meanwhile stays there, and is reported afterwards.
+    fn put_off_stop(&mut self) {
+        if let Phase::Stopping { cause, thread, .. } = std::mem::replace(&mut self.phase, Phase::Running)
+            && let Some(thread) = thread.and_then(|it| self.threads.get_mut(&it))
+        {
+            thread.queued = Some(cause);
+        }
+        self.threads.values_mut().for_each(|it| it.is_parked |= it.queued.is_some());
+    }
+
+    /// A stopped rank reports them when it is told to go on.
+    fn make_up_for_stops(&mut self) {
+        if self.is_running() {
+            let of_host = self.threads.values_mut().find_map(|it| Some((it.queued.take()?, Some(it.tid))));
+            if let Some((cause, thread)) = of_host.or_else(|| Some((self.gpu.cause_due()?, None))) {
+                self.stop(cause, thread);
+            }
+        }
     }
 }
 
@@ -64,21 +113,31 @@ impl Engine {
             self.freeze_where(|it| it.rank == rank);
             let Some(process) = self.alive(rank) else { continue };
             process.refresh();
-            process.want_helper();
-            if let Some(function) = process.start_helper() {
-                let has_moved = self.quietly(rank, |engine| {
-                    let has_left = engine.leave_driver(rank)?;
-                    Some(engine.call_driver(rank, function, Process::connect_helper)? || has_left)
-                });
-                match self.alive(rank).filter(|it| matches!(it.phase, Phase::Stopped(_))) {
-                    Some(process) if has_moved => process.announce_stop(Cause::Interrupted, None, None),
-                    Some(process) => _ = process.gpu.ask(&Order::Halt { wants_thread: false }),
-                    None => {}
-                }
+            if !process.is_past_its_kernels() {
+                self.start_helper(rank);
             }
             let Some(process) = self.alive(rank) else { continue };
             process.is_frozen = was_frozen;
             process.go_all();
+        }
+    }
+
+    /// The rank is held.
+    fn start_helper(&mut self, rank: Rank) {
+        let has_moved = self.quietly(rank, |engine| {
+            let has_left = engine.leave_driver(rank)?;
+            let process = engine.alive(rank)?;
+            process.refresh();
+            process.want_helper();
+            let call =
+                process.start_helper().and_then(|it| engine.call_driver(rank, it, Process::connect_helper));
+            Some(has_left || call == Some(true))
+        });
+        let Some(process) = self.alive(rank) else { return };
+        match process.phase {
+            Phase::Stopped(_) if has_moved => process.announce_stop(Cause::Interrupted, None, None),
+            Phase::Stopped(_) => _ = process.gpu.ask(&Order::Halt { wants_thread: false }),
+            _ => process.make_up_for_stops(),
         }
     }
 
@@ -88,6 +147,9 @@ impl Engine {
         for rank in self.processes.values().filter(has_helper).map(|it| it.rank).collect::<Vec<_>>() {
             self.freeze_where(|it| it.rank == rank);
             self.quietly(rank, |engine| {
+                // Then the helper stays, and lets everything pass.
+                engine.alive(rank)?.refresh();
+                engine.alive(rank).filter(|it| !it.is_past_its_kernels())?;
                 engine.leave_driver(rank)?;
                 let Helper::On(link) = &engine.alive(rank)?.gpu.helper else { return None };
                 let function = link.borrow_mut().ask_for_function(&Order::PrepareToDetach).ok()??;
@@ -108,9 +170,12 @@ impl Engine {
     fn quietly(&mut self, rank: Rank, work: impl FnOnce(&mut Self) -> Option<bool>) -> bool {
         let Some(process) = self.alive(rank) else { return false };
         let before = std::mem::replace(&mut process.phase, Phase::Running);
+        process.replant();
         let has_moved = work(self).unwrap_or(false);
         let Some(process) = self.alive(rank) else { return false };
-        process.park(|_| false);
+        process.put_off_stop();
+        process.threads.values_mut().for_each(|it| it.is_parked = false);
+        process.gpu.ways_out.clear();
         process.phase = before;
         process.replant();
         process.refresh();
@@ -125,15 +190,10 @@ impl Engine {
                 break;
             }
             if started.elapsed() > TIME_ALONE && !std::mem::replace(&mut have_all_run, true) {
-                if std::env::var_os("XSAY").is_some() {
-                    process.tell(rankscope_debug::Change::Remark(format!(
-                        "all run; calling {}",
-                        process.call.is_some()
-                    )));
-                }
                 process.release_others();
             }
-            (process.phase, process.is_frozen) = (Phase::Running, false);
+            process.put_off_stop();
+            process.is_frozen = false;
             process.go_all();
             if self.take_one().is_none() {
                 std::thread::sleep(PAUSE);
@@ -143,23 +203,26 @@ impl Engine {
         have_all_run
     }
 
-    /// Lets the threads that are inside the driver go on, a little at a time, until they are not.
-    /// Says whether the selected one was among them.
+    /// Lets the threads that are inside the driver go on until they have returned from it. Says whether the
+    /// selected one was among them.
     fn leave_driver(&mut self, rank: Rank) -> Option<bool> {
-        let (started, mut has_moved) = (Instant::now(), false);
-        while started.elapsed() < TIME_TO_LEAVE {
-            let process = self.alive(rank)?;
-            process.refresh();
-            let threads = process.program_threads();
-            if !threads.iter().any(|(_, is_inside)| *is_inside) {
-                break;
-            }
-            has_moved |=
-                process.numbered(process.cursor.thread).is_some_and(|it| threads.contains(&(it.tid, true)));
-            process.park(|tid| threads.contains(&(tid, false)));
-            let mut has_run = false;
-            self.run_until(rank, |_| std::mem::replace(&mut has_run, true));
-        }
+        let process = self.alive(rank)?;
+        process.refresh();
+        let threads = process.program_threads();
+        let is_leaving = |tid: Pid| threads.get(&tid).is_some_and(Option::is_some);
+        let has_moved = process.numbered(process.cursor.thread).is_some_and(|it| is_leaving(it.tid));
+        let is_setting_up = process.has_frame(|it| {
+            is_in_driver(it) && SLOW_CALLS.iter().any(|name| it.frame.function().starts_with(name))
+        });
+        process.gpu.ways_out = threads.values().flatten().copied().collect();
+        process.replant();
+        process.park(|tid| threads.get(&tid) == Some(&None));
+        let deadline =
+            Instant::now() + if is_setting_up { TIME_ALONE - TIME_TO_LEAVE } else { TIME_TO_LEAVE };
+        self.run_until(rank, |process| {
+            Instant::now() > deadline || process.own_threads().all(|it| it.is_parked || !is_leaving(it.tid))
+        });
+        self.alive(rank)?.put_off_stop();
         Some(has_moved)
     }
 
@@ -167,7 +230,7 @@ impl Engine {
     fn call_driver(&mut self, rank: Rank, function: u64, then: fn(&mut Process)) -> Option<bool> {
         let process = self.alive(rank)?;
         process.refresh();
-        let programs: Vec<Pid> = process.program_threads().into_iter().map(|(tid, _)| tid).collect();
+        let programs: Vec<Pid> = process.program_threads().into_keys().collect();
         // One that waits for the kernel is the least likely to have a lock.
         let held = process.own_threads().filter(|it| it.is_held);
         let tid = held.min_by_key(|it| (it.words().0[SYSTEM_CALL] as i64) < 0)?.tid;
@@ -186,6 +249,7 @@ impl Engine {
         process.end_call(&if is_through { Cause::Returned(None) } else { Cause::Interrupted });
         process.others_wait_until = None;
         if is_through {
+            process.phase = Phase::Running;
             then(process);
         } else {
             process.give_up_on_gpus("the driver did not answer");

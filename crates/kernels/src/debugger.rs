@@ -33,7 +33,6 @@ pub struct Focus {
 
 pub struct Debugger {
     pub gpus: Gpus,
-    pid: i32,
     pub attaching_function: Option<u64>,
     connection: Connection,
     pub notices: Vec<Notice>,
@@ -49,11 +48,10 @@ pub struct Debugger {
 }
 
 impl Debugger {
-    pub fn new(gpus: Gpus, pid: i32) -> Self {
+    pub fn new(gpus: Gpus) -> Self {
         Self {
             attaching_function: gpus.program.attaching_function(),
             gpus,
-            pid,
             connection: Connection::None,
             notices: Vec::new(),
             breakpoints: Breakpoints::default(),
@@ -175,13 +173,13 @@ impl Debugger {
         if self.gpus.code.function_at(warp.pc()).is_some_and(|it| it.name == "__brkpt") {
             return self.stop(warp.who(warp.leader()), 0, Cause::Signal(libc::SIGTRAP));
         }
-        let sentence = "GPU fault: a trap instruction".to_owned();
-        self.fail(Fault { sentence, thread: Some((warp.clone(), warp.leader())), values: None });
+        self.fail(Fault::trap(warp));
     }
 
     fn fail(&mut self, fault: Fault) {
         self.has_failed = true;
-        let fault = fault.with_blame(&self.gpus);
+        let (fault, end) = fault.examine(&self.gpus);
+        self.notices.push(Notice::Faulted(Box::new(end)));
         fault.values.into_iter().for_each(|it| self.remark(it));
         match fault.thread {
             Some((warp, lane)) => self.stop(warp.who(lane), 0, Cause::Failure(fault.sentence)),
@@ -296,10 +294,7 @@ impl Debugger {
         self.remark(
             "is killed: after a GPU fault under a debugger it would go on as if nothing had happened",
         );
-        if self.gpus.program.is_alive() {
-            // SAFETY: a plain system call. The process has its memory, so its id is still its own.
-            unsafe { libc::kill(self.pid, libc::SIGKILL) };
-        }
+        self.gpus.program.kill();
     }
 
     pub fn take_events(&mut self) {

@@ -88,10 +88,9 @@ impl Foresight {
                         Ok(Meaning { place: Some(place), is_not_on_host: !is_on_host })
                     }
                     None if only_stands_in && !cubins().any(|it| it.lines().names_a_file(file)) => {
-                        let kernel = on_host[0].function.as_deref().unwrap_or_default();
                         Err(Refusal::because(format!(
                             "{spot} is in GPU code that has no lines; compile it with `nvcc -g -G`, or stop \
-                             at the first instruction of a kernel, as with `break {kernel}`"
+                             at the first instruction of a kernel, with `break KERNEL`"
                         )))
                     }
                     _ => Ok(Meaning::default()),

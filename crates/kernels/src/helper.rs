@@ -30,13 +30,13 @@ pub(crate) extern "C" fn wake(_: *mut c_void) {
 }
 
 fn open(setup: Setup, memory: File) -> Result<Debugger, String> {
-    let program = Program::new(memory, Library::open(&setup.library.0)?, setup.library.1);
+    let program = Program::new(setup.pid, memory, Library::open(&setup.library.0)?, setup.library.1);
     let log = std::env::var(RECORD).ok().and_then(|path| File::create(format!("{path}.{}", setup.rank)).ok());
     let driver = program.introduce(log)?;
     let context = Context::new(&setup.my_code, &[]);
     let observer =
         Box::leak(Box::new(Observer { context, prints: Vec::new(), job_started: setup.job_started }));
-    Ok(Debugger::new(Gpus::new(observer, driver, program), setup.pid))
+    Ok(Debugger::new(Gpus::new(observer, driver, program)))
 }
 
 /// Says whether the driver has woken us.

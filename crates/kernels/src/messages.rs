@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rankscope_debug::{Answer, Breakpoint, BreakpointId, Cause, Change, Motion, Query, Reply, Stop};
+use rankscope_model::end::End;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,8 @@ pub enum Notice {
     Change(Change),
     /// The GPUs are suspended, and the host is to stop too. There may be no GPU thread left to show.
     Stopped(Cause, Option<Stop>),
+    /// Comes before the stop at a fault, for the verdict.
+    Faulted(Box<End>),
     /// Attaching or detaching is through, so the driver's threads need not run any longer.
     Settled,
     /// The GPUs cannot be debugged, for this reason.

@@ -10,7 +10,7 @@ use rankscope_inspect::Stack;
 use rankscope_inspect::stack::Entry;
 use rankscope_inspect::unwind::{Backtrace, PhysicalFrame};
 use rankscope_sass::Register;
-use rankscope_values::{Absent, DeviceThread};
+use rankscope_values::{Absent, DeviceThread, NOT_LIVE};
 
 use crate::driver::{Space, Warp};
 use crate::gpus::Gpus;
@@ -18,7 +18,6 @@ use crate::gpus::Gpus;
 const ZERO: Register = Register::General(255);
 const REUSED: Absent = Absent::Lost("lost: a call has reused the register");
 const IN_DRIVER: Absent = Absent::Lost("lost: the driver's code has overwritten the registers");
-const NOT_LIVE: Absent = Absent::Lost("not live at this instruction");
 
 /// Where a frame's register is by now.
 #[derive(Clone, Copy)]
@@ -46,6 +45,18 @@ pub struct Thread<'a> {
     pub dependence: Cell<Dependence>,
 }
 
+/// Of instructions, each with the address of its frame, from the innermost outwards.
+pub fn stack_of(gpus: &Gpus, path: impl Iterator<Item = (u64, Option<u64>)>) -> Stack {
+    let (mut backtrace, mut entries) = (Backtrace::default(), Vec::new());
+    for (physical, (pc, frame_address)) in path.enumerate() {
+        backtrace.frames.push(PhysicalFrame { frame_address, ..PhysicalFrame::at(pc) });
+        let frames = gpus.code.frames_at(pc).into_iter();
+        entries.extend(frames.map(|(frame, source)| Entry { frame, physical, source }));
+    }
+    owners::assign(entries.iter_mut().map(|it| &mut it.frame), &gpus.code.observer.context.my_code);
+    Stack { backtrace, entries, ..Stack::default() }
+}
+
 impl<'a> Thread<'a> {
     /// With its innermost frame alone.
     pub fn top(gpus: &'a Gpus, warp: Rc<Warp>, lane: u32) -> Self {
@@ -68,17 +79,14 @@ impl<'a> Thread<'a> {
     }
 
     pub fn stack(&self) -> Stack {
-        let (mut backtrace, mut entries) = (Backtrace::default(), Vec::new());
         let mut address = None;
-        for (physical, &pc) in self.path.iter().enumerate() {
+        let frames = self.path.iter().enumerate().map(|(physical, &pc)| {
             address = self.frame_address(physical, address);
-            backtrace.frames.push(PhysicalFrame { frame_address: address, ..PhysicalFrame::at(pc) });
-            let frames = self.gpus.code.frames_at(pc).into_iter();
-            entries.extend(frames.map(|(frame, source)| Entry { frame, physical, source }));
-        }
-        owners::assign(entries.iter_mut().map(|it| &mut it.frame), &self.gpus.code.observer.context.my_code);
+            (pc, address)
+        });
+        let stack = stack_of(self.gpus, frames);
         self.dependence.take();
-        Stack { backtrace, entries, ..Stack::default() }
+        stack
     }
 
     /// In local memory. `inner` is that of the frame before, and so this one's stack pointer.
@@ -236,6 +244,10 @@ impl DeviceThread for Thread<'_> {
                 .and_then(|it| self.word(it))
                 .map(|it| it.to_le_bytes()[..size].to_vec()),
         )
+    }
+
+    fn is_exact(&self) -> bool {
+        true
     }
 
     fn coordinates(&self, name: &str) -> Option<[u32; 3]> {

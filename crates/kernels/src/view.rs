@@ -153,6 +153,8 @@ impl Halted for View<'_> {
         offset: usize,
         bytes: &[u8],
     ) -> Result<(), Refusal> {
-        self.thread.set_register(frame, name, offset, bytes)
+        let copies = self.scope().copies_of_register(frame, name);
+        let mut all = std::iter::once(name).chain(copies.iter().map(String::as_str));
+        all.try_for_each(|it| self.thread.set_register(frame, it, offset, bytes))
     }
 }

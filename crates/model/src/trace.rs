@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, Location, is_default};
+use crate::gpu::ThreadId;
 use crate::rank::{Rank, RankSet};
 use crate::report::Missing;
 use crate::stacks::Stack;
@@ -63,6 +64,9 @@ pub struct Visit {
     /// Why the condition could not be evaluated.
     #[serde(skip_serializing_if = "is_default")]
     pub remark: Option<String>,
+    /// The thread that passed, in GPU code.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu: Option<ThreadId>,
     /// Its place among all visits of its rank, or the lowest of these.
     pub order: u64,
 }
@@ -100,7 +104,7 @@ impl Point {
 
 impl Visit {
     fn key(&self) -> impl Ord + '_ {
-        (self.hit, self.point, &self.values, &self.location, &self.frames, &self.remark)
+        (self.hit, self.point, &self.values, &self.location, &self.frames, &self.remark, self.gpu)
     }
 }
 

@@ -7,13 +7,19 @@ use support::Sandbox;
 const SCRIPTS: [&str; 5] = ["step", "look", "launch", "fault", "late"];
 
 fn sandbox() -> Sandbox {
-    let programs = ["smooth.cu", "host.c", "libcuda.c", "recorded.tar.xz"].map(String::from);
+    let programs = ["smooth.cu", "host.c", "libcuda.c", "editor.py", "recorded.tar.xz"].map(String::from);
     let files = programs.into_iter().chain(SCRIPTS.map(|it| format!("{it}.txt")));
     let paths: Vec<_> = files.map(|it| format!("gpu_debug/{it}")).collect();
     let sandbox = Sandbox::with(&paths.iter().map(String::as_str).collect::<Vec<_>>());
-    sandbox.sh(r#"tar -xf recorded.tar.xz && gcc -shared -fPIC -pthread libcuda.c -o libcuda.so.1 &&
-        gcc -g host.c -DFATBIN='"smooth.fatbin"' -DDRIVER="\"$PWD/libcuda.so.1\"" -ldl -o host"#);
+    sandbox.sh("tar -xf recorded.tar.xz && gcc -shared -fPIC -pthread libcuda.c -o libcuda.so.1");
+    build_host(&sandbox, "smooth");
     sandbox
+}
+
+fn build_host(sandbox: &Sandbox, code: &str) {
+    sandbox.sh(&format!(
+        r#"gcc -g host.c -DFATBIN='"{code}.fatbin"' -DDRIVER="\"$PWD/libcuda.so.1\"" -ldl -o host"#
+    ));
 }
 
 /// With the place of each marker in its stead.
@@ -110,7 +116,8 @@ fn threads_are_listed_and_values_are_merged_changed_and_traced() {
         "R1 = 0xfffc",
         "active @even in smooth\n5,13,21,29 5,13,21,29 waiting for the others",
         "0xdfdfdfdf 0x20202020",
-        "<not live at this instruction>",
+        // The debug info names the other branch's register for `v` here.
+        "threads v > 0\n* 0-31 true",
         "block (7,0,0) is not on the GPU now",
         "did you mean `v`?",
         "a kernel returns to no caller",
@@ -128,10 +135,10 @@ fn threads_are_listed_and_values_are_merged_changed_and_traced() {
 fn each_launch_stops_once_and_detaching_lets_the_kernel_go() {
     let sandbox = sandbox();
     let expected = [
-        "not yet assigned",
+        "v = <not live at this instruction> (not yet assigned)",
         "* 1 0-1 0-63 128",
         "* 2 0 smooth",
-        "#0 @twice in twice (inlined)\n#1 @odd in smooth",
+        "#0 @twice in twice (inlined) (value=5)\n#1 @odd in smooth",
         "detached",
         "the job has ended with status 0",
     ];
@@ -143,6 +150,7 @@ fn a_fault_stops_in_the_kernel_and_is_never_passed_over() {
     let sandbox = sandbox();
     let wild = [
         "invalid address at @wild in wild, in at least one of threads 32-63",
+        "faulted on the GPU in kernel wild: an access to an invalid address, at @wild",
         "cannot go on",
         "killed by SIGKILL",
     ];
@@ -151,7 +159,12 @@ fn a_fault_stops_in_the_kernel_and_is_never_passed_over() {
     says_in_order(
         &sandbox,
         &output,
-        &["@assert in check", "a failed assertion, in thread 63", "killed by SIGKILL"],
+        &[
+            "@assert in check",
+            "a failed assertion, in thread 63",
+            "failed an assertion on the GPU",
+            "SIGKILL",
+        ],
     );
 }
 
@@ -170,6 +183,87 @@ fn a_kernel_that_is_running_is_attached_to() {
         "exited with status 0",
     ];
     says_in_order(&sandbox, &output, &expected);
+}
+
+#[test]
+fn a_rank_that_is_stopped_on_the_host_stays_there_as_debugging_starts() {
+    let sandbox = sandbox();
+    let line = sandbox.line_of("host.c", "@launched");
+    let input =
+        format!("break host.c:{line}\ncontinue\nbreak @store\nframe\ncontinue\nprint i\ndelete\ncontinue\n");
+    let output = replay(&sandbox, "host", "rankscope debug -- ./host late", &input);
+    let frame = format!("#0 host.c:{line} in main");
+    says_in_order(&sandbox, &output, &[&frame, "@store in smooth, GPU", "i = 0", "exited with status 0"]);
+    assert!(!output.contains("interrupted"), "{output}");
+}
+
+#[test]
+fn the_driver_of_an_exiting_rank_is_left_alone() {
+    let sandbox = sandbox();
+    sandbox.sh("sed -i '/@launched/c\\  return 3;' host.c");
+    build_host(&sandbox, "smooth");
+    let input = "continue\nbreak @store\ninfo cuda kernels\ncontinue\n";
+    let output = replay(&sandbox, "host", "rankscope debug -- ./host", input);
+    says_in_order(
+        &sandbox,
+        &output,
+        &["about to exit", "at @store", "its kernels are gone", "exited with status 3"],
+    );
+}
+
+#[test]
+fn an_editor_steps_in_a_kernel_and_changes_a_variable() {
+    let sandbox = sandbox();
+    let command =
+        format!("python3 editor.py rankscope ./host smooth.cu {}", sandbox.line_of("smooth.cu", "@call"));
+    let expected = [
+        "breakpoint: rank 0: @call in smooth, GPU block (1,0,0) thread (2,0,0)",
+        "parts = {16.25, 33, 16.75}",
+        "weight 0.5",
+        "frames clamp smooth",
+        // The call reads another register than the one that the debug info names.
+        "clamped to 200",
+        "* 0-4 true",
+        "exit code 0",
+    ];
+    says_in_order(&sandbox, &replay(&sandbox, "editor", &command, ""), &expected);
+}
+
+#[test]
+fn tracepoints_log_each_thread_and_leave_a_fault_its_verdict() {
+    let sandbox = sandbox();
+    let trace = |settings: &str, recording: &str, point: &str| {
+        let command = format!("{settings} rankscope run --trace-at '{}' -- ./host", placed(&sandbox, point));
+        replay(&sandbox, recording, &command, "")
+    };
+    let output = trace("", "traced", "@store,i,v if i % 50 == 0");
+    says_in_order(
+        &sandbox,
+        &output,
+        &["6 visits", "GPU block (1,0,0) thread (36,0,0): i = 100, v = 101", "visit 6"],
+    );
+    let output = trace("", "traced-fault", "@assert,t if t > 62");
+    says_in_order(
+        &sandbox,
+        &output,
+        &["t = 63", "failed an assertion on the GPU in kernel check", "@assert in check"],
+    );
+    assert!(!output.contains("SIGKILL"), "{output}");
+    let output = trace("REPLAY_REFUSAL=24", "traced", "@store,i");
+    says_in_order(&sandbox, &output, &["no visit was logged", "the GPU drives a display"]);
+}
+
+#[test]
+fn a_build_without_debug_info_says_what_it_lacks() {
+    let sandbox = sandbox();
+    build_host(&sandbox, "lines");
+    let input = "break @store\ncontinue\nprint v\ninfo locals\nnext\ndelete\ncontinue\n";
+    let output = replay(&sandbox, "lines", "rankscope debug -- ./host", input);
+    let advice = "compiled with `nvcc -G` describes its variables";
+    says_in_order(&sandbox, &output, &["@store in smooth, GPU", advice, advice, "exited with status 0"]);
+    build_host(&sandbox, "bare");
+    let output = replay(&sandbox, "lines", "rankscope debug -- ./host", "break @store\ncontinue\n");
+    says_in_order(&sandbox, &output, &["@store is in GPU code that has no lines", "exited with status 0"]);
 }
 
 #[test]

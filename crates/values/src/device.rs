@@ -1,14 +1,18 @@
 //! What is different about a thread on a GPU: its registers have names in place of numbers, and its
 //! memory comes in several spaces.
 
-use gimli::constants as dw;
+use std::collections::BTreeSet;
+
+use gimli::{Reader as _, constants as dw};
 use rankscope_inspect::dwarf::Die;
 
 use crate::array::Array;
 use crate::types::{Class, Scalar, Type};
 use crate::value::{Home, Place, invalid};
-use crate::{Result, Scope, Value};
+use crate::{Absent, Reader, Result, Scope, Value};
 
+pub const NOT_LIVE: Absent = Absent::Lost("not live at this instruction");
+const MOST_VERSIONS: usize = 4096;
 const UNSIGNED: Scalar = Scalar { class: Class::Unsigned, size: 4 };
 
 /// One GPU thread. `frame` is an index into the scope's backtrace.
@@ -27,10 +31,27 @@ pub trait DeviceThread {
 
     /// `threadIdx` and the like.
     fn coordinates(&self, name: &str) -> Option<[u32; 3]>;
+
+    /// Whether its registers are as they were before its frame's instruction. In a dump it may have run on.
+    fn is_exact(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) fn register_name(spelt: u64) -> String {
     spelt.to_be_bytes().into_iter().skip_while(|&letter| letter == 0).map(char::from).collect()
+}
+
+/// The PTX code has a new register for each assignment to a variable, and for each join of branches.
+fn versions(variable: Die) -> BTreeSet<u64> {
+    let location = variable.inherited(dw::DW_AT_location);
+    let mut list = location.and_then(|(owner, it)| owner.unit.reference().attr_locations(it).ok()?);
+    let register = |mut bytes: Reader| {
+        let (opcode, spelt) = (bytes.read_u8().ok()?, bytes.read_uleb128().ok()?);
+        (opcode == dw::DW_OP_regx.0 && bytes.is_empty()).then_some(spelt)
+    };
+    let entries = std::iter::from_fn(|| list.as_mut()?.next().ok()?);
+    entries.take(MOST_VERSIONS).filter_map(|it| register(it.data.0)).collect()
 }
 
 fn unsigned(number: u32) -> Value {
@@ -46,6 +67,34 @@ impl<'a> Scope<'a> {
     pub(crate) fn virtual_register(&self, device: &dyn DeviceThread, spelt: u64) -> Result<Vec<u8>> {
         let frame = self.physical.ok_or(crate::scope::NOT_RUNNING)?;
         device.virtual_register(frame, &register_name(spelt))
+    }
+
+    /// For a variable that has no value where the debug info says. That names the register which comes last
+    /// in the code, also on a branch that has not written it. One that is still to be read has the value.
+    pub(crate) fn other_version(&self, variable: Die, why: Absent) -> Result<Place> {
+        let Some(device) = self.device.filter(|it| it.is_exact()) else { return Err(why) };
+        if why != NOT_LIVE {
+            return Err(if why == Absent::OptimisedOut { NOT_LIVE } else { why });
+        }
+        let read = |spelt| Some((spelt, self.virtual_register(device, spelt).ok()?));
+        let mut live = versions(variable).into_iter().filter_map(read);
+        let (spelt, bytes) = live.next().ok_or(NOT_LIVE)?;
+        let do_agree = live.all(|(_, other)| other == bytes);
+        do_agree.then(|| Place::copy_of(Some(Home::Device(spelt)), bytes)).ok_or(NOT_LIVE)
+    }
+
+    /// The other registers of the variable in `name` that have its value now. The code may read any of them.
+    pub fn copies_of_register(&self, frame: usize, name: &str) -> BTreeSet<String> {
+        let Some(device) = self.device else { return BTreeSet::new() };
+        let Ok(value) = device.virtual_register(frame, name) else { return BTreeSet::new() };
+        let blocks =
+            self.stack.entries.iter().filter(|it| it.physical == frame).flat_map(|it| &it.source.scopes);
+        let names = |variable| versions(variable).into_iter().map(register_name).collect::<Vec<_>>();
+        let lists =
+            blocks.flat_map(|it| it.children()).map(names).filter(|all| all.iter().any(|it| it == name));
+        let is_copy =
+            |it: &String| it != name && device.virtual_register(frame, it).is_ok_and(|it| it == value);
+        lists.flatten().filter(is_copy).collect()
     }
 
     pub(crate) fn machine_register(&self, device: &dyn DeviceThread, name: &str) -> Result<Value> {

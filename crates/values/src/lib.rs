@@ -29,7 +29,7 @@ mod symbols;
 mod types;
 mod value;
 
-pub use device::DeviceThread;
+pub use device::{DeviceThread, NOT_LIVE};
 pub use number::Number;
 pub use scope::{Effort, Scope};
 pub use value::{Absent, Value};

@@ -65,6 +65,8 @@ pub struct Process {
     /// While it runs this program, it only stands in for another under `--check gpu`.
     pub stand_in: Option<String>,
     pub gpu: Option<super::gpu::Watched>,
+    /// The fault at which the debugger has stopped one of its kernels.
+    pub halted_gpu_fault: Option<Box<End>>,
 }
 
 impl Process {

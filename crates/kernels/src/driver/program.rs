@@ -2,7 +2,10 @@
 
 use std::ffi::CStr;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use super::{Driver, Library};
 
@@ -11,6 +14,9 @@ use super::{Driver, Library};
 const CAPABILITIES: u32 = 0b1111;
 
 pub struct Program {
+    pid: Option<Pid>,
+    /// Linux has them from 5.3 on.
+    pidfd: Option<OwnedFd>,
     /// Open for writing. It stays bound to this process, whatever becomes of its id.
     pub memory: File,
     library: Library,
@@ -19,8 +25,20 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(memory: File, library: Library, library_start: u64) -> Self {
-        Self { memory, library, library_start }
+    /// The engine traces `pid` and waits for us, so the id is still the rank's.
+    pub fn new(pid: i32, memory: File, library: Library, library_start: u64) -> Self {
+        let pid = Pid::from_raw(pid);
+        let pidfd = pid.and_then(|it| pidfd_open(it, PidfdFlags::empty()).ok());
+        Self { pid, pidfd, memory, library, library_start }
+    }
+
+    pub fn kill(&self) {
+        match (&self.pidfd, self.pid) {
+            (Some(pidfd), _) => _ = pidfd_send_signal(pidfd, Signal::KILL),
+            // While the process has its memory, its id is its own.
+            (None, Some(pid)) if self.is_alive() => _ = kill_process(pid, Signal::KILL),
+            _ => {}
+        }
     }
 
     fn address(&self, name: &CStr) -> Option<u64> {

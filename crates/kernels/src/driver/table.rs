@@ -153,13 +153,22 @@ impl Table {
             };
         }
         let [a, b, c, d, e, f, g, h] = words;
+        let started = microseconds();
         // SAFETY: the table has every function that the oldest version has, and the caller vouches for the rest.
         let status = unsafe { self.functions.add(index).read().map_or(1, |it| it(a, b, c, d, e, f, g, h)) };
         if let Some(mut log) = self.log.as_ref() {
-            let _ = log.write_all(line(index, status, arguments).as_bytes());
+            let taken = microseconds() - started;
+            let text = format!("{} # {started} {taken}\n", line(index, status, arguments));
+            let _ = log.write_all(text.as_bytes());
         }
         if status == 0 { Ok(()) } else { Err(Status(status)) }
     }
+}
+
+/// On the clock that all processes share.
+fn microseconds() -> i64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec * 1_000_000 + now.tv_nsec / 1000
 }
 
 /// The function, its result, and its arguments in hexadecimal: `<` marks what it read and `>` what it wrote.
@@ -175,5 +184,5 @@ fn line(index: usize, status: u32, arguments: &[Argument]) -> String {
         let _ = write!(text, " {mark}");
         bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
     }
-    text + "\n"
+    text
 }

@@ -35,7 +35,9 @@ impl Scope<'_> {
 
     pub(crate) fn place_of(&self, variable: Die) -> Result<Place> {
         if let Some((owner, location)) = variable.inherited(dw::DW_AT_location) {
-            let place = self.locate(owner, self.expression(owner, location)?, Inputs::default())?;
+            let place = (self.expression(owner, location))
+                .and_then(|it| self.locate(owner, it, Inputs::default()))
+                .or_else(|why| self.other_version(variable, why))?;
             return Ok(self.in_its_space(variable, place));
         }
         let (owner, value) = variable.inherited(dw::DW_AT_const_value).ok_or(Absent::OptimisedOut)?;

@@ -31,7 +31,8 @@ fn visit(point: &Point, visit: &Visit, earlier: Option<&Visit>, width: usize, st
     let label = if is_new { format!("visit {}", visit.hit) } else { String::new() };
     let values = point.expressions.iter().zip(&visit.values).map(|(name, value)| format!("{name} = {value}"));
     let remark = visit.remark.iter().map(|why| format!("({why})"));
-    let said = printable(&values.chain(remark).collect::<Vec<_>>().join(", "));
+    let thread = visit.gpu.map(|it| format!("GPU block {} thread {}: ", it.block, it.thread));
+    let said = thread.unwrap_or_default() + &printable(&values.chain(remark).collect::<Vec<_>>().join(", "));
     let place = earlier.is_none_or(|it| it.location.to_string() != visit.location.to_string());
     let place = place.then(|| style.strong(&visit.location.to_string()));
     let line = format!("{label:width$}  {} {said}", style.ranks(&format!("[{}]", visit.ranks)));

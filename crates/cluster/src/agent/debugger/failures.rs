@@ -11,8 +11,10 @@ use crate::Occasion;
 use crate::agent::Agent;
 use crate::agent::happening::{Happening, What};
 use crate::agent::launch::{Launch, is_failure};
-use crate::agent::processes::Process;
+use crate::agent::processes::{Id, Process};
 use crate::debugging::{News, Purpose};
+
+const DUMPED: &str = "a kernel has failed on the GPU: `why` tells how; `cuda on` and `run` stop inside it";
 
 /// The same for ranks that fail alike.
 fn sentence(end: &End) -> String {
@@ -47,8 +49,21 @@ pub fn signal_of(engine: &mut Engine, rank: Rank, stop: &Stop) -> Option<Happeni
 }
 
 impl Agent<'_> {
+    /// The driver writes no dump under a debugger, so the engine's account takes its place. `key` is the
+    /// engine's name for the process.
+    pub(super) fn note_gpu_fault(&mut self, id: Id, key: Rank) {
+        let fault = self.debugger.engine.as_mut().and_then(|it| it.take_gpu_fault(key));
+        if let Some((fault, process)) = fault.zip(self.processes.get_mut(id)) {
+            let (ranks, program) = (process.rank().into(), process.program.clone());
+            process.halted_gpu_fault = Some(Box::new(End { ranks, program, ..fault }));
+        }
+    }
+
     /// Notes faults. It is no news if a handler raises one again, or a launcher then ends the other ranks.
     pub(super) fn is_worth_telling(&mut self, rank: Rank, change: &Change) -> bool {
+        if let Some(&id) = self.debugger.station.as_ref().and_then(|it| it.ranks.get(&rank)) {
+            self.note_gpu_fault(id, rank);
+        }
         let State { station: Some(station), engine: Some(engine), .. } = &mut self.debugger else {
             return true;
         };
@@ -67,6 +82,9 @@ impl Agent<'_> {
         if process.end.is_some() || is_raised_again || is_fallout {
             engine.ask(&request(rank, Action::Resume(Motion::Continue)));
             return false;
+        }
+        if signal == Signal::ABRT && process.gpu.as_ref().is_some_and(|it| it.dump().is_some()) {
+            station.add_change(rank, Change::Remark(DUMPED.to_owned()));
         }
         let is_fatal = |it: &Happening| {
             (matches!(it.what, What::Fault(_)) && signal != Signal::TRAP) || signal == Signal::ABRT

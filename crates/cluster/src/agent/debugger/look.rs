@@ -40,7 +40,8 @@ impl Agent<'_> {
             let process = self.processes.get(*station.ranks.get(rank)?)?;
             Some(Examination::new(&self.observer, process, true).explain(fault))
         };
-        station.faults.iter().filter_map(end).collect()
+        let on_gpu = |&id| self.processes.get(id)?.halted_gpu_fault.as_deref().cloned();
+        station.faults.iter().filter_map(end).chain(station.ranks.values().filter_map(on_gpu)).collect()
     }
 
     pub(super) fn look(&mut self, failure: Option<End>) -> Answer {

@@ -164,6 +164,10 @@ impl<'a> Agent<'a> {
         self.debugger.engine.is_some()
     }
 
+    pub(super) fn debugs_only_host_of(&self, pid: rankscope_control::Pid) -> bool {
+        self.debugger.engine.as_ref().is_some_and(|it| it.debugs_only_host_of(pid))
+    }
+
     /// Whether this agent was started only to attach, and has done its work.
     pub(super) fn has_detached(&self) -> bool {
         self.debugger.is_spent && matches!(self.purpose(), Some(Purpose::Attach(_)))

@@ -7,6 +7,7 @@ use rankscope_debug::{
 };
 use rankscope_engine::{Engine, Start};
 use rankscope_model::Rank;
+use rankscope_model::gpu::ThreadId;
 use rankscope_model::trace::{Count, Point, Trace, Visit};
 
 use super::{choice, failures, request, wait_status};
@@ -46,7 +47,7 @@ impl Tracing {
     fn log(&mut self, id: Id, visit: rankscope_debug::Visit, ms: u64) {
         let Some(&(rank, size)) = self.ranks.get(&id) else { return };
         let rankscope_debug::Visit { breakpoint, hit, location, values, frames, remark, gpu, .. } = visit;
-        let remark = remark.or(gpu.map(|it| it.to_string()));
+        let gpu = gpu.map(|it| ThreadId { block: it.block, thread: it.thread });
         let (point, order) = (breakpoint as usize, self.orders.entry(rank).or_default());
         let log = self.logs.entry((point, rank)).or_default();
         // A condition that cannot be evaluated would say so at every pass.
@@ -59,7 +60,7 @@ impl Tracing {
         let weight = if frames.is_empty() { 1 } else { STACK_WEIGHT };
         let share = (VISITS_PER_POINT / weight / size.max(1) as usize).clamp(SHARE.0, SHARE.1);
         let (hit, ranks) = (hit + log.latest.2, rank.into());
-        let visit = Visit { point, hit, ranks, ms, location, values, frames, remark, order: *order };
+        let visit = Visit { point, hit, ranks, ms, location, values, frames, remark, gpu, order: *order };
         if log.first.len() < share - share / 4 {
             return log.first.push(visit);
         }
@@ -148,6 +149,7 @@ impl Agent<'_> {
 
     fn on_traced_stop(&mut self, id: Id, stop: &Stop) {
         let key = Rank(id as u32);
+        self.note_gpu_fault(id, key);
         let cause = self.debugger.engine.as_mut().and_then(|it| failures::signal_of(it, key, stop));
         let (Some(cause), Some(process)) = (cause, self.processes.get_mut(id)) else {
             return self.resume_traced(id);
@@ -164,6 +166,14 @@ impl Agent<'_> {
             process.handled_fault = Some(cause);
         }
         self.resume_traced(id);
+    }
+
+    /// Such as why a GPU cannot be debugged. What is said of a fault is in the verdict.
+    fn on_traced_remark(&mut self, id: Id, text: &str) {
+        self.note_gpu_fault(id, Rank(id as u32));
+        if let Some(process) = self.processes.get(id).filter(|it| it.halted_gpu_fault.is_none()) {
+            self.launches.entry(process.launch).or_default().seen.notes.insert(format!("tracing: {text}"));
+        }
     }
 
     pub(in crate::agent) fn resume_traced(&mut self, id: Id) {
@@ -188,6 +198,7 @@ impl Agent<'_> {
                         .for_each(|rank| _ = tracing.logs.entry((breakpoint as usize, rank)).or_default());
                 }
                 (_, Change::Became(RankState::Stopped(stop))) => self.on_traced_stop(id, &stop),
+                (_, Change::Remark(text)) => self.on_traced_remark(id, &text),
                 _ => {}
             }
         }

@@ -76,7 +76,7 @@ pub struct Watched {
 
 impl Watched {
     /// A name of the user's may be that of an earlier run's dump, or of a FIFO.
-    fn dump(&self) -> Option<PathBuf> {
+    pub fn dump(&self) -> Option<PathBuf> {
         let head = self.journal.head();
         let path = files::find(&text(&head.dump_file), &self.working_folder, self.own_pid)?;
         let status = path.metadata().ok().filter(|it| it.is_file())?;
@@ -104,6 +104,9 @@ fn account<'a>(observer: &'a Observer, process: &'a Process, target: &'a Target)
 
 /// Adds the GPU's part to how a process has ended, if that was a failure.
 pub fn complete(observer: &Observer, process: &Process, target: &Target, end: End) -> End {
+    if let Some(fault) = process.halted_gpu_fault.as_deref() {
+        return End { mpi: end.mpi, last_words: end.last_words, ..fault.clone() };
+    }
     if process.gpu.is_none() || !super::launch::is_failure(&end) {
         return end;
     }
@@ -120,12 +123,13 @@ pub fn complete(observer: &Observer, process: &Process, target: &Target, end: En
 impl Agent<'_> {
     fn on_gpu_started(&mut self, id: Id, message: Message) -> Option<()> {
         let wanted = |is_wanted: bool, what: u64| if is_wanted { what } else { 0 };
+        let is_ours = self.debugs_only_host_of(self.processes.get(id)?.pid());
         let (options, process) = (self.options, self.processes.get_mut(id)?);
-        // A debugger turns dumps off, and has its own use for the driver.
+        // A debugger of the GPU turns dumps off, and has its own use for the driver.
         let status = process.pid().read("status").unwrap_or_default();
         let is_debugged =
             status.lines().any(|line| line.strip_prefix("TracerPid:").is_some_and(|pid| pid.trim() != "0"));
-        if is_debugged || options.gpu.sanitizer.is_some() {
+        if (is_debugged && !is_ours) || options.gpu.sanitizer.is_some() {
             return None;
         }
         let folder = (!options.gpu.no_dump).then(Folder::new).flatten();
