@@ -88,9 +88,9 @@ def main() -> None:
         subprocess.run(["nvcc", "-g", "-G", "-arch=native", SOURCE, "-o", program], check=True)
         bare = statistics.median(alone(program) for _ in range(RUNS))
         commands = [binary, "debug", "--", program], ["cuda-gdb", "-q", "-nx", "-ex", "set confirm off", program]
-        runs = [[measure(command) for command in commands] for _ in range(RUNS)]
-        profiles = []
-        for _ in range(3):
+        runs, profiles = [], []
+        for _ in range(RUNS):
+            runs.append([measure(command) for command in commands])
             spans = measure(commands[0], RANKSCOPE_GPU_RECORD=f"{folder}/calls")
             profiles.append([profile(Path(folder, "calls.0"), span) for span in spans])
     print("| | rankscope | cuda-gdb | ratio | in calls to the driver | waiting for the program's driver | the rest |")
