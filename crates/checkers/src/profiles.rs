@@ -165,7 +165,8 @@ fn charged(frames: &[Frame]) -> Option<Location> {
     // Cachegrind names no binaries, and the C library's sources have relative paths.
     let is_whole = |file: &String| module.is_some() || file.starts_with('/');
     Some(match line.is_some() && file.as_ref().is_some_and(is_whole) && frame.owner != Owner::Runtime {
-        true => Location { file, line, function, ..Location::default() },
+        // The binary's age tells whether the source may be shown.
+        true => Location { file, line, function, module, ..Location::default() },
         false => Location { function: Some(function?), module, ..Location::default() },
     })
 }
