@@ -5,13 +5,13 @@ import { existsSync, statSync } from "node:fs";
 import { type RequestOptions, request } from "node:http";
 import { after, test } from "node:test";
 import type { Page } from "playwright-core";
-import { Sandbox, shows, spotOf, until } from "./support";
+import { peakBytes, ROOT, Sandbox, shows, spotOf, until } from "./support";
 
 const sandbox = new Sandbox();
 after(() => sandbox.close());
 
-async function debug(command: string) {
-  const job = sandbox.start(`exec rankscope debug ${command}`);
+async function debug(command: string, variables = "") {
+  const job = sandbox.start(`${variables} exec rankscope debug ${command}`);
   const address = await until(command, () => {
     assert.equal(job.child.exitCode, null, job.output);
     return job.output.match(/http:\S+(?=\n)/)?.[0];
@@ -26,7 +26,7 @@ async function enter(page: Page, label: string, text: string) {
 
 const click = (page: Page, name: string | RegExp) => page.getByRole("button", { name, exact: true }).click();
 
-test("an MPI job is debugged by clicking, and a reload loses nothing", async () => {
+test("an MPI job is debugged by clicking, and a reload loses nothing", async (context) => {
   await sandbox.sh("mpicc.openmpi -g heat.c -lm -o heat");
   const { job, url } = await debug("--web -- mpirun.openmpi -n 4 ./heat");
   assert.match(job.output, new RegExp(`ssh -N -L ${url.port}:127.0.0.1:${url.port} `));
@@ -42,15 +42,16 @@ test("an MPI job is debugged by clicking, and a reload loses nothing", async () 
   await shows(variables, "<img src=x>");
   assert.equal(await page.locator("img").count(), 0);
   await click(page, "Step");
+  await shows(current, "double change = 0", "0-3");
   await shows(page.locator("#stacks"), /main.*relax/);
   await page.locator("#stacks .frame", { hasText: "main" }).click();
   await shows(current, "= relax(");
   await page.keyboard.press("d");
   await shows(current, "double change = 0");
   await click(page, "Finish");
-  await shows(current, "= relax(");
+  await shows(current, "= relax(", "0-3");
   await page.keyboard.press("n");
-  await shows(current, "double total");
+  await shows(current, "double total", "0-3");
 
   // The odd rank is the one that stands out of a sparkline.
   const sparkline = variables.locator("[data-name=dt] canvas");
@@ -71,7 +72,8 @@ test("an MPI job is debugged by clicking, and a reload loses nothing", async () 
   await shows(page.locator("body"), "Variables of rank 2", "4 hits", "rank 3 starts", "display plate");
   await shows(page.locator("#watches"), "width");
 
-  // Of 400 MB, a few kilobytes reach the page.
+  // Of 400 MB, little reaches the page, and no process of ours holds them.
+  const peakBefore = peakBytes(job.child.pid);
   let received = 0;
   page.on("response", async (response) => {
     received += Number(response.headers()["content-length"] ?? 0);
@@ -85,22 +87,52 @@ test("an MPI job is debugged by clicking, and a reload loses nothing", async () 
   await enter(page, "Dimension 2", "3206 to 3214");
   await map.hover({ position: await spotOf(map, "nan") });
   await shows(page.getByRole("tooltip"), "[76543210]NaN");
-  assert.ok(received < 2_000_000, `${received} bytes`);
+  await click(page, "Scan all for NaN and their range");
+  await shows(page.locator(".array"), "1 NaN: go to the first, [76543210]");
+  const growth = peakBytes(job.child.pid) - peakBefore;
+  context.diagnostic(`10^8 elements: ${received} bytes received, ${growth} bytes more memory`);
+  assert.ok(received > 0 && received < 2_000_000 && growth < 50_000_000);
 
   // A step of some ranks leaves them waiting for the others.
   await enter(page, "Focus", "where dt < 0.2");
   await shows(variables, "Variables of rank 0");
+  await enter(page, "Name this group", "calm");
   await click(page, "Continue");
   await shows(page.locator("#ranks"), "0-1,3waiting in MPI_Allreduce for rank 2");
   await page.getByRole("tab", { name: "Queues" }).click();
   await shows(page.locator(".graph .node"), /ranks 0-1,3\nMPI_Allreduce/, /rank 2\nstopped/);
-  await click(page, "Pause");
   await page.getByRole("tab", { name: "Source" }).click();
+  await shows(page.locator(".line", { hasText: "@reduce" }), "0-1,3");
+  await click(page, "Pause");
   await shows(current, "MPI_Allreduce", "0-1,3");
+  await shows(page.locator("header"), "4 stopped");
+  await shows(page.locator("#stacks"), /^Stacks0-1,33 ranksmainheat.c:\d+MPI_Allreduce$/);
 
-  await click(page, "all");
+  // A value is set on the shown rank alone, and a watchpoint goes to the group in focus.
+  await page.locator("header").getByRole("button", { name: "all" }).click();
+  await shows(variables, "Variables of rank 2");
+  await click(page, "dt");
+  await enter(page, "Set dt", "0.25");
   await enter(page, "Command", "print dt");
-  await shows(page.locator("#prompt"), /\[2\] .*0\.4/);
+  await shows(page.locator("#prompt"), /\[0-1,3\] .*0\.1/, /\[2\] .*0\.25/);
+  await click(page, "calm");
+  await shows(variables, "Variables of rank 0");
+  await click(page, "step");
+  await variables.locator("[data-name=step]").getByText("Stop when it changes").click();
+  await shows(page.locator("#breakpoints"), "watchpoint, ranks 0-1,3");
+
+  // What could not be loaded while the tunnel was down comes once it is back.
+  await page.route("**/poll", (route) => route.abort());
+  await enter(page, "Command", "status");
+  await shows(page.getByRole("alert"), "does not answer");
+  await page.route("**/api", (route) => route.abort());
+  await click(page, "Global");
+  await shows(variables, "Failed to fetch");
+  await page.unrouteAll();
+  await shows(variables, "plate");
+
+  await page.keyboard.press("a");
+  await click(page, "Delete breakpoint 3");
   await click(page, "Delete breakpoint 2");
   await click(page, "Continue");
   await shows(page.locator("header"), "4 ended");
@@ -135,6 +167,29 @@ test("a Fortran array is sliced by its own indices", async () => {
   await job.ended;
 });
 
+test("a kernel's threads are listed and picked, with a driver that replays an H100's", async () => {
+  await sandbox.sh(`cp ${ROOT}/crates/rankscope/tests/programs/gpu_debug/* . && tar -xf recorded.tar.xz &&
+    gcc -shared -fPIC -pthread libcuda.c -o libcuda.so.1 &&
+    gcc -g host.c -DFATBIN='"smooth.fatbin"' -DDRIVER="\\"$PWD/libcuda.so.1\\"" -ldl -o host`);
+  const { job, url } = await debug(
+    `--web -ex 'break smooth.cu:${sandbox.lineOf("smooth.cu", "@call")}' -ex continue ./host`,
+    "REPLAY=$PWD/look.0 REPLAY_FOLDER=$PWD",
+  );
+  const page = await sandbox.open(url.href);
+  const variables = page.locator("#variables");
+  await shows(variables, "block (0,0,0) thread (0,0,0)", "n128");
+  await page.getByRole("tab", { name: "GPU" }).click();
+  // The recording has the registers of the first warp only.
+  await enter(page, "An expression over the block", "t % 8 == 5");
+  await shows(page.locator(".gpu tr"), "5,13,21,29true");
+  await enter(page, "Go to thread", "5");
+  await shows(variables, "thread (5,0,0)", "t5");
+  await click(page, "Devices");
+  await shows(page.locator(".gpu tr"), "H100");
+  await enter(page, "Command", "quit");
+  await job.ended;
+});
+
 function statusOf(options: RequestOptions, body?: string): Promise<number | undefined> {
   return new Promise((resolve, reject) => {
     const headers = { "content-type": "application/json", ...options.headers };
@@ -145,6 +200,7 @@ function statusOf(options: RequestOptions, body?: string): Promise<number | unde
 }
 
 test("requests without the token, from another origin or for another host are refused", async () => {
+  await sandbox.sh("gfortran -g cube.f90 -o cube");
   const { job, url } = await debug("--web=./socket ./cube");
   const socketPath = `${sandbox.folder}/socket`;
   assert.equal(statSync(socketPath).mode & 0o777, 0o600);

@@ -98,11 +98,27 @@ test("a use after free leads to where the block was allocated", async () => {
   await shows(page.locator("#verdict .here"), "malloc(4");
 });
 
+test("a data race shows its line", async () => {
+  await sandbox.sh("gcc -g -pthread race.c -o race");
+  const page = await reportOf("race", "rankscope run --check threads ./race");
+  await shows(page.locator("#verdict"), "data race on `total`", "--check threads");
+  await shows(page.locator("#verdict .guilty"), "total++");
+});
+
+test("a profile leads to the source of a line", async () => {
+  await sandbox.sh("gcc -g -pthread race.c -o race");
+  await sandbox.sh("rankscope run --profile callgrind -o profile.html ./race");
+  const page = await sandbox.open("profile.html");
+  await page.getByRole("button", { name: `race.c:${sandbox.lineOf("race.c", "@race")}` }).click();
+  await shows(page.locator("#profile .here"), "total++");
+});
+
 test("a tracepoint shows where and when a NaN begins", async () => {
   await sandbox.sh("mpicc.openmpi -g heat.c -lm -o heat");
   const point = `heat.c:${sandbox.lineOf("heat.c", "@relaxed")},step,change`;
   const page = await reportOf("trace", `rankscope run --trace-at ${point} -- mpirun.openmpi -n 3 ./heat`);
   await shows(page.locator("#trace .alarm"), "change that is not finite is in visit 2, on rank 2");
+  await shows(page.locator("#verdict"), "logged NaN or infinity for change.");
   const map = page.getByLabel("Heat map");
   await map.click({ position: await spotOf(map, "nan") });
   await shows(page.locator("#trace summary"), "The log of rank 2");
@@ -137,17 +153,18 @@ test("reports of earlier versions open", async () => {
   }
 });
 
-test("markup and escape sequences stay text, in the page and in the XML", async () => {
+test("markup and escape sequences stay text, in the page, the XML and the terminal", async () => {
   const words = `</script><b id=x>&lt;"'\x1b[2J\u202e<!--hole-->`;
   writeFileSync(`${sandbox.folder}/words`, words);
-  await sandbox.sh("cp faults.c '<i>&.c' && mpicc.openmpi -g -pthread '<i>&.c' -o '<u>'");
+  const file = "'<i>&\x1b[2J.c'";
+  await sandbox.sh(`cp faults.c ${file} && mpicc.openmpi -g -pthread ${file} -o '<u>'`);
   const page = await reportOf(
     "markup",
     `rankscope run -o markup.xml --print label './<u>' markup "$(cat words)"`,
   );
   await shows(
     page.locator("#verdict .source"),
-    "<i>&.c:",
+    "<i>&\\u{1b}[2J.c:",
     `</script><img src=x onerror="document.title='run'"><!--hole--> &amp;`,
   );
   await shows(page.locator(".variables"), "</script><b id=x>&lt;");
@@ -165,6 +182,13 @@ test("markup and escape sequences stay text, in the page and in the XML", async 
     "abort",
     words.replace("\x1b", "\\u{1b}"),
   ]);
+
+  const terminal = await sandbox.sh(
+    "NO_COLOR= TERM=xterm script -qec 'rankscope report markup.html' /dev/null",
+  );
+  assert.ok(terminal.includes("\x1b[0m") && !terminal.includes("\x1b[2J"), JSON.stringify(terminal));
+  for (const words of ["<i>&\\u{1b}[2J.c:", "</script><b id=x>&lt;"])
+    assert.ok(terminal.includes(words), terminal);
 });
 
 test("100,000 ranks take under 2 MB, and the odd one can be found", async (context) => {
@@ -175,9 +199,13 @@ test("100,000 ranks take under 2 MB, and the odd one can be found", async (conte
     const { size } = statSync(`${sandbox.folder}/large-${name}.html`);
     assert.ok(size < 2_000_000, `${size} bytes`);
     const page = await sandbox.open(`large-${name}.html`);
-    context.diagnostic(
-      `${name}: ${size} bytes, drawn after ${await page.evaluate(() => Math.round(performance.now()))} ms`,
+    const drawn = await page.evaluate(
+      () =>
+        new Promise((resolve) =>
+          requestAnimationFrame(() => setTimeout(() => resolve(Math.round(performance.now())))),
+        ),
     );
+    context.diagnostic(`${name}: ${size} bytes, drawn after ${drawn} ms`);
     return page;
   };
   const crashed = await open("crash");

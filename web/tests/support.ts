@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { type Browser, chromium, type Locator, type Page } from "playwright-core";
@@ -122,10 +122,33 @@ export class Sandbox {
 
   async close() {
     await (await this.browser)?.close();
-    for (const child of this.children) child.kill();
+    for (const child of this.children) {
+      child.kill();
+      // After a failed test, a job may outlive its debugger, and must not keep us reading.
+      for (const stream of [child.stdout, child.stderr]) stream?.destroy();
+    }
     rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });
     assert.deepEqual(this.complaints, []);
   }
+}
+
+/** The peaks of resident memory of a process and of its descendants, together. */
+export function peakBytes(root: number | undefined): number {
+  const processes = readdirSync("/proc")
+    .filter((name) => /^\d+$/.test(name))
+    .flatMap((pid) => {
+      try {
+        const status = readFileSync(`/proc/${pid}/status`, "utf8");
+        const field = (name: string) => Number(status.match(`\n${name}:\\s*(\\d+)`)?.[1] ?? 0);
+        return [{ pid: Number(pid), parent: field("PPid"), peak: 1024 * field("VmHWM") }];
+      } catch {
+        // It has ended meanwhile.
+        return [];
+      }
+    });
+  const sum = (some: typeof processes): number =>
+    some.reduce((total, { pid, peak }) => total + peak + sum(processes.filter((it) => it.parent === pid)), 0);
+  return sum(processes.filter((it) => it.pid === root));
 }
 
 /** Waits until an element's text has all the words. */

@@ -5,7 +5,7 @@ import { Choice, RankChip, Some } from "../common/parts";
 import { functionName } from "../common/places";
 import { Ranks } from "../common/ranks";
 import { rangeOf, rangeText, Spread, sharesOf } from "../common/Spread";
-import { grouped } from "../common/units";
+import { grouped, numberIn, rounded } from "../common/units";
 import { ask, execute, refusalText, useLoaded, useStored } from "./api";
 import type { Job } from "./job";
 import type { Answer, Merged, Shown } from "./model";
@@ -14,10 +14,13 @@ import { CROSS, Field, IconButton, Pane } from "./Pane";
 /** Every rank may have a list of its own, so no more than these are asked. */
 const MOST_COMPARED = 1024;
 const MOST_COLOURS = 3;
+const LONGEST_NUMBER = 11;
 const PARTS_AT_ONCE = 50;
 
 /** One variable: the shown rank's, and that of each group of ranks. */
 interface Variable {
+  /** Whose `own` is. While an answer is on its way, another rank may be the shown one already. */
+  rank: number | undefined;
   own: Shown;
   others: [ranks: string, shown: Shown][];
 }
@@ -46,7 +49,7 @@ function variablesOf(answers: Merged<Answer>, rank: number): Variable[] {
       const shown = byName.get(own.name);
       return shown && !isHidden ? [[ranks, shown]] : [];
     });
-    return { own, others };
+    return { rank, own, others };
   });
 }
 
@@ -80,6 +83,12 @@ function Parts({ tree, of }: { tree: Tree; of: Shown }) {
   );
 }
 
+/** An ellipsis would hide a long number's exponent. */
+function brief(text: string): string {
+  const number = text.length > LONGEST_NUMBER && /[.e]/i.test(text) ? numberIn(text) : undefined;
+  return number && Number.isFinite(number) ? `≈${rounded(number, 5)}` : text;
+}
+
 /** What can be done with a variable that is one value. */
 function Actions({ job: { rank }, of: { expression, text } }: { job: Job; of: Shown }) {
   const set = (value: string) =>
@@ -101,7 +110,7 @@ function Actions({ job: { rank }, of: { expression, text } }: { job: Job; of: Sh
 
 function Row({
   tree,
-  variable: { own, others },
+  variable: { rank, own, others },
   onRemove,
 }: {
   tree: Tree;
@@ -116,11 +125,11 @@ function Row({
     return sharesOf([...byText].map(([value, sets]) => ({ value, ranks: sets.join(",") })));
   }, [others]);
   // A value is marked from the moment that it changes until the rank is somewhere else again.
-  const seen = useRef({ own, rank: job.rank, place: job.frame?.line, hasChanged: false });
+  const seen = useRef({ own, rank, place: job.frame?.line, hasChanged: false });
   if (seen.current.own !== own) {
-    const { rank, place, hasChanged } = seen.current;
+    const { rank: before, place, hasChanged } = seen.current;
     const isNew = seen.current.own.text !== own.text || (hasChanged && place === job.frame?.line);
-    seen.current = { own, rank: job.rank, place: job.frame?.line, hasChanged: rank === job.rank && isNew };
+    seen.current = { own, rank, place: job.frame?.line, hasChanged: rank === before && isNew };
   }
   const isOpen = opened.includes(own.expression);
   const differs = shares.length > 1;
@@ -152,7 +161,7 @@ function Row({
           class={`value${seen.current.hasChanged ? " changed" : ""}${own.text.startsWith("<") ? " faint" : ""}`}
           title={[own.text, own.note].filter(Boolean).join("\n")}
         >
-          {own.text} {own.note && <span class="faint">{own.note}</span>}
+          {brief(own.text)} {own.note && <span class="faint">{own.note}</span>}
         </span>
         {own.is_array && (
           <IconButton
@@ -169,6 +178,7 @@ function Row({
       </div>
       {isOpen && (
         <div class="inside">
+          {!differs && brief(own.text) !== own.text && <p class="mono">{own.text}</p>}
           {range && <p class="faint">{rangeText(range)}</p>}
           {differs && own.parts === 0 && (
             <Some items={shares} most={5}>
@@ -272,7 +282,7 @@ export function WatchesPane(props: Props) {
         Ok?.Value ?? absent(refusalText(Err)),
       ]);
       const own = others.find(([ranks]) => Ranks.parse(ranks).has(rank ?? -1))?.[1] ?? absent("not stopped");
-      return { id, variable: { own: { ...own, name: expression }, others } };
+      return { id, variable: { rank, own: { ...own, name: expression }, others } };
     });
   });
   return (

@@ -49,7 +49,7 @@ static void hoard(void) {
     memset(malloc(8 << 20), 1, 8 << 20); // @hoard
     usleep(100000);
   }
-  if (rank == 1) usleep(400000), raise(SIGKILL);
+  if (rank == 1) sleep(1), raise(SIGKILL);
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
