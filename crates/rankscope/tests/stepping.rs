@@ -259,7 +259,7 @@ fn lend(name: &str, port: &str, guest: impl Fn(&str) -> String) -> (String, Stri
     let (host, other) = (Sandbox::with(&["stepping/flow.c"]), Sandbox::with(&[]));
     host.sh("gcc -g flow.c -o program");
     let job = host.start(&format!(
-        "exec rankscope debug -batch -ex 'tbreak factorial' -ex 'break last_call' -ex run -ex 'gdb 0 {port}' \
+        "exec rankscope debug -batch -ex 'tbreak factorial' -ex 'break last_call' -ex run -ex up -ex 'gdb 0 {port}' \
          -ex 'print n' -ex continue -ex continue -- ./program"
     ));
     let line = wait_until("the address", || {
@@ -301,6 +301,13 @@ fn gdb_steps_a_rank_backwards_and_gives_it_back() {
     for expected in ["is back", "20", "last_call", "exited"] {
         assert!(prompt.contains(expected), "{expected}\n{prompt}");
     }
+}
+
+#[test]
+fn gdb_reads_memory_after_it_has_taken_our_selected_frame_away() {
+    let (gdb, prompt) =
+        lend("gdb", "", |line| format!("{line} -nx -batch -ex 'return 6' -ex 'print sink + 70'"));
+    assert!(gdb.contains("$1 = 7") && prompt.contains("is back"), "{gdb}\n{prompt}");
 }
 
 #[test]

@@ -73,7 +73,8 @@ impl Stub {
     }
 
     pub fn ask(&self, thread: Option<u32>, action: Action) -> Answer {
-        self.lender.ask(Place { thread, ..Place::default() }, action)
+        // The frame that our own stop has selected may be gone once the other debugger has set registers.
+        self.lender.ask(Place { thread, frame: Some(0) }, action)
     }
 
     fn bytes(&self, thread: Option<u32>, action: Action) -> TargetResult<Vec<u8>, Self> {
