@@ -107,7 +107,7 @@ fn unhex(text: &str) -> Option<Vec<u8>> {
 /// Frames that a compiler or the probe adds around what the user wrote once.
 fn is_scaffolding(inner: &Entry, outer: &Entry) -> bool {
     let is_fortran =
-        |entry: &Entry| entry.source.scopes.first().is_some_and(|it| it.unit.language() == Language::Fortran);
+        |entry: &Entry| entry.source.scopes.first().is_some_and(|it| it.language() == Language::Fortran);
     let (a, b) = (&inner.frame, &outer.frame);
     (a.is_mpi_call() && a.function() == b.function())
         || (a.openmp && b.openmp && a.function() == b.function() && a.repeat.is_none())

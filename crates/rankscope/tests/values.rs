@@ -202,6 +202,22 @@ fn vector_registers_are_those_of_the_faulting_instruction() {
     }
 }
 
+#[test]
+fn fortran_stays_fortran_in_shared_units_and_a_common_block_is_the_one_in_use() {
+    let sandbox = Sandbox::with(&["values/mixed.F90"]);
+    let main = "struct { int k; } block_ = {9}; int *volatile p; void work1(int *); int main() { work1(p); }";
+    sandbox.write("main.c", main);
+    sandbox.sh("for n in 1 2 3; do gfortran -g -fPIC -c -DNAME=work$n mixed.F90 -o $n.o; done
+         gfortran -shared 1.o 2.o 3.o -o libwork.so && dwz libwork.so && gcc main.c ./libwork.so -o shared
+         gcc -g -flto -c main.c && gfortran -g -flto -DNAME=work1 mixed.F90 main.o -o linked");
+    for program in ["shared", "linked"] {
+        let run =
+            sandbox.rankscope(&format!("--print 'cell%FIRST(2)' --print 'size(a)' --print k ./{program}"));
+        let values = ["cell%FIRST(2)", "size(a)", "k"].map(|name| shown(&run, name).0);
+        assert_eq!(values, ["2", "3", "9"], "{run}");
+    }
+}
+
 /// gfortran then gives the bounds by `DW_OP_GNU_variable_value`.
 #[test]
 fn bounds_survive_link_time_optimisation() {

@@ -129,6 +129,20 @@ impl Scope<'_> {
         self.target.executable().into_iter().chain(self.loaded).chain(others)
     }
 
+    /// Where a library's own code finds its variable. The loader may have bound the symbol to another
+    /// binary's copy, as with a common block that both define.
+    fn bound_address(&self, variable: Die) -> Option<u64> {
+        let code = variable.attribute(dw::DW_AT_location)?.exprloc_value()?.0;
+        matches!(gimli::DwOp(*code.first()?), dw::DW_OP_addr | dw::DW_OP_addrx | dw::DW_OP_GNU_addr_index)
+            .then_some(())?;
+        let loaded = self.loaded.filter(|_| self.device.is_none())?;
+        let own = loaded.in_file(self.place_of(variable).ok()?.address()?);
+        let symbol = loaded.binary.variable_below(own).filter(|it| it.is_global)?;
+        let offset = own.0.checked_sub(symbol.address.0).filter(|&it| it < symbol.size)?;
+        let slot = symbols::slot_of(loaded.binary, symbol.name)?;
+        self.target.memory.word(loaded.live(slot)).filter(|&it| it != 0)?.checked_add(offset)
+    }
+
     /// A variable that the entry may only declare.
     pub(crate) fn declared_variable(&self, die: Die) -> Result<Value> {
         self.note(die);
@@ -144,7 +158,7 @@ impl Scope<'_> {
                 .filter(|it| it.address == symbol.address && symbol.is_global)?;
             Some(executable.live(symbol.address))
         };
-        if let Some(address) = in_executable() {
+        if let Some(address) = self.bound_address(die).or_else(in_executable) {
             return self.object(Type::of(die), Place::Memory(address));
         }
         if let Some(definition) = self.linked_definition(die) {

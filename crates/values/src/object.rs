@@ -65,6 +65,10 @@ impl Scope<'_> {
         }
     }
 
+    pub(crate) fn is_fortran_type(&self, die: Die) -> bool {
+        die.unit.stated_language().unwrap_or(self.language) == Language::Fortran
+    }
+
     fn text_length(&self, die: Die, object: Option<&Place>) -> Result<u64> {
         let Some(length) = die.attribute(dw::DW_AT_string_length) else {
             return Ok(self.property(die, dw::DW_AT_byte_size, object.into())?.ok_or(NO_LENGTH)? as u64);
@@ -117,7 +121,7 @@ impl Scope<'_> {
         if die.tag == dw::DW_TAG_string_type {
             return Ok(Type::Text(self.text_length(die, object)?));
         }
-        let is_fortran = die.unit.language() == Language::Fortran;
+        let is_fortran = self.is_fortran_type(die);
         let ranges = self
             .ranges(die, object)
             .and_then(|ranges| (depth <= MOST_NESTING).then_some(ranges).ok_or(UNDESCRIBED))?;

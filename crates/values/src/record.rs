@@ -39,9 +39,8 @@ thread_local! {
 }
 
 impl Record {
-    fn read(die: Die) -> Self {
+    fn read(die: Die, is_fortran: bool) -> Self {
         let mut record = Self { die, fields: Vec::new(), statics: Vec::new(), arguments: Vec::new() };
-        let is_fortran = die.unit.language() == rankscope_inspect::dwarf::Language::Fortran;
         for child in die.children() {
             match child.tag {
                 dw::DW_TAG_variable => record.statics.push(child),
@@ -70,7 +69,7 @@ impl Scope<'_> {
         }
         let is_declaration = die.attribute(dw::DW_AT_declaration).is_some();
         let definition = if is_declaration { self.definition_of(die) } else { Some(die) };
-        let record = definition.map(|die| Rc::new(Record::read(die)));
+        let record = definition.map(|die| Rc::new(Record::read(die, self.is_fortran_type(die))));
         // A search that ran out of time may do better when the user asks.
         if record.is_some() || !self.patience.get().is_zero() {
             RECORDS.with_borrow_mut(|records| records.insert(die, record.clone()));

@@ -66,7 +66,7 @@ impl<'a> Scope<'a> {
     ) -> Self {
         let found = stack.entries.get(entry);
         let function = found.and_then(|entry| entry.source.scopes.first());
-        let language = function.map(|function| function.unit.language()).unwrap_or_default();
+        let language = function.map(|function| function.language()).unwrap_or_default();
         let scope = Self { language, entry, ..Self::without_frame(target, thread, stack, effort) };
         found.map_or_else(|| scope.clone(), |entry| scope.in_frame(entry.physical))
     }

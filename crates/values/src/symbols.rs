@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use rankscope_inspect::elf::Symbol;
+use rankscope_inspect::elf::{Import, Symbol};
 use rankscope_inspect::{Binary, ElfAddr, names};
 
 /// The variables whose symbols are not simply their names.
@@ -15,7 +15,10 @@ struct Mangled {
     cpp: Vec<Symbol>,
 }
 
+type Slots = HashMap<&'static str, ElfAddr>;
+
 thread_local! {
+    static SLOTS: RefCell<HashMap<*const Binary, Slots>> = RefCell::default();
     static MANGLED: RefCell<HashMap<*const Binary, Rc<Mangled>>> = RefCell::default();
 }
 
@@ -78,4 +81,16 @@ pub fn of_variable(binary: &'static Binary, name: &str) -> Option<Symbol> {
     };
     let plain = outer.is_none().then(|| exact(binary, name)).flatten();
     plain.or_else(in_module).or_else(|| mangled.cpp.iter().find(is_it).copied())
+}
+
+/// Where the loader writes the address that it has found for a symbol which the binary uses.
+pub fn slot_of(binary: &'static Binary, symbol: &str) -> Option<ElfAddr> {
+    let read = || {
+        let named = binary.slots().into_iter().filter_map(|slot| match slot.import {
+            Import::Named(name) => Some((name, slot.address)),
+            Import::Picked(_) => None,
+        });
+        named.collect()
+    };
+    SLOTS.with_borrow_mut(|known| known.entry(binary).or_insert_with(read).get(symbol).copied())
 }

@@ -89,6 +89,11 @@ impl Die {
         self.inherited(name).and_then(|(die, value)| die.unit.string(value))
     }
 
+    /// That of its source. A unit from link-time optimisation states one language for code of several.
+    pub fn language(self) -> super::Language {
+        self.with_origins().filter_map(|die| die.unit.stated_language()).last().unwrap_or_default()
+    }
+
     pub fn name(self) -> Option<&'static str> {
         self.text(dw::DW_AT_name)
     }

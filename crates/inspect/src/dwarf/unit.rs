@@ -63,19 +63,20 @@ impl Unit {
     }
 
     pub fn language(&'static self) -> Language {
-        let Some(AttributeValue::Language(code)) =
-            self.root().and_then(|root| root.attribute(dw::DW_AT_language))
-        else {
-            return Language::C;
-        };
+        self.stated_language().unwrap_or_default()
+    }
+
+    /// A partial unit, as `dwz` makes them, states none: it has that of the unit which imports it.
+    pub fn stated_language(&'static self) -> Option<Language> {
+        let AttributeValue::Language(code) = self.root()?.attribute(dw::DW_AT_language)? else { return None };
         // The numbers are those that DWARF 6 adds: Fortran 2018 and 2023; C++17, 20 and 23, and HIP.
-        match (code.static_string().unwrap_or(""), code.0) {
+        Some(match (code.static_string().unwrap_or(""), code.0) {
             (name, _) if name.contains("Fortran") => Language::Fortran,
             (_, 0x2d | 0x3f) => Language::Fortran,
             (name, _) if name.contains("plus_plus") => Language::Cpp,
             (_, 0x2a | 0x2b | 0x3a | 0x30) => Language::Cpp,
             _ => Language::C,
-        }
+        })
     }
 
     pub(crate) fn string(&self, value: AttributeValue<Reader>) -> Option<&'static str> {
