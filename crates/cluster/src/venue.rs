@@ -79,7 +79,9 @@ pub fn launch_name(rank: Pid, placement: Placement) -> Option<String> {
     let by = |needed, others: &[&str]| {
         Some(format!("{} {:?}", value(needed)?, others.iter().map(|it| value(it)).collect::<Vec<_>>()))
     };
-    let step = || by("SLURM_SRUN_COMM_PORT", &["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_CLUSTER_NAME"]);
+    // `srun` has a port for each component of a heterogeneous step.
+    let mark = if value("SLURM_HET_SIZE").is_some() { "SLURM_HET_SIZE" } else { "SLURM_SRUN_COMM_PORT" };
+    let step = || by(mark, &["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_CLUSTER_NAME"]);
     let name = match placement.launcher {
         placement::OPEN_MPI => by("PMIX_NAMESPACE", &["OMPI_MCA_orte_precondition_transports"]),
         placement::PMI if value("MPI_LOCALNRANKS").is_some() => hydra_job(rank),
@@ -89,4 +91,15 @@ pub fn launch_name(rank: Pid, placement: Placement) -> Option<String> {
     let mut hasher = DefaultHasher::new();
     (name?, placement.size).hash(&mut hasher);
     Some(format!("launch-{:016x}", hasher.finish()))
+}
+
+/// Whether Slurm has given the job several nodes. Of a heterogeneous job, a script is told only the first
+/// component's number.
+pub fn has_several_nodes() -> Option<bool> {
+    Some(env::var_os("SLURM_JOB_NUM_NODES")? != "1" || env::var_os("SLURM_HET_SIZE").is_some())
+}
+
+/// Whether `srun` can only start its tasks where we are.
+pub fn has_only_this_node() -> bool {
+    has_several_nodes() == Some(false) && env::var_os("SLURMD_NODENAME").is_some()
 }

@@ -10,6 +10,8 @@ use crate::finding::{at_end, sent_by, subject, user_location};
 
 /// Schedulers send their signal within about this many seconds of the limit that they state.
 const NEAR_LIMIT: i64 = 90;
+/// A job that runs for so many seconds past the limit that it was told has been given another.
+const OUTLIVED_LIMIT: i64 = 300;
 
 fn is_timeout(sender: &Sender) -> bool {
     matches!(sender, Sender::Process { name: Some(name), .. } if name == "timeout")
@@ -26,7 +28,7 @@ pub fn explain(stop: &StopRequest, seen: &Observation) -> Finding {
     }
     let (signal, by) = (stop.signal, sent_by(&stop.sender));
     let mut finding = Finding { kind: Kind::Killed, ranks: seen.watched.clone(), ..Finding::default() };
-    let at_limit = stop.seconds_left.map(|left| left <= NEAR_LIMIT);
+    let at_limit = stop.seconds_left.filter(|&left| left > -OUTLIVED_LIMIT).map(|left| left <= NEAR_LIMIT);
     let is_for_some = !stop.ranks.is_empty() && stop.ranks != seen.watched && at_limit != Some(true);
     if let Some(stack) =
         stacks.iter().find(|it| is_for_some && !it.worker && it.ranks.intersects(&stop.ranks))
@@ -51,8 +53,9 @@ pub fn explain(stop: &StopRequest, seen: &Observation) -> Finding {
         }
         (Signal::TERM, Some(scheduler), None) => {
             (finding.kind, finding.confidence) = (Kind::TimeLimit, Confidence::Likely);
+            let limit = if stop.seconds_left.is_some() { "the extended limit" } else { "the limit" };
             finding.evidence.push(format!(
-                "{scheduler} did not state the limit, and sends the same signal to cancel a job"
+                "{scheduler} did not state {limit}, and sends the same signal to cancel a job"
             ));
             format!("has reached its time limit or was cancelled: it got SIGTERM{by}")
         }

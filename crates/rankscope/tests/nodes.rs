@@ -229,6 +229,7 @@ fn without_ptrace_all_nodes_still_give_stacks_values_and_waits() {
 fn a_program_that_no_node_can_watch_is_explained() {
     let script = format!(
         "RANKSCOPE_CACHE=/tmp/anybodys {RUN} -- srun -N2 printenv LD_PRELOAD
+         RANKSCOPE_CACHE=/tmp/anybodys salloc -N2 {RUN} -- sh -c 'srun printenv LD_PRELOAD'
          echo 'int main(void) {{ return 3; }}' | gcc -static -x c - -o alone
          {RUN} -- srun -N2 ./alone; {RUN} -- srun -N 2 --mpi=none ./absent"
     );

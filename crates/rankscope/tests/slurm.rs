@@ -101,6 +101,26 @@ fn crashes_and_deadlocks_are_explained_on_four_nodes() {
 }
 
 #[test]
+fn the_components_of_a_heterogeneous_job_are_one_job() {
+    let script = "
+        echo '#!/bin/sh
+            step() { srun --mpi=pmix \"$@\" : \"$@\"; }
+            step rankscope run -o inside.json ./openmpi deadlock 1
+            rankscope run -o outer.json srun --mpi=pmix ./openmpi deadlock 1 : ./openmpi deadlock 1
+            step ./openmpi linger 1' > script
+        job=$(sbatch --parsable -N1 -n1 : -N2 -n2 script)
+        await test -e ready && sleep 2
+        rankscope stacks --job $job+1 -o look.json";
+    let options = "--nodes 3 --set SchedulerParameters=batch_sched_delay=0,bf_interval=1";
+    let Some(session) = Session::of(options, script) else { return };
+    for name in ["inside", "outer"] {
+        assert_eq!(ranks_in(&session.blames(name, Kind::Deadlock, "1", "@receive"), "MPI_Barrier"), "0,2");
+    }
+    let look = session.report("look");
+    assert_eq!([ranks_in(&look, "linger"), ranks_in(&look, "doze")], ["1", "0,2"], "{}", session.run);
+}
+
+#[test]
 fn the_time_limit_and_scancel_leave_a_report() {
     // The shortest limit is a minute, so the job's end is brought forward.
     let script = "

@@ -103,11 +103,12 @@ pub fn answer(mut observer: Observer, timeout: Duration) -> io::Result<()> {
 
 /// `arguments` make this program call `answer`, once `ANSWER_FLAG` is added.
 pub fn look(id: &JobId, arguments: &[OsString], timeout: Duration) -> Result<Report, Error> {
-    let job = queue::running(id)?;
-    let nodes = queue::node_names(&job.nodes)?;
+    let step = Step::beside(id)?;
+    let nodes = step.0.components.concat();
     let program =
         std::env::current_exe().map_err(|error| Error::Failed("finding rankscope", error.to_string()))?;
-    let mut heard = step::run(&job.number, &nodes, &program, arguments, timeout)?;
+    let mut heard = step::run(&step, &nodes, &program, arguments, timeout)?;
+    let Step(job) = step;
     let why = match heard.complaint {
         Some(complaint) => format!(": {complaint}"),
         None if heard.is_late => format!(" within {}", Millis(timeout.as_millis() as u64)),

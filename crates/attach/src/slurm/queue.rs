@@ -94,25 +94,43 @@ pub fn own_jobs() -> Result<Vec<Queued>, Error> {
     Ok(jobs)
 }
 
-/// The one running job of the user's that `id` means.
-pub fn running(JobId(id): &JobId) -> Result<Queued, Error> {
+pub struct Running {
+    pub id: String,
+    pub number: String,
+    /// The nodes of each component. Only a heterogeneous job has more than one.
+    pub components: Vec<Vec<String>>,
+}
+
+/// The one running job of the user's that `id` means. A component stands for its whole job.
+pub fn running(JobId(id): &JobId) -> Result<Running, Error> {
+    let mut found = running_parts(id)?;
+    if let Some((leader, _)) = found[0].id.split_once('+') {
+        found = running_parts(leader)?;
+        found.sort_by_key(|it| (it.id.len(), it.id.clone()));
+    } else if found.len() > 1 {
+        let mut parts: Vec<&str> = found.iter().map(|job| job.id.as_str()).collect();
+        parts.sort_by_key(|it| (it.len(), *it));
+        return Err(Error::Ambiguous(id.clone(), abridged(&parts)));
+    }
+    let components = found.iter().map(|it| node_names(&it.nodes)).collect::<Result<_, _>>()?;
+    let Queued { id, number, .. } = found.swap_remove(0);
+    Ok(Running { id: id.trim_end_matches("+0").to_owned(), number, components })
+}
+
+/// There is at least one.
+fn running_parts(id: &str) -> Result<Vec<Queued>, Error> {
     let mut found = match jobs(&format!("--jobs={id}")) {
         // `squeue` has one status for all errors.
         Err(Error::Failed(_, why)) if why.contains("Invalid job id") => Vec::new(),
         found => found?,
     };
-    let first = found.first().ok_or_else(|| Error::Unknown(id.clone()))?;
+    let first = found.first().ok_or_else(|| Error::Unknown(id.to_owned()))?;
     if first.user_id != own_user() {
-        return Err(Error::Foreign(id.clone(), first.user.clone()));
+        return Err(Error::Foreign(id.to_owned(), first.user.clone()));
     }
     let state = first.state.to_lowercase();
     found.retain(|job| job.state == "RUNNING");
-    if found.len() > 1 {
-        let mut parts: Vec<&str> = found.iter().map(|job| job.id.as_str()).collect();
-        parts.sort_by_key(|it| (it.len(), *it));
-        return Err(Error::Ambiguous(id.clone(), abridged(&parts)));
-    }
-    found.pop().ok_or(Error::NotRunning(id.clone(), state))
+    if found.is_empty() { Err(Error::NotRunning(id.to_owned(), state)) } else { Ok(found) }
 }
 
 fn abridged(names: &[&str]) -> String {
@@ -124,7 +142,7 @@ fn abridged(names: &[&str]) -> String {
 }
 
 /// From `node[1-2]` to `node1` and `node2`.
-pub fn node_names(list: &str) -> Result<Vec<String>, Error> {
+fn node_names(list: &str) -> Result<Vec<String>, Error> {
     Ok(output("scontrol", &["show", "hostnames", list])?.lines().map(str::to_owned).collect())
 }
 

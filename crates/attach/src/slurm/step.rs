@@ -33,24 +33,22 @@ const FAREWELL: Duration = Duration::from_secs(2);
 const LONGEST_LINE: u64 = 4096;
 
 /// One task on each node of a running job.
-pub struct Step {
-    job: String,
-    count: usize,
-}
+pub struct Step(pub(super) queue::Running);
 
 impl Step {
     pub fn beside(id: &queue::JobId) -> Result<Self, Error> {
-        let job = queue::running(id)?;
-        Ok(Self { count: queue::node_names(&job.nodes)?.len(), job: job.number })
+        queue::running(id).map(Self)
     }
 
     pub fn command(&self, program: &Path) -> std::process::Command {
-        let (Self { job, count }, mut command) = (self, queue::command("srun"));
+        let (Self(job), mut command) = (self, queue::command("srun"));
         // As a variable, because Slurm before 20.11 refuses the option, and lets steps overlap anyway.
-        command.env("SLURM_OVERLAP", "1").args(OPTIONS);
-        command
-            .args([format!("--jobid={job}"), format!("--nodes={count}"), format!("--ntasks={count}")])
-            .arg(program);
+        command.env("SLURM_OVERLAP", "1");
+        for (index, nodes) in job.components.iter().enumerate() {
+            command.args((index > 0).then_some(":")).args(OPTIONS).arg(format!("--jobid={}", job.number));
+            command.args(["nodes", "ntasks"].map(|option| format!("--{option}={}", nodes.len())));
+        }
+        command.arg(program);
         command
     }
 }
@@ -103,14 +101,14 @@ fn end(mut srun: Child, is_done: bool) {
 }
 
 pub fn run(
-    job: &str,
+    step: &Step,
     nodes: &[String],
     program: &Path,
     arguments: &[OsString],
     timeout: Duration,
 ) -> Result<Heard, Error> {
     let count = nodes.len();
-    let mut command = Step { job: job.to_owned(), count }.command(program);
+    let mut command = step.command(program);
     command.args(arguments).arg(format!("--{ANSWER_FLAG}"));
     // SAFETY: the call is safe between `fork` and `exec`. It has the step cancelled if we are killed.
     unsafe {

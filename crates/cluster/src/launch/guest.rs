@@ -2,18 +2,27 @@
 //!
 //! A rank's probe that finds no agent runs the job's start script, which brings us here.
 
+use std::collections::HashSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use rankscope_record::{AGENT_VARIABLE, CHECK_MPI_VARIABLE, TRAP_FP_VARIABLE};
 
-use crate::venue::Venue;
+use crate::venue::{self, Venue};
 use crate::{Options, Reporter};
 
 pub fn run(name: &str, options: &Options, probe: &Path, reporter: impl Reporter) -> ! {
     let started = super::inside::start_agent(name, Venue::new(probe, Some(name)), options, reporter);
     super::leave(started.is_err().into())
+}
+
+/// Those that PBS or LSF has given the job.
+fn scheduled_hosts() -> HashSet<String> {
+    let of_pbs = env::var_os("PBS_NODEFILE").and_then(|path| std::fs::read_to_string(path).ok());
+    let (of_pbs, of_lsf) = (of_pbs.unwrap_or_default(), env::var("LSB_MCPU_HOSTS").unwrap_or_default());
+    // LSF puts a count after each.
+    of_pbs.split_whitespace().chain(of_lsf.split_whitespace().step_by(2)).map(str::to_owned).collect()
 }
 
 /// Whether the launcher would have other nodes load the probe from a folder that anybody may have made there.
@@ -22,10 +31,12 @@ pub fn would_load_from_strangers(options: &Options, probe: &Path) -> bool {
         ["/tmp", "/var/tmp", "/dev/shm"].iter().any(|it| probe.ancestors().nth(2) == Some(Path::new(it)));
     let names = || options.command.iter().filter_map(|word| Path::new(word).file_stem()?.to_str());
     let has_word = |words: &[&str]| names().any(|name| words.contains(&name));
-    let is_spread = match env::var("SLURM_JOB_NUM_NODES") {
-        Ok(count) if count == "1" && env::var_os("SLURMD_NODENAME").is_some() => false,
-        Ok(_) => has_word(&["srun", "mpirun", "mpiexec"]),
-        Err(_) => has_word(&["srun", "-hosts"]),
+    let is_spread = match venue::has_several_nodes() {
+        _ if venue::has_only_this_node() => false,
+        // A script may call the launcher.
+        Some(true) => true,
+        Some(false) => has_word(&["srun", "mpirun", "mpiexec"]),
+        None => has_word(&["srun", "-hosts"]) || scheduled_hosts().len() > 1,
     };
     is_in_local_scratch && is_spread
 }

@@ -86,12 +86,6 @@ impl State {
     }
 }
 
-/// Whether `srun` can only start its tasks where we are.
-fn has_only_this_node() -> bool {
-    std::env::var("SLURM_JOB_NUM_NODES").is_ok_and(|it| it == "1")
-        && std::env::var_os("SLURMD_NODENAME").is_some()
-}
-
 impl Agent<'_> {
     fn launch_mut(&mut self, index: usize) -> &mut Launch {
         self.launches.entry(index).or_default()
@@ -150,7 +144,7 @@ impl Agent<'_> {
             let program = file_name(&process.program);
             let is_launching =
                 || self.processes.ancestors(id).any(|(_, it)| start_failure::is_launcher(&it.program));
-            let goes_out = (program == "srun" && !has_only_this_node())
+            let goes_out = (program == "srun" && !venue::has_only_this_node())
                 || (REMOTE_SHELLS.contains(&program) && is_launching());
             if goes_out && self.form != Form::Inside {
                 self.become_root("");
