@@ -91,6 +91,12 @@ pub fn report(found: &mut Found, library: u32, origin: Origin, fault: &Fault) {
     {
         return;
     }
+    // That is how Open MPI says that it has no way to make such a window here.
+    if matches!(flaw, Flaw::Error { name: "MPI_ERR_WIN", .. })
+        && origin.function().is_some_and(|it| it.signature.has(b'x'))
+    {
+        return;
+    }
     let at = |number, function| Origin { site: Site { number, ..origin.site }, function };
     let others = [(at(fault.site, fault.function), role), (at(fault.allocated, u16::MAX), "allocated")];
     found.add_own(flaw, origin, &others);

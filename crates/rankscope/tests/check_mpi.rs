@@ -188,6 +188,12 @@ fn correct_code_gives_no_finding() {
 }
 
 #[test]
+fn a_contained_operation_and_a_window_that_the_library_cannot_make_are_no_faults() {
+    let run = Program::build("allowed.f90", "openmpi", "").run(2, "--mca osc sm ./app");
+    assert_eq!(run.is_clean().stdout, "2 T\n2 T\n");
+}
+
+#[test]
 fn random_programs_give_exactly_their_faults() {
     for (seed, mpi, events) in [(1, "openmpi", 20_000), (2, "mpich", 400)] {
         let program = Program::build("random.c", mpi, "-O1");

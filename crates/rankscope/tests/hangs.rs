@@ -266,6 +266,15 @@ fn an_unknown_mpi_runs_untouched_and_its_calls_are_progress() {
     run.blames(Kind::Hang, "0").at(sandbox.line_of("unknown_mpi.c", "@recv")).says("not recorded");
 }
 
+#[test]
+fn the_standard_interface_is_not_taken_for_that_of_the_library_behind_it() {
+    let sandbox = Sandbox::with(&["hangs/unknown_mpi.c"]);
+    sandbox.sh("mpicc.openmpi -shared -fPIC -DLIBRARY unknown_mpi.c -Wl,--no-as-needed -o libmpi_abi.so
+         cc -g unknown_mpi.c ./libmpi_abi.so -o app");
+    let run = sandbox.rankscope(&format!("{HANG_AFTER} -- ./app stuck"));
+    run.blames(Kind::Hang, "0").at(sandbox.line_of("unknown_mpi.c", "@recv")).says("not recorded");
+}
+
 fn patient(case: &str, options: &str, output: &str) {
     with_each_mpi(|mpi| {
         let run = built("patient.c", mpi).rankscope(&format!("{options} -- mpirun.{mpi} -n 3 ./app {case}"));

@@ -102,7 +102,8 @@ pub fn put_in_place(library: &Library) {
         return;
     }
     for (index, function) in FUNCTIONS.iter().enumerate() {
-        let has_counts = b"nNvV".iter().any(|&letter| function.signature.has(letter));
+        // A window's unit of displacement may be large too.
+        let has_counts = b"nNvVx".iter().any(|&letter| function.signature.has(letter));
         for form in (0..4).filter(|form| if form & LARGE != 0 { has_counts } else { function.is_recent }) {
             let entry = Entry::new(index, form);
             if let Some(target) = library.definition(entry.name(&mut [0; 64])) {

@@ -135,11 +135,16 @@ impl Library {
         let marked = |abi, name| next::for_caller(target, name).map(|inside| (abi, inside));
         let (abi, inside) =
             marked(abi::OPEN_MPI, c"ompi_mpi_init").or_else(|| marked(abi::MPICH, c"MPIR_Dup_fn"))?;
-        // MPICH can also be built for the standard's interface, whose handles are different.
-        if next::binary_at(inside).is_some_and(|it| {
+        // Both also offer the standard's interface, whose handles are different. Its library has a fixed
+        // name, and may leave the marks to one that it shares with the native interface.
+        let is_standard = |binary: libc::Dl_info| {
             // SAFETY: the loader's name is a C string.
-            unsafe { CStr::from_ptr(it.dli_fname) }.to_bytes().windows(10).any(|part| part == b"libmpi_abi")
-        }) {
+            let path = unsafe { CStr::from_ptr(binary.dli_fname) }.to_bytes();
+            let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+            name.windows(7).any(|part| part == b"mpi_abi")
+        };
+        let parts = [inside, target, next::for_caller(target, c"PMPI_Comm_size")?];
+        if parts.into_iter().filter_map(next::binary_at).any(is_standard) {
             return None;
         }
         let handle = |name, number| if abi == abi::OPEN_MPI { object(inside, name) } else { Some(number) };

@@ -175,14 +175,16 @@ impl State {
     }
 }
 
-/// A script's functions are behind stand-ins, which tell nothing.
+/// A script's functions are behind stand-ins, which tell nothing. So are those outside any binary, such as
+/// the trampoline on the stack that leads to a contained procedure of Fortran's.
 pub fn create_reduction(call: &mut Invocation, run: Run) -> c_int {
     let error = run(call);
     if error == 0
         && !sites::has_interpreter()
         && let Some((handle, function)) = call.handle_at(b'O', 0).zip(call.word(b'z'))
     {
-        *state().reduction_slot(handle) = (handle, mark(function as u64));
+        let mark = crate::next::binary_at(function).map_or(0, |_| mark(function as u64));
+        *state().reduction_slot(handle) = (handle, mark);
     }
     error
 }
