@@ -52,7 +52,12 @@ fn note_allocation(status: u32, kind: u32, address: u64, bytes: u64) -> u32 {
     let mut step = Step { which: kind, address, bytes, ..journal::step_here(step::ALLOCATE) };
     journal::add(&mut step);
     match status {
-        0 if address != 0 => _ = journal::with(|journal| add_block(journal, &step)),
+        0 if address != 0 => {
+            // Such a padded block has gone without a free, with its context.
+            let is_inside = |end: u64| address < end && end - address < bytes;
+            PADDED_ENDS.iter().filter(|end| is_inside(end.load(Relaxed))).for_each(|it| it.store(0, Relaxed));
+            journal::with(|journal| add_block(journal, &step));
+        }
         0 => {}
         _ => note_failure(status, bytes),
     }
