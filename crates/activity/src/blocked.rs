@@ -2,6 +2,10 @@
 
 use libc::*;
 use rankscope_control::Pid;
+use rankscope_control::old_calls::{
+    SYS_access, SYS_creat, SYS_epoll_wait, SYS_lstat, SYS_mkdir, SYS_open, SYS_pause, SYS_poll, SYS_readlink,
+    SYS_rename, SYS_rmdir, SYS_select, SYS_stat, SYS_unlink, SYS_vfork,
+};
 use rankscope_control::procfs::{LiveMemory, SystemCall};
 use rankscope_inspect::Memory;
 use rankscope_model::activity::{Action, Doing};

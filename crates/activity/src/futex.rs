@@ -2,9 +2,8 @@
 
 use rankscope_control::procfs::{LiveMemory, SystemCall};
 use rankscope_inspect::Memory;
+use rankscope_inspect::abi::{self, PTHREAD_TID};
 
-/// The place of `tid` in glibc's `struct pthread`.
-const PTHREAD_TID: u64 = 0x2d0;
 const TID_MASK: u32 = 0x3fff_ffff;
 /// The value of a plain lock that is taken and has waiters.
 const CONTENDED: u32 = 2;
@@ -37,9 +36,8 @@ fn as_tid(number: u32) -> Option<i32> {
     (1..=LARGEST).contains(&number).then_some(number as i32)
 }
 
-/// A thread's descriptor starts with its own address.
 fn is_thread(memory: &LiveMemory, pthread: u64) -> bool {
-    word(memory, pthread) == Some(pthread)
+    abi::is_pthread(pthread, |address| word(memory, address))
 }
 
 impl Futex {

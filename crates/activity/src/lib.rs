@@ -1,7 +1,7 @@
 //! What the threads of a live process do, and whom they wait for.
 //!
 //! A job may be ended on what is said here, so a thread needs others only if that is certain. Nothing
-//! but [`examine`] stops a thread. Locks are read as glibc lays them out on x86-64.
+//! but [`examine`] stops a thread. Locks are read as glibc lays them out.
 
 mod blocked;
 mod callers;

@@ -71,9 +71,10 @@ pub fn spun_on(callers: &Callers) -> Option<Primitive> {
 }
 
 pub fn spinning(registers: &Registers, primitive: Primitive) -> Wait {
-    const FIRST_ARGUMENT: u16 = 5;
     // That function is one small loop, which keeps its argument in place.
-    let address = registers.get(FIRST_ARGUMENT).filter(|_| primitive == Primitive::SpinLock);
+    let address = registers
+        .get(rankscope_inspect::registers::ARGUMENTS[0])
+        .filter(|_| primitive == Primitive::SpinLock);
     Wait { address, ..Wait::on(primitive) }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use rankscope_inspect::abi::RED_ZONE;
 use rankscope_inspect::{Memory, Registers, ThreadState};
 
 use crate::Pid;
@@ -13,9 +14,6 @@ use crate::procfs::{Activity, LiveMemory};
 use crate::sample::Sampler;
 
 const BLOCKED_STACK_BYTES: usize = 32 * 1024;
-pub(crate) const RED_ZONE: u64 = 128;
-/// By their DWARF numbers. `vfork` keeps its return address in one.
-const ARGUMENT_REGISTERS: [u16; 6] = [5, 4, 1, 10, 8, 9];
 /// Leaves room below the usual limit of 1,024 descriptors.
 const MOST_SAMPLERS: usize = 512;
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
@@ -86,10 +84,7 @@ impl Caught {
 fn copy_blocked(thread: Pid) -> Option<Caught> {
     let mark = Mark::of(thread);
     let call = thread.system_call()?;
-    let mut registers = Registers::from_pc_and_sp(call.pc, call.sp);
-    for (number, value) in ARGUMENT_REGISTERS.into_iter().zip(call.arguments).filter(|_| call.number >= 0) {
-        registers.set(number, Some(value));
-    }
+    let registers = call.registers();
     let (start, mut stack) = (registers.sp().checked_sub(RED_ZONE)?, vec![0; BLOCKED_STACK_BYTES]);
     let length = LiveMemory(thread).read(start, &mut stack);
     stack.truncate(length);

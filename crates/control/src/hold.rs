@@ -12,12 +12,13 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
+use rankscope_inspect::abi::RED_ZONE;
 use rankscope_inspect::memory::PAGE;
-use rankscope_inspect::registers::VECTOR_STATE_BYTES;
+use rankscope_inspect::registers::{UserRegs, VECTOR_STATE_BYTES};
 use rankscope_inspect::{Memory, ThreadState};
 
 use crate::Pid;
-use crate::catch::{Caught, How, RED_ZONE};
+use crate::catch::{Caught, How};
 use crate::procfs::LiveMemory;
 use crate::ptrace::{self, Status};
 use crate::steady::{self, Steady, Unsteady};
@@ -59,7 +60,7 @@ struct Report {
     /// 0, the error of the seizure, or `NO_LONGER_STEADY`.
     error: i32,
     nanoseconds: u64,
-    registers: [u64; 27],
+    registers: UserRegs,
     vector_bytes: usize,
     vectors: [u8; VECTOR_STATE_BYTES],
     stack_bytes: usize,

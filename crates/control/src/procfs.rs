@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rankscope_inspect::maps::Maps;
+use rankscope_inspect::registers::SYSTEM_CALL_ARGUMENTS;
 use rankscope_inspect::{Context, Memory, Registers, Target};
 
 use crate::partner::Partner;
@@ -234,11 +235,17 @@ impl Memory for LiveMemory {
     }
 }
 
+/// The size of this kernel's pages.
+pub fn page_size() -> u64 {
+    // SAFETY: no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
 /// The features of this machine's processor, as the kernel names them.
 pub fn cpu_flags() -> Option<String> {
     use std::io::BufRead;
     let lines = std::io::BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines();
-    lines.map_while(Result::ok).find(|line| line.starts_with("flags"))
+    lines.map_while(Result::ok).find(|line| line.starts_with(rankscope_inspect::instruction::FEATURES_LINE))
 }
 
 /// Where a thread that is not running has entered the kernel.
@@ -251,9 +258,6 @@ pub struct SystemCall {
     pub pc: u64,
 }
 
-/// The registers that hold a call's arguments, by their DWARF numbers.
-const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
-
 impl SystemCall {
     /// After a stop such a call returns what it has done so far, and the program goes on.
     pub fn may_be_cut_short(&self) -> bool {
@@ -264,20 +268,10 @@ impl SystemCall {
 
     /// The call that a signal has interrupted, from the registers that its handler got.
     pub fn interrupted(memory: &LiveMemory, registers: &Registers) -> Option<Self> {
-        let (pc, result) = (registers.pc(), registers.get(0)? as i64);
-        let mut code = [0; 9];
-        memory.read(pc.checked_sub(7)?, &mut code);
-        let (number, pc) = match code {
-            // The kernel has stepped back, to make the call again.
-            [.., 0x0f, 0x05] if registers.get(2) == pc.checked_add(2) => (result, pc.checked_add(2)?),
-            [0xb8, low, high, 0, 0, 0x0f, 0x05, ..] if result == -i64::from(libc::EINTR) => {
-                (u16::from_le_bytes([low, high]).into(), pc)
-            }
-            _ => return None,
-        };
+        let (number, pc) = crate::arch::interrupted_call(memory, registers)?;
         Some(Self {
             number,
-            arguments: ARGUMENTS.map(|it| registers.get(it).unwrap_or(0)),
+            arguments: SYSTEM_CALL_ARGUMENTS.map(|it| registers.get(it).unwrap_or(0)),
             sp: registers.sp(),
             pc,
         })
@@ -286,7 +280,9 @@ impl SystemCall {
     pub fn registers(&self) -> Registers {
         let mut registers = Registers::from_pc_and_sp(self.pc, self.sp);
         // `vfork` keeps its return address in one of these.
-        for (number, value) in ARGUMENTS.into_iter().zip(self.arguments).filter(|_| self.number >= 0) {
+        for (number, value) in
+            SYSTEM_CALL_ARGUMENTS.into_iter().zip(self.arguments).filter(|_| self.number >= 0)
+        {
             registers.set(number, Some(value));
         }
         registers

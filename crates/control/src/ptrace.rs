@@ -7,14 +7,16 @@ use libc::{c_uint, c_void};
 use rankscope_inspect::ThreadState;
 use rankscope_inspect::registers::VECTOR_STATE_BYTES;
 
-use crate::Pid;
-
-const NT_X86_XSTATE: usize = 0x202;
-const RESULT: usize = 10;
-const SYSTEM_CALL: usize = 15;
+pub use crate::arch::requests::*;
+use crate::{Pid, arch};
 
 /// `data` must be a number, or point to as much memory as the request reads or writes.
-unsafe fn request(request: c_uint, thread: Pid, address: usize, data: *mut c_void) -> io::Result<()> {
+pub(crate) unsafe fn request(
+    request: c_uint,
+    thread: Pid,
+    address: usize,
+    data: *mut c_void,
+) -> io::Result<()> {
     if crate::restriction::is_filtered(libc::SYS_ptrace) {
         return Err(io::Error::from_raw_os_error(libc::EPERM));
     }
@@ -36,6 +38,7 @@ pub fn seize(thread: Pid, options: i32) -> io::Result<()> {
 }
 
 pub fn interrupt(thread: Pid) -> io::Result<()> {
+    arch::before_interrupt(thread);
     command(libc::PTRACE_INTERRUPT, thread, 0)
 }
 
@@ -82,56 +85,29 @@ pub fn whole_signal_info(thread: Pid) -> Option<[u64; 16]> {
     Some(info)
 }
 
-pub fn user_regs(thread: Pid) -> Option<[u64; 27]> {
-    let mut words = [0_u64; 27];
-    // SAFETY: the request writes a `user_regs_struct` of 27 words.
-    unsafe { request(libc::PTRACE_GETREGS, thread, 0, words.as_mut_ptr().cast()) }.ok().map(|()| words)
+/// At most `length` bytes of one of the thread's sets of registers.
+pub fn register_set(thread: Pid, kind: usize, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0_u8; length];
+    let mut area = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: `area` describes `bytes`.
+    let read = unsafe { request(libc::PTRACE_GETREGSET, thread, kind, (&raw mut area).cast()) };
+    bytes.truncate(read.map_or(0, |()| area.iov_len));
+    bytes
 }
 
-pub fn set_user_regs(thread: Pid, mut words: [u64; 27]) {
-    // SAFETY: the request reads a `user_regs_struct` of 27 words.
-    let _ = unsafe { request(libc::PTRACE_SETREGS, thread, 0, words.as_mut_ptr().cast()) };
+pub fn set_register_set(thread: Pid, kind: usize, bytes: &[u8]) -> io::Result<()> {
+    let mut area = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    // SAFETY: `area` describes `bytes`, which the request only reads.
+    unsafe { request(libc::PTRACE_SETREGSET, thread, kind, (&raw mut area).cast()) }
 }
 
-/// At most `length` bytes of the thread's XSAVE area.
 pub fn vector_state(thread: Pid, length: usize) -> Vec<u8> {
-    let mut vectors = vec![0_u8; length];
-    let mut area = libc::iovec { iov_base: vectors.as_mut_ptr().cast(), iov_len: vectors.len() };
-    // SAFETY: `area` describes `vectors`.
-    let read = unsafe { request(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, (&raw mut area).cast()) };
-    vectors.truncate(read.map_or(0, |()| area.iov_len));
-    vectors
+    register_set(thread, arch::VECTORS, length)
 }
 
 /// The kernel takes only a whole area.
 pub fn set_vector_state(thread: Pid, vectors: &[u8]) -> io::Result<()> {
-    let mut area = libc::iovec { iov_base: vectors.as_ptr().cast_mut().cast(), iov_len: vectors.len() };
-    // SAFETY: `area` describes `vectors`, which the request only reads.
-    unsafe { request(libc::PTRACE_SETREGSET, thread, NT_X86_XSTATE, (&raw mut area).cast()) }
-}
-
-const fn debug_register(number: usize) -> usize {
-    std::mem::offset_of!(libc::user, u_debugreg) + 8 * number
-}
-
-pub fn set_debug_register(thread: Pid, number: usize, value: u64) -> io::Result<()> {
-    // SAFETY: the request takes a number.
-    unsafe { request(libc::PTRACE_POKEUSER, thread, debug_register(number), value as *mut c_void) }
-}
-
-pub fn read_debug_register(thread: Pid, number: usize) -> u64 {
-    let mut value = 0_u64;
-    // SAFETY: unlike glibc's function, the system call writes one word through its last argument.
-    unsafe {
-        libc::syscall(
-            libc::SYS_ptrace,
-            libc::PTRACE_PEEKUSER,
-            thread.0,
-            debug_register(number),
-            &raw mut value,
-        )
-    };
-    value
+    set_register_set(thread, arch::VECTORS, vectors)
 }
 
 /// Returns the mask that the thread had.
@@ -155,28 +131,14 @@ pub fn has_trap_pending(thread: Pid) -> bool {
     // SAFETY: the request reads `range`, and writes at most `MOST` times 128 bytes.
     let count =
         unsafe { libc::ptrace(libc::PTRACE_PEEKSIGINFO, thread.0, &raw const range, infos.as_mut_ptr()) };
-    infos.iter().take(count.max(0) as usize).any(|info| info[0] == libc::SIGTRAP && info[2] > 0)
+    infos
+        .iter()
+        .take(count.max(0) as usize)
+        .any(|info| info[0] == libc::SIGTRAP && (info[2] > 0 || ends_stepped_call(info[2], info[4])))
 }
 
 pub fn state(thread: Pid) -> Option<ThreadState> {
     Some(ThreadState::from_user_regs(thread.0, user_regs(thread)?, vector_state(thread, VECTOR_STATE_BYTES)))
-}
-
-/// A few system calls, such as `epoll_wait`, fail with EINTR after a mere stop. This has the kernel
-/// restart them as it does the others, unless a handler is about to run.
-pub fn hide_interruption(thread: Pid) {
-    const ERESTARTNOHAND: i64 = 514;
-    use libc::*;
-    let affected =
-        [SYS_epoll_wait, SYS_epoll_pwait, SYS_rt_sigtimedwait, SYS_semop, SYS_semtimedop, SYS_io_getevents];
-    let on_sockets =
-        [SYS_read, SYS_recvfrom, SYS_recvmsg, SYS_accept, SYS_accept4, SYS_sendto, SYS_sendmsg, SYS_write];
-    let Some(mut words) = user_regs(thread) else { return };
-    let call = words[SYSTEM_CALL] as i64;
-    if words[RESULT] as i64 == -i64::from(EINTR) && (affected.contains(&call) || on_sockets.contains(&call)) {
-        words[RESULT] = -ERESTARTNOHAND as u64;
-        set_user_regs(thread, words);
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,20 +8,16 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rankscope_inspect::memory::PAGE;
 use rankscope_inspect::{Memory, Registers};
 
 use crate::Pid;
-use crate::procfs::LiveMemory;
+use crate::arch::{SAMPLED_MASK, SAMPLED_REGISTERS};
+use crate::procfs::{LiveMemory, page_size};
 
 /// Frames beyond this change seldom, and are read from the live thread.
 const STACK_BYTES: u64 = 60 * 1024;
-/// A page of control words, and a ring with room for one sample.
-const MAPPED: usize = 17 * PAGE as usize;
+const RING_BYTES: usize = 64 * 1024;
 const DATA_HEAD_AT: usize = 1024;
-/// The DWARF numbers of the registers that `REGISTER_MASK` selects, in the kernel's order.
-const REGISTERS: [u16; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
-const REGISTER_MASK: u64 = 0xff_01ff;
 
 pub struct Sampler {
     thread: Pid,
@@ -36,6 +32,11 @@ pub struct Sample {
     live: LiveMemory,
 }
 
+/// A page of control words, and a ring with room for one sample.
+fn mapped() -> usize {
+    page_size() as usize + RING_BYTES
+}
+
 /// The first 96 bytes of `struct perf_event_attr`, as words.
 fn attributes(in_kernel_too: bool) -> [u64; 12] {
     const SOFTWARE: u64 = 1;
@@ -48,7 +49,7 @@ fn attributes(in_kernel_too: bool) -> [u64; 12] {
     let mut words = [0; 12];
     words[..4].copy_from_slice(&[SOFTWARE | 96 << 32, TASK_CLOCK, PERIOD_NS, USER_REGISTERS_AND_STACK]);
     words[5] = DISABLED | if in_kernel_too { 0 } else { EXCLUDE_KERNEL_AND_HYPERVISOR };
-    (words[10], words[11]) = (REGISTER_MASK, STACK_BYTES);
+    (words[10], words[11]) = (SAMPLED_MASK, STACK_BYTES);
     words
 }
 
@@ -77,7 +78,8 @@ impl Sampler {
         // In a writable ring the kernel overwrites nothing.
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the mapping is new.
-        let ring = unsafe { libc::mmap(null_mut(), MAPPED, access, libc::MAP_SHARED, event.as_raw_fd(), 0) };
+        let ring =
+            unsafe { libc::mmap(null_mut(), mapped(), access, libc::MAP_SHARED, event.as_raw_fd(), 0) };
         let sampler = (ring != libc::MAP_FAILED).then(|| Self { thread, ring, event })?;
         // SAFETY: the request takes a number. After that one sample, the timer stops.
         (unsafe { libc::ioctl(sampler.event.as_raw_fd(), ENABLE_FOR_SAMPLES as _, 1) } == 0)
@@ -91,8 +93,8 @@ impl Sampler {
         let mut record = unsafe {
             let head = AtomicU64::from_ptr(self.ring.byte_add(DATA_HEAD_AT).cast()).load(Ordering::Acquire);
             std::slice::from_raw_parts(
-                self.ring.byte_add(PAGE as usize).cast::<u8>(),
-                (head as usize).min(MAPPED - PAGE as usize),
+                self.ring.byte_add(page_size() as usize).cast::<u8>(),
+                (head as usize).min(RING_BYTES),
             )
         };
         // A note that the event was throttled may come first.
@@ -104,8 +106,11 @@ impl Sampler {
             |index: usize| Some(u64::from_le_bytes(record.get(8 * index..8 * index + 8)?.try_into().ok()?));
         word(1).filter(|&abi| abi != 0)?;
         let mut registers = Registers::default();
-        REGISTERS.iter().enumerate().for_each(|(index, &number)| registers.set(number, word(2 + index)));
-        let start = 3 + REGISTERS.len();
+        SAMPLED_REGISTERS
+            .iter()
+            .enumerate()
+            .for_each(|(index, &number)| registers.set(number, word(2 + index)));
+        let start = 3 + SAMPLED_REGISTERS.len();
         let valid = word(start + word(start - 1)?.min(STACK_BYTES) as usize / 8)?;
         let stack = record.get(8 * start..)?.get(..valid as usize)?.to_vec();
         Some(Sample { registers, stack, live: LiveMemory(self.thread) })
@@ -115,7 +120,7 @@ impl Sampler {
 impl Drop for Sampler {
     fn drop(&mut self) {
         // SAFETY: `start` mapped exactly this, and samples hold copies.
-        unsafe { libc::munmap(self.ring, MAPPED) };
+        unsafe { libc::munmap(self.ring, mapped()) };
     }
 }
 

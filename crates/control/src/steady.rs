@@ -83,6 +83,8 @@ fn has_blocking_socket(thread: Pid) -> Option<bool> {
 /// Whether the kernel restarts the call that the thread sleeps in, with what is left of its timeout.
 fn is_in_restartable_call(thread: Pid) -> Option<bool> {
     use libc::*;
+
+    use crate::old_calls::{SYS_pause, SYS_poll, SYS_select};
     let crate::procfs::SystemCall { number: call, arguments, .. } = thread.current_system_call()?;
     // A `read` of a pipe returns as soon as it has any bytes, so one that sleeps has none.
     let is_pipe = || Some(file_type(thread, arguments[0].try_into().ok()?)?.is_fifo());

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
-use rankscope_inspect::registers::VECTOR_STATE_BYTES;
+use rankscope_inspect::registers::{VECTOR_STATE_BYTES, vectors_from_signal_frame};
 use rankscope_inspect::{Memory, Registers, ThreadState};
 use rankscope_record::capture::{self, Capture, Summons};
 use rankscope_record::message::Answer;
@@ -36,13 +36,11 @@ pub(crate) enum Presence {
     Asleep,
 }
 
-/// glibc keeps a thread's list of robust locks at a fixed place in the block that its thread pointer names.
 fn thread_pointer_of(thread: Pid) -> Option<u64> {
-    const LIST_AT: u64 = 0x2e0;
     let (mut list, mut length, mut first_word) = (0_u64, 0_usize, [0; 8]);
     // SAFETY: the call writes one word to each.
     unsafe { libc::syscall(libc::SYS_get_robust_list, thread.0, &raw mut list, &raw mut length) };
-    let pointer = list.checked_sub(LIST_AT)?;
+    let pointer = rankscope_inspect::abi::thread_pointer_by_robust_list(list)?;
     LiveMemory(thread).read(pointer, &mut first_word);
     Some(pointer).filter(|&it| it == u64::from_le_bytes(first_word))
 }
@@ -54,9 +52,10 @@ impl Presence {
             Self::Waiting { capture, .. } => {
                 state.registers = Registers::from_signal_context(&capture.registers);
                 state.thread_pointer = Some(capture.thread_pointer);
-                state.vector_state = vec![0; VECTOR_STATE_BYTES];
-                let length = LiveMemory(thread).read(capture.vector_state, &mut state.vector_state);
-                state.vector_state.truncate(length);
+                let mut saved = vec![0; VECTOR_STATE_BYTES];
+                let length = LiveMemory(thread).read(capture.vector_state, &mut saved);
+                saved.truncate(length);
+                state.vector_state = vectors_from_signal_frame(saved);
             }
             Self::Asleep => {
                 // It may have woken since, and is likely to be back soon.
@@ -198,7 +197,9 @@ impl Pursuit {
         }
         let call = self.thread.system_call();
         if let Some(call) = call.filter(|call| !is_untimed_wait(call)) {
-            let is_delicate = call.may_be_cut_short() || call.number == libc::SYS_rt_sigtimedwait;
+            let is_delicate = call.may_be_cut_short()
+                || call.number == libc::SYS_rt_sigtimedwait
+                || !crate::arch::PROBE_REPEATS_WAITS;
             if waited < STILLNESS {
                 return None;
             } else if is_delicate || self.thread.turns() == self.turns {

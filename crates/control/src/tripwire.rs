@@ -15,12 +15,12 @@ fn attributes(address: u64) -> [u64; 9] {
     const EVERY_TIME: u64 = 1;
     const DISABLED_AND_USER_ONLY: u64 = 1 | 1 << 5 | 1 << 6;
     const ON_EXECUTION: u64 = 4;
-    const LENGTH: u64 = 8;
+    const LENGTH: u64 = crate::arch::BREAKPOINT_LENGTH;
     [BREAKPOINT | 72 << 32, 0, EVERY_TIME, 0, 0, DISABLED_AND_USER_ONLY, ON_EXECUTION << 32, address, LENGTH]
 }
 
 impl Tripwire {
-    /// `None` if all four are in use, or perf events are not allowed.
+    /// `None` if all are in use, or perf events are not allowed.
     pub fn set(thread: Pid, address: u64) -> Option<Self> {
         const CLOSE_ON_EXEC: u64 = 8;
         const ENABLE_FOR_SO_MANY: libc::c_ulong = 0x2402;

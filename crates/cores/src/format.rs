@@ -2,11 +2,11 @@
 
 /// `elf_prstatus`: one thread's signal and registers.
 pub mod status {
-    pub const SIZE: usize = 336;
+    pub const SIZE: usize = HAS_FLOATS + 8;
     pub const SIGNAL: usize = 12;
     pub const TID: usize = 32;
     pub const REGISTERS: usize = 112;
-    pub const HAS_FLOATS: usize = 328;
+    pub const HAS_FLOATS: usize = REGISTERS + 8 * crate::arch::STATUS_WORDS;
 }
 
 /// `elf_prpsinfo`: the process.
@@ -20,13 +20,11 @@ pub mod process {
 /// Keys of the auxiliary vector.
 pub mod auxiliary {
     pub const PROGRAM_HEADERS: u64 = 3;
+    pub const PAGE_SIZE: u64 = 6;
     pub const RANDOM_BYTES: u64 = 25;
     pub const PROGRAM_NAME: u64 = 31;
     pub const VDSO: u64 = 33;
 }
-
-/// The FXSAVE area, with which an XSAVE area starts.
-pub const LEGACY_VECTOR_STATE: usize = 512;
 
 pub fn word(bytes: &[u8], at: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))

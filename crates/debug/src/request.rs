@@ -59,7 +59,7 @@ pub enum Loan {
     End,
     /// Answered with `Threads`, without frames.
     Threads,
-    /// Answered with `Bytes`: the kernel's `user_regs_struct`, and then an FXSAVE area.
+    /// Answered with `Bytes`: the general registers as ptrace has them, and then the basic vector registers.
     Registers,
     SetRegisters(Vec<u8>),
     /// The signal that the thread gets when it goes on; 0 is none.

@@ -18,6 +18,9 @@ pub fn explain(end: &End, fault: &Fault, seen: &Observation) -> Finding {
         }
         (Cause::MappedFile(file), _) => mapped_file(crashed, file),
         (_, Signal::FPE) => arithmetic(crashed, fault),
+        // Pointer authentication has refused a return address.
+        (_, Signal::ILL) if fault.access == Some(Access::Return) => segfault(crashed, end, fault),
+        (_, Signal::TRAP) if fault.instruction.is_some() => illegal_instruction(crashed, fault),
         (_, Signal::ILL) => illegal_instruction(crashed, fault),
         (_, Signal::TRAP) => {
             crashed(Kind::IllegalInstruction, "it ran into a breakpoint instruction (SIGTRAP)")
@@ -91,7 +94,9 @@ fn segfault(crashed: impl Fn(Kind, &str) -> Finding, end: &End, fault: &Fault) -
             "allocate with aligned_alloc, or drop the cast or pragma that promises alignment".to_owned(),
         );
     } else if crate::abort::is_in_allocator(&end.frames) {
-        finding.advice.push("the heap was probably damaged earlier, elsewhere; `--check memory` finds where".to_owned());
+        finding.advice.push(
+            "the heap was probably damaged earlier, elsewhere; `--check memory` finds where".to_owned(),
+        );
     } else if fault.neighbour.is_some() {
         finding.advice.push(format!("check the index or length on this line; {FIND_OVERRUN}"));
     }

@@ -12,7 +12,7 @@ use crate::halted::users_entry;
 use crate::position::Position;
 use crate::process::Process;
 use crate::space::{CATCH, THROW};
-use crate::thread::{RSI, Thread};
+use crate::thread::Thread;
 use crate::watch::{Armed, Watch};
 
 struct Entry {
@@ -159,12 +159,9 @@ impl Process {
         let scope = self.scope(&thread, cursor.frame as usize);
         let (value, address, size) = rankscope_inquire::watched(&scope, expression)?;
         // A leaf function keeps its variables below its stack pointer.
-        let frames = thread
-            .stack
-            .backtrace
-            .frames
-            .windows(2)
-            .filter(|_| address >= thread.state.registers.sp().saturating_sub(128));
+        let frames = thread.stack.backtrace.frames.windows(2).filter(|_| {
+            address >= thread.state.registers.sp().saturating_sub(rankscope_inspect::abi::RED_ZONE)
+        });
         let caller = frames.map(|pair| &pair[1]).find(|it| it.registers.sp() > address && !it.guessed);
         // Another debugger sees to the scope of its own watchpoints.
         let ends_at = caller
@@ -276,7 +273,7 @@ impl Process {
     }
 
     fn thrown_type(&self, tid: Pid) -> Option<String> {
-        let name = self.space.code.word(self.threads.get(&tid)?.words().0[RSI].wrapping_add(8))?;
+        let name = self.space.code.word(self.threads.get(&tid)?.words().argument(1).wrapping_add(8))?;
         Some(format!("throws {}", names::of_type_info(&self.space.target.memory.c_string(name, 1024)?)))
     }
 
@@ -324,11 +321,9 @@ impl Process {
     }
 
     /// True if the thread has touched a watched value in a way that stops the rank.
-    pub fn take_watch_hits(&mut self, tid: Pid) -> bool {
-        let Some((thread, number)) = self.threads.get(&tid).and_then(|it| Some((it, it.number()?))) else {
-            return false;
-        };
-        let (ids, mut stops) = (thread.armed.take_hits(tid), false);
+    pub fn take_watch_hits(&mut self, tid: Pid, ids: Vec<BreakpointId>) -> bool {
+        let Some(number) = self.threads.get(&tid).and_then(Thread::number) else { return false };
+        let mut stops = false;
         if ids.is_empty() || self.is_over() || self.call.as_ref().is_some_and(|call| call.thread == tid) {
             return false;
         }

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 use rankscope_control::{Pid, ptrace};
 use rankscope_debug::{Cause, Change, Refusal};
 use rankscope_inquire::{CallPlan, Cursor, Halted};
+use rankscope_inspect::abi::RED_ZONE;
 use rankscope_inspect::dwarf::Die;
 
-use crate::halted::{WHOLE_VECTOR_STATE, store_vector};
+use crate::arch::{self, SavedVectors};
+use crate::halted::WHOLE_VECTOR_STATE;
 use crate::process::Process;
 use crate::thread::*;
 
 /// Nothing is ever mapped here, so the return is a fault that needs no trap.
 const RETURN_ADDRESS: u64 = 0x10;
-const RED_ZONE: u64 = 128;
-const DIRECTION_FLAG: u64 = 1 << 10;
 /// The other threads stay where they are, unless the call takes so long that it may need one of them.
 const TIME_ALONE: Duration = Duration::from_millis(300);
 
@@ -23,7 +23,8 @@ pub struct Call {
     function: Option<Die>,
     stack_pointer: u64,
     words: Words,
-    vectors: Vec<u8>,
+    vectors: SavedVectors,
+    result_at: Option<u64>,
     signal: Option<Pending>,
     passed: Option<u64>,
     cursor: Cursor,
@@ -45,30 +46,23 @@ impl Process {
     pub fn begin_plain_call(&mut self, tid: Pid, address: u64, argument: u64) -> Result<(), Refusal> {
         let sp = self.threads.get(&tid).ok_or(Refusal::Ended)?.words().sp();
         let (stack_pointer, integers) = (sp.saturating_sub(RED_ZONE) & !15, vec![argument]);
-        let (vectors, stack) = Default::default();
-        self.enter(tid, CallPlan { address, integers, vectors, stack, stack_pointer, function: None })
+        self.enter(tid, CallPlan { address, integers, stack_pointer, ..CallPlan::default() })
     }
 
     fn enter(&mut self, tid: Pid, plan: CallPlan) -> Result<(), Refusal> {
         let thread = self.threads.get_mut(&tid).ok_or(Refusal::Ended)?;
-        let (words, vectors) = (thread.words(), ptrace::vector_state(tid, WHOLE_VECTOR_STATE));
-        let sp = plan.stack_pointer.wrapping_sub(8);
-        let stack = [&RETURN_ADDRESS.to_le_bytes()[..], &plan.stack].concat();
+        let (words, vectors) = (thread.words(), SavedVectors::of(tid));
+        let (entry, stack) = words.entering(&plan, RETURN_ADDRESS);
         self.space
             .code
-            .write(sp, &stack)
+            .write(entry.sp(), &stack)
             .map_err(|_| Refusal::because("the thread's stack has no room for a call"))?;
-        let mut arguments = vectors.clone();
-        for (register, bytes) in (17..).zip(&plan.vectors) {
-            store_vector(&mut arguments, register, bytes);
+        let mut arguments = ptrace::vector_state(tid, WHOLE_VECTOR_STATE);
+        for (register, bytes) in (arch::FIRST_VECTOR..).zip(&plan.vectors) {
+            arch::store_vector(&mut arguments, register, bytes);
         }
         ptrace::set_vector_state(tid, &arguments).map_err(Refusal::because)?;
-        let entry = words.moved_to(plan.address).with(RSP, sp).with(FLAGS, words.0[FLAGS] & !DIRECTION_FLAG);
-        let integers = [RDI, RSI, RDX, RCX, R8, R9]
-            .into_iter()
-            .zip(plan.integers)
-            .chain([(RAX, plan.vectors.len() as u64)]);
-        thread.set_words(integers.fold(entry, |words, (index, value)| words.with(index, value)));
+        thread.set_words(entry);
         let (signal, passed) = (thread.signal.take(), thread.passed.take());
         let (function, stack_pointer) = (plan.function, plan.stack_pointer);
         self.call = Some(Call {
@@ -77,6 +71,7 @@ impl Process {
             stack_pointer,
             words,
             vectors,
+            result_at: plan.result_at,
             signal,
             passed,
             cursor: self.cursor,
@@ -86,11 +81,11 @@ impl Process {
     }
 
     /// What the function that a held thread has just left has returned.
-    pub fn returned(&mut self, tid: Pid, function: Option<Die>) -> Option<String> {
+    pub fn returned(&mut self, tid: Pid, function: Option<Die>, result_at: Option<u64>) -> Option<String> {
         self.refresh();
         let thread = self.thread(self.threads.get(&tid)?.number()?)?;
         let scope = self.scope(&thread, 0);
-        rankscope_inquire::returned(&scope, function)
+        scope.returned(function, result_at)
     }
 
     pub fn has_call_returned(&mut self, tid: Pid, signal: i32) -> bool {
@@ -102,8 +97,8 @@ impl Process {
             return false;
         }
         // With the caller's place, the value is shown in the caller's language.
-        thread.assume_words(call.words.with(RAX, now.0[RAX]).with(RDX, now.0[RDX]));
-        let value = self.returned(tid, call.function);
+        thread.assume_words(call.words.with_result_of(now));
+        let value = self.returned(tid, call.function, call.result_at);
         self.stop(Cause::Returned(value), Some(tid));
         true
     }
@@ -113,7 +108,7 @@ impl Process {
         let thread = self.threads.get_mut(&self.call.as_ref()?.thread).filter(|thread| thread.is_held)?;
         let call = self.call.take()?;
         thread.set_words(call.words);
-        let _ = ptrace::set_vector_state(call.thread, &call.vectors);
+        call.vectors.restore(call.thread);
         (thread.signal, thread.passed) = (call.signal, call.passed);
         if !matches!(cause, Cause::Returned(_)) {
             let remark = "the call was abandoned, and the thread is back where it was; locks that the call took stay taken";

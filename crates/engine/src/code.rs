@@ -14,7 +14,7 @@ use rankscope_kernels::Link;
 use rankscope_record::traps;
 
 struct Trap {
-    original: u8,
+    original: traps::Bytes,
     is_planted: bool,
     /// Its place in the probe's table.
     slot: Option<usize>,
@@ -37,6 +37,11 @@ pub struct Code {
 
 fn open(process: Pid) -> io::Result<File> {
     File::options().read(true).write(true).open(process.path("mem"))
+}
+
+fn bytes_at(file: &File, address: u64) -> Option<traps::Bytes> {
+    let mut bytes = [0; traps::LENGTH];
+    file.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
 }
 
 impl Code {
@@ -80,19 +85,16 @@ impl Code {
         };
         if let Some((trap, slot)) = all.get_mut(&address).zip(slot) {
             trap.slot = Some(slot);
-            let entry = traps::entry(address, trap.original).to_le_bytes();
-            let _ = self.file.write_all_at(&entry, table + 8 * (1 + slot as u64));
+            let entry = traps::entry(address, trap.original);
+            let _ = self.file.write_all_at(&entry, table + 8 * (1 + traps::ENTRY_WORDS * slot) as u64);
         }
-    }
-
-    fn byte_at(&self, address: u64) -> Option<u8> {
-        let mut byte = [0];
-        self.file.read_exact_at(&mut byte, address).ok().map(|()| byte[0])
     }
 
     fn plant(&self, address: u64) {
         // The program's own trap stays the program's.
-        let Some(original) = self.byte_at(address).filter(|&byte| byte != traps::INSTRUCTION) else { return };
+        let is_usable =
+            |bytes: &traps::Bytes| *bytes != traps::INSTRUCTION && address.is_multiple_of(bytes.len() as u64);
+        let Some(original) = bytes_at(&self.file, address).filter(is_usable) else { return };
         let mut all = self.traps.borrow_mut();
         let trap = all.entry(address).or_insert(Trap { original, is_planted: false, slot: None });
         let is_published = trap.slot.is_some() && trap.original == original;
@@ -101,7 +103,7 @@ impl Code {
         if !is_published {
             self.publish(address);
         }
-        let _ = self.file.write_all_at(&[traps::INSTRUCTION], address);
+        let _ = self.file.write_all_at(&traps::INSTRUCTION, address);
         self.planted.borrow_mut().insert(address);
     }
 
@@ -110,8 +112,8 @@ impl Code {
         let mut all = self.traps.borrow_mut();
         let Some(trap) = all.get_mut(&address) else { return };
         trap.is_planted = false;
-        if self.byte_at(address) == Some(traps::INSTRUCTION) {
-            let _ = self.file.write_all_at(&[trap.original], address);
+        if bytes_at(&self.file, address) == Some(traps::INSTRUCTION) {
+            let _ = self.file.write_all_at(&trap.original, address);
         }
     }
 
@@ -140,9 +142,8 @@ impl Code {
     pub fn clean(&self, child: Pid) {
         let Ok(file) = open(child) else { return };
         for (&address, trap) in self.traps.borrow().iter() {
-            let mut byte = [0];
-            if file.read_exact_at(&mut byte, address).is_ok() && byte[0] == traps::INSTRUCTION {
-                let _ = file.write_all_at(&[trap.original], address);
+            if bytes_at(&file, address) == Some(traps::INSTRUCTION) {
+                let _ = file.write_all_at(&trap.original, address);
             }
         }
     }
@@ -158,9 +159,12 @@ impl Code {
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let length = LiveMemory(self.reader.get()).read(address, buffer);
-        for (&at, trap) in self.traps.borrow().range(address..address.saturating_add(length as u64)) {
-            if trap.is_planted {
-                buffer[(at - address) as usize] = trap.original;
+        let covered = address.saturating_sub(traps::LENGTH as u64 - 1)..address.saturating_add(length as u64);
+        for (&start, trap) in self.traps.borrow().range(covered).filter(|(_, trap)| trap.is_planted) {
+            for (at, original) in (start..).zip(trap.original) {
+                if let Some(byte) = buffer[..length].get_mut(at.wrapping_sub(address) as usize) {
+                    *byte = original;
+                }
             }
         }
         length

@@ -6,26 +6,26 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use iced_x86::{ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rankscope_control::ptrace::{self, Status};
+use rankscope_inspect::instruction::Instruction;
 use rankscope_inspect::maps::Maps;
+use rankscope_inspect::registers::{IN_USER_REGS, SYSTEM_CALL_ARGUMENTS};
 use rankscope_inspect::{Target, instruction};
+use rankscope_record::traps;
 
+use crate::arch::{self, REACH, SYSTEM_CALL_INSTRUCTION};
 use crate::code::Code;
 use crate::thread::*;
 
 const SLOT: u64 = 32;
 const AREA: u64 = 64 << 10;
-/// Well within what a 32-bit displacement spans.
-const REACH: u64 = 1 << 30;
-const JUMP_THROUGH_NEXT_WORD: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
+#[allow(clippy::large_enum_variant, reason = "it is used at once")]
 pub enum Passage {
     /// The thread is to run the copy.
     Through(u64),
-    /// The instruction was a jump or a call, and has left these.
-    Jump { to: u64, sp: u64 },
+    /// We have carried the instruction out, which has left these.
+    Done(Words),
     /// There is no way but to lift the trap.
     Blocked,
     /// Something else has happened to the thread while we made room.
@@ -43,47 +43,6 @@ pub struct Detours {
     has_no_room: bool,
 }
 
-fn holds(condition: ConditionCode, flags: u64) -> bool {
-    use ConditionCode::*;
-    let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 != 0);
-    let is_negated = matches!(condition, no | ae | ne | a | ns | np | ge | g);
-    is_negated
-        != match condition {
-            o | no => overflow,
-            b | ae => carry,
-            e | ne => zero,
-            be | a => carry || zero,
-            s | ns => sign,
-            p | np => parity,
-            l | ge => sign != overflow,
-            le | g => zero || sign != overflow,
-            None => true,
-        }
-}
-
-/// None for an instruction that means the same anywhere.
-fn branch(it: &Instruction, words: Words, code: &Code, target: &Target) -> Option<Passage> {
-    let (next, near) = (it.next_ip(), it.near_branch_target());
-    let jump_if = |is_taken| Passage::Jump { to: if is_taken { near } else { next }, sp: words.sp() };
-    let call = |destination: Option<u64>| {
-        let sp = words.sp().wrapping_sub(8);
-        let pushed = destination.filter(|_| code.write(sp, &next.to_le_bytes()).is_ok());
-        pushed.map_or(Passage::Blocked, |to| Passage::Jump { to, sp })
-    };
-    Some(match it.flow_control() {
-        _ if it.is_jmp_short_or_near() => jump_if(true),
-        _ if it.is_jcc_short_or_near() => jump_if(holds(it.condition_code(), words.0[FLAGS])),
-        _ if it.mnemonic() == Mnemonic::Jrcxz => jump_if(words.0[RCX] == 0),
-        _ if it.is_call_near() => call(Some(near)),
-        FlowControl::IndirectCall => {
-            target.memory.forget();
-            call(instruction::destination(target, it, &words.registers()))
-        }
-        _ if near != 0 => Passage::Blocked,
-        _ => return None,
-    })
-}
-
 /// The top of the nearest gap below `address`: the heap grows into those above a program.
 fn room_near(maps: &Maps, address: u64) -> Option<u64> {
     const LOWEST: u64 = 1 << 20;
@@ -99,7 +58,8 @@ fn find_syscall_instruction(target: &Target) -> Option<u64> {
     code.sort_by_key(|it| (it.path != "[vdso]", !it.path.contains("/ld-"), it.path != target.program));
     code.into_iter().find_map(|it| {
         let bytes = target.memory.some_bytes(it.start, it.size().min(4 << 20) as usize);
-        Some(it.start + bytes.windows(2).position(|pair| pair == SYSCALL)? as u64)
+        let mut places = bytes.windows(SYSTEM_CALL_INSTRUCTION.len()).enumerate().step_by(traps::LENGTH);
+        Some(it.start + places.find(|(_, code)| *code == SYSTEM_CALL_INSTRUCTION)?.0 as u64)
     })
 }
 
@@ -109,18 +69,20 @@ fn map_area(thread: &Thread, target: &Target, hint: u64) -> Result<Option<u64>, 
     let Some(mask) = ptrace::swap_signal_mask(thread.tid, !(1 << (libc::SIGTRAP - 1))) else {
         return Ok(None);
     };
-    let saved = thread.words();
+    let (saved, vectors) = (thread.words(), arch::SavedVectors::lost_in_system_call(thread.tid));
     let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    let arguments =
-        [(RDI, hint), (RSI, AREA), (RDX, protection as u64), (R10, flags as u64), (R8, u64::MAX), (R9, 0)];
-    let call = saved.moved_to(entry).with(RAX, libc::SYS_mmap as u64);
-    thread.set_words(arguments.into_iter().fold(call, |words, (index, value)| words.with(index, value)));
+    let arguments = [hint, AREA, protection as u64, flags as u64, u64::MAX, 0];
+    let call = saved.moved_to(entry).with(arch::CALL_NUMBER, libc::SYS_mmap as u64);
+    let places = SYSTEM_CALL_ARGUMENTS.map(|number| IN_USER_REGS[usize::from(number)]);
+    thread.set_words(
+        places.into_iter().zip(arguments).fold(call, |words, (index, value)| words.with(index, value)),
+    );
     ptrace::step(thread.tid, 0);
     let started = Instant::now();
     let outcome = loop {
         match ptrace::poll(Some(thread.tid)).map(|(_, status)| status) {
             Some(Status::Signal(libc::SIGTRAP)) if thread.read_words() => {
-                break Ok(Some(thread.words().0[RAX]).filter(|&result| result < 1 << 63));
+                break Ok(Some(thread.words().result()).filter(|&result| result < 1 << 63));
             }
             // A seccomp filter's answer.
             Some(Status::Signal(libc::SIGSYS)) => break Ok(None),
@@ -133,6 +95,7 @@ fn map_area(thread: &Thread, target: &Target, hint: u64) -> Result<Option<u64>, 
         }
     };
     thread.set_words(saved);
+    vectors.into_iter().for_each(|it| it.restore(thread.tid));
     ptrace::swap_signal_mask(thread.tid, mask);
     outcome
 }
@@ -152,19 +115,11 @@ impl Detours {
     }
 
     fn copy(&mut self, address: u64, slot: u64, code: &Code) -> Option<u64> {
-        let mut bytes = vec![0; 15];
+        let mut bytes = vec![0; instruction::LONGEST];
         let length = code.read(address, &mut bytes);
-        let mut decoder = Decoder::with_ip(64, &bytes[..length], address, DecoderOptions::NONE);
-        let it = decoder.decode();
-        let at = decoder.get_constant_offsets(&it).displacement_offset();
-        bytes.truncate(it.len());
-        if it.is_ip_rel_memory_operand() {
-            let distance = it.ip_rel_memory_address().wrapping_sub(slot + it.len() as u64) as i64;
-            bytes.get_mut(at..at + 4)?.copy_from_slice(&i32::try_from(distance).ok()?.to_le_bytes());
-        }
-        bytes.extend(JUMP_THROUGH_NEXT_WORD.into_iter().chain(it.next_ip().to_le_bytes()));
+        let (it, bytes) = arch::copy_with_jump_back(&bytes[..length], address, slot)?;
         code.write(slot, &bytes).ok()?;
-        self.origins.insert(slot, (address, it.len() as u64));
+        self.origins.insert(slot, (address, it.next_ip() - address));
         self.known.insert(address, (it, Some(slot)));
         Some(slot)
     }
@@ -179,11 +134,13 @@ impl Detours {
             return Passage::Through(slot);
         }
         self.known.insert(address, (it, None));
-        branch(&it, words, code, target).unwrap_or_else(|| match self.slot_near(address, thread, target) {
-            Ok(slot) => slot
-                .and_then(|slot| self.copy(address, slot, code))
-                .map_or(Passage::Blocked, Passage::Through),
-            Err(status) => Passage::Overtaken(status),
+        arch::carry_out(&it, words, code, target).unwrap_or_else(|| {
+            match self.slot_near(address, thread, target) {
+                Ok(slot) => slot
+                    .and_then(|slot| self.copy(address, slot, code))
+                    .map_or(Passage::Blocked, Passage::Through),
+                Err(status) => Passage::Overtaken(status),
+            }
         })
     }
 

@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 use rankscope_control::Pid;
 use rankscope_control::ptrace::{self, Status};
 use rankscope_debug::{Cause, Change, State};
+use rankscope_inspect::registers::SYSTEM_CALL;
 
 use crate::Start;
+use crate::arch::{self, FROM_TRAP_INSTRUCTION, PAST_TRAP};
 use crate::breakpoints::Hit;
 use crate::process::Process;
 use crate::space::{LOADER_HOOK, Space};
 use crate::step::Course;
 use crate::thread::*;
+use crate::watch::Touch;
 
-/// The code of the SIGTRAP that `int3` raises.
-const FROM_TRAP_INSTRUCTION: i32 = libc::SI_KERNEL;
 /// A step that takes longer may be waiting for a thread that stands at a breakpoint.
 const PARKING_TIME: Duration = Duration::from_millis(500);
 
@@ -50,14 +51,14 @@ impl Process {
 
     fn take_stop(&mut self, tid: Pid, status: Status, crossed: Option<u64>) {
         let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.read_words()) else { return };
-        if thread.words().0[RAX] as i64 == -i64::from(libc::EINTR) {
+        if thread.words().result() as i64 == -i64::from(libc::EINTR) {
             ptrace::hide_interruption(tid);
             thread.read_words();
         }
         (thread.is_held, thread.in_group_stop) = (true, status == Status::GroupStop);
         let words = thread.words();
         if let Some((address, is_before)) = self.space.detours.origin(words.pc()) {
-            thread.assume_words(words.with(RIP, address));
+            thread.assume_words(words.with(PC_WORD, address));
             thread.passed = is_before.then_some(address);
         } else if crossed == Some(words.pc()) {
             thread.passed = crossed;
@@ -75,27 +76,57 @@ impl Process {
     /// `words` are as the kernel had them.
     fn take_trap(&mut self, tid: Pid, words: Words, has_crossed: bool) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let (before, is_stepping) = (words.pc().wrapping_sub(1), thread.gait == Gait::OneInstruction);
-        let is_plain =
-            !is_stepping && !has_crossed && thread.armed.is_empty() && self.space.code.is_planted(before);
-        let code =
-            if is_plain { FROM_TRAP_INSTRUCTION } else { ptrace::signal_info(tid).map_or(0, |it| it.0) };
+        let (before, is_stepping) = (words.pc().wrapping_sub(PAST_TRAP), thread.gait == Gait::OneInstruction);
+        let touch = thread.touch.take();
+        let has_stepped = is_stepping || has_crossed || touch.as_ref().is_some_and(|it| it.ends.is_empty());
+        let is_plain = !has_stepped && thread.armed.is_empty() && self.space.code.is_planted(before);
+        let code = match is_plain {
+            true => FROM_TRAP_INSTRUCTION,
+            false => ptrace::signal_info(tid).map_or(0, |(code, sender)| {
+                if has_stepped && ptrace::ends_stepped_call(code, sender as i32) {
+                    libc::TRAP_TRACE
+                } else {
+                    code
+                }
+            }),
+        };
         match code {
             FROM_TRAP_INSTRUCTION if self.space.code.was_ever_planted(before) => {
-                thread.assume_words(words.with(RIP, before));
-                if !is_stepping {
-                    self.arrive(tid, false);
-                } else {
+                thread.assume_words(words.with(PC_WORD, before));
+                if is_stepping {
                     thread.passed = Some(before);
                 }
+                match touch {
+                    Some(touch) if touch.ends.contains(&before) => {
+                        self.take_watch_hits(tid, touch.hits);
+                        self.replant();
+                    }
+                    touch => thread.touch = touch,
+                }
+                if !is_stepping {
+                    self.arrive(tid, false);
+                }
             }
-            libc::TRAP_TRACE | libc::TRAP_BRKPT if is_stepping || has_crossed => {
+            _ if has_stepped && arch::ends_step(code) => {
                 thread.gait = Gait::Free;
-                if !self.take_watch_hits(tid) && is_stepping {
+                let hits = touch.map_or_else(|| arch::hits_of_step(&thread.armed, tid), |it| it.hits);
+                if !self.take_watch_hits(tid, hits) && is_stepping {
                     self.arrive(tid, true);
                 }
             }
-            libc::TRAP_HWBKPT => _ = self.take_watch_hits(tid),
+            libc::TRAP_HWBKPT => {
+                let hits = thread.armed.take_hits(tid);
+                match arch::ends_of_access(&self.space.target, thread.words().pc()) {
+                    None => _ = self.take_watch_hits(tid, hits),
+                    Some(ends) => {
+                        // A breakpoint here has had its turn.
+                        thread.passed = Some(thread.words().pc());
+                        thread.touch =
+                            Some(Touch { hits, ends: if is_stepping { Vec::new() } else { ends } });
+                        self.replant();
+                    }
+                }
+            }
             // The program steps itself, as the probe does for `--trap-fp`.
             libc::TRAP_TRACE => thread.signal = Some(Pending { number: libc::SIGTRAP, info: None }),
             _ => self.take_signal(tid, libc::SIGTRAP),
@@ -108,6 +139,8 @@ impl Process {
         }
         let (policy, is_over, pid) = (self.policy(number), self.is_over(), self.pid);
         let Some(thread) = self.threads.get_mut(&tid) else { return };
+        // After the handler, the access is reported anew.
+        thread.touch = None;
         // A handler that only takes note of a fault raises it again, with nothing left to catch it.
         let is_echo = thread.delivered == Some((number, thread.words().pc(), thread.words().sp()))
             && policy.stop
@@ -195,7 +228,7 @@ impl Process {
                 self.stop(Cause::Stepped, Some(tid));
             }
             Course::Returned(function) => {
-                let value = function.and_then(|function| self.returned(tid, Some(function)));
+                let value = function.and_then(|function| self.returned(tid, Some(function), None));
                 self.hidden = None;
                 self.stop(Cause::Returned(value), Some(tid));
             }
@@ -224,11 +257,11 @@ impl Process {
 
     fn add_offspring(&mut self, parent: Pid, child: Pid) {
         const CLONE3: i64 = 435;
-        let words = Words(ptrace::user_regs(parent).unwrap_or_default());
+        let words = ptrace::user_regs(parent).map(Words).unwrap_or_default();
         let flags = match words.0[SYSTEM_CALL] as i64 {
-            libc::SYS_clone => words.0[RDI],
-            CLONE3 => self.space.code.word(words.0[RDI]).unwrap_or(0),
-            libc::SYS_vfork => libc::CLONE_VM as u64,
+            libc::SYS_clone => words.argument(0),
+            CLONE3 => self.space.code.word(words.argument(0)).unwrap_or(0),
+            rankscope_control::old_calls::SYS_vfork => libc::CLONE_VM as u64,
             _ => 0,
         } as i32;
         let is_parent_own = self.threads.get(&parent).is_some_and(|it| it.number().is_some());

@@ -16,7 +16,6 @@ use rankscope_model::{Owner, Rank};
 use crate::Engine;
 use crate::gpu::Helper;
 use crate::process::{Phase, Process};
-use crate::thread::SYSTEM_CALL;
 
 /// The argument that makes the driver's function attach. The one that detaches takes none.
 const ATTACH: u64 = 2;
@@ -233,7 +232,7 @@ impl Engine {
         let programs: Vec<Pid> = process.program_threads().into_keys().collect();
         // One that waits for the kernel is the least likely to have a lock.
         let held = process.own_threads().filter(|it| it.is_held);
-        let tid = held.min_by_key(|it| (it.words().0[SYSTEM_CALL] as i64) < 0)?.tid;
+        let tid = held.min_by_key(|it| !it.words().is_in_system_call(&process.space.code))?.tid;
         if let Err(why) = process.begin_plain_call(tid, function, ATTACH) {
             process.give_up_on_gpus(why);
             return None;

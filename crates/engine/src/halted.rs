@@ -5,31 +5,18 @@ use std::rc::Rc;
 use rankscope_control::{Pid, ptrace};
 use rankscope_debug::{Cause, Change, Refusal, State, Stop};
 use rankscope_inquire::{Cursor, Halted, Kept, inside, merging};
+use rankscope_inspect::registers::{FLAGS, IN_USER_REGS};
 use rankscope_inspect::{Stack, Target};
 use rankscope_model::frame;
 use rankscope_observe::Thread;
 use rankscope_values::{Effort, Scope};
 
+use crate::arch::{DWARF_FLAGS, store_vector};
 use crate::position::Position;
 use crate::process::{Phase, Process};
 
 /// More than any processor saves.
 pub const WHOLE_VECTOR_STATE: usize = 64 << 10;
-/// For each DWARF number, the register's index in `user_regs_struct`.
-const WORD_OF_REGISTER: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
-const DWARF_FLAGS: u16 = 49;
-
-/// Puts an x87 register or the low half of a vector register into an XSAVE area.
-pub fn store_vector(area: &mut [u8], register: u16, bytes: &[u8]) -> Option<()> {
-    const PARTS_IN_USE: usize = 512;
-    let (start, part) = match usize::from(register) {
-        number @ 17..=32 => (160 + 16 * (number - 17), 2),
-        number @ 33..=40 => (32 + 16 * (number - 33), 1),
-        _ => return None,
-    };
-    area.get_mut(start..start + 16)?.get_mut(..bytes.len())?.copy_from_slice(bytes);
-    area.get_mut(PARTS_IN_USE).map(|parts| *parts |= part)
-}
 
 /// The innermost entry, unless it has no line or `prefers_user` and it is a library's.
 pub fn users_entry(stack: &Stack, prefers_user: bool) -> usize {
@@ -135,8 +122,8 @@ impl Halted for Process {
         let refused = || Refusal::because("this register cannot be changed");
         let thread = self.numbered(thread).filter(|thread| thread.is_held).ok_or(Refusal::Running)?;
         self.forget_reads();
-        let word = WORD_OF_REGISTER.get(usize::from(register)).copied();
-        let Some(index) = word.or((register == DWARF_FLAGS).then_some(crate::thread::FLAGS)) else {
+        let word = IN_USER_REGS.get(usize::from(register)).copied();
+        let Some(index) = word.or((Some(register) == DWARF_FLAGS).then_some(FLAGS)) else {
             let mut area = ptrace::vector_state(thread.tid, WHOLE_VECTOR_STATE);
             store_vector(&mut area, register, bytes).ok_or_else(refused)?;
             return ptrace::set_vector_state(thread.tid, &area).map_err(Refusal::because);

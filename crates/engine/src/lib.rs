@@ -4,6 +4,9 @@
 //! deadlock a barrier. Traps are never lifted for a thread to pass, so no other thread misses one.
 //! Any ptrace call may find its thread killed, and the thread's end is then the next that we hear.
 
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+mod arch;
 mod breakpoints;
 mod call;
 mod code;

@@ -6,12 +6,11 @@ use rankscope_control::ptrace;
 use rankscope_debug::{Answer, Cause, Loan, Place, Refusal, Reply, SignalPolicy, ThreadInfo};
 use rankscope_inquire::Halted;
 
+use crate::arch::{self, BASIC_VECTOR_STATE};
 use crate::breakpoints::Breakpoints;
 use crate::halted::WHOLE_VECTOR_STATE;
 use crate::process::{Phase, Process};
 use crate::thread::Words;
-
-const LEGACY_AREA: usize = 512;
 
 /// What the rank gets back.
 pub struct Deposit(Breakpoints, HashMap<i32, SignalPolicy>);
@@ -62,14 +61,14 @@ impl Process {
                 let thread = thread?;
                 let general = thread.words().0.into_iter().flat_map(u64::to_le_bytes);
                 return Ok(Reply::Bytes(
-                    general.chain(ptrace::vector_state(thread.tid, LEGACY_AREA)).collect(),
+                    general.chain(ptrace::vector_state(thread.tid, BASIC_VECTOR_STATE)).collect(),
                 ));
             }
             Loan::SetRegisters(bytes) => {
                 let (thread, mut words) = (thread?, Words::default());
                 let mut area = ptrace::vector_state(thread.tid, WHOLE_VECTOR_STATE);
-                let (general, legacy) = bytes.split_at(bytes.len().min(size_of::<Words>()));
-                if legacy.len() != LEGACY_AREA || area.len() <= LEGACY_AREA {
+                let (general, basic) = bytes.split_at(bytes.len().min(size_of::<Words>()));
+                if basic.len() != BASIC_VECTOR_STATE || area.len() < BASIC_VECTOR_STATE {
                     return Err(Refusal::because("these are not a thread's registers"));
                 }
                 words
@@ -77,9 +76,8 @@ impl Process {
                     .iter_mut()
                     .zip(general.as_chunks().0)
                     .for_each(|(word, bytes)| *word = u64::from_le_bytes(*bytes));
-                area[..LEGACY_AREA].copy_from_slice(legacy);
-                // Marks the x87 and SSE parts as in use.
-                area[LEGACY_AREA] |= 3;
+                area[..BASIC_VECTOR_STATE].copy_from_slice(basic);
+                arch::mark_basic_vectors_used(&mut area);
                 ptrace::set_vector_state(thread.tid, &area).map_err(Refusal::because)?;
                 thread.set_words(words);
                 self.unwound.get_mut().clear();

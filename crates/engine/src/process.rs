@@ -16,7 +16,7 @@ use crate::call::Call;
 use crate::detour::Passage;
 use crate::space::{LOADER_HOOK, Space};
 use crate::step::Step;
-use crate::thread::{Gait, RIP, RSP, Role, Thread};
+use crate::thread::{Gait, PC_WORD, Role, Thread};
 use crate::{Shared, Start};
 
 /// A thread in uninterruptible I/O is not waited for any longer.
@@ -206,6 +206,7 @@ impl Process {
                 wanted.extend(self.breakpoints.addresses().chain(self.entry_point));
                 wanted.extend(&self.gpu.ways_out);
                 wanted.extend(self.step.iter().flat_map(Step::addresses));
+                wanted.extend(self.threads.values().flat_map(|it| &it.touch).flat_map(|it| &it.ends));
                 wanted.extend(self.loader_hooks.iter().filter(|_| self.needs_libraries()));
                 self.threads
                     .values_mut()
@@ -292,7 +293,7 @@ impl Process {
     fn complete_stop(&mut self, cause: Cause, thread: Option<Pid>) {
         (self.step, self.alone, self.others_wait_until, self.step_yields) = (None, None, None, false);
         (self.start, self.entry_point) = (None, None);
-        self.threads.values_mut().for_each(|thread| thread.is_parked = false);
+        self.threads.values_mut().for_each(|thread| (thread.is_parked, thread.touch) = (false, None));
         let caller = self.end_call(&cause);
         self.space.code.set_traps(&BTreeSet::new());
         self.disarm();
@@ -332,11 +333,16 @@ impl Process {
         }
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         if thread.number().is_some() {
-            let _ = thread.armed.change_to(&self.breakpoints.armed, tid);
+            let wanted = if thread.touch.is_some() { &Default::default() } else { &self.breakpoints.armed };
+            let _ = thread.armed.change_to(wanted, tid);
         }
+        let gait = match &thread.touch {
+            Some(touch) if touch.ends.is_empty() => Gait::OneInstruction,
+            _ => thread.gait,
+        };
         thread.flush();
         (thread.is_held, thread.passed, thread.is_flagged) = (false, None, false);
-        match (thread.gait, thread.take_signal()) {
+        match (gait, thread.take_signal()) {
             _ if thread.in_group_stop => ptrace::listen(tid),
             (Gait::Free, signal) if self.crossing.is_none_or(|(crosser, _)| crosser != tid) => {
                 ptrace::resume(tid, signal)
@@ -366,9 +372,9 @@ impl Process {
         let Some(thread) = self.threads.get_mut(&tid) else { return false };
         let Space { detours, code, target, .. } = &mut self.space;
         match detours.passage(thread, code, target) {
-            Passage::Through(slot) => thread.assume_words(thread.words().with(RIP, slot)),
-            Passage::Jump { to, sp } => {
-                thread.assume_words(thread.words().moved_to(to).with(RSP, sp));
+            Passage::Through(slot) => thread.assume_words(thread.words().with(PC_WORD, slot)),
+            Passage::Done(words) => {
+                thread.assume_words(words);
                 thread.passed = None;
                 if std::mem::take(&mut thread.gait) == Gait::OneInstruction {
                     thread.flush();

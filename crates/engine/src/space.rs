@@ -17,9 +17,9 @@ use crate::detour::Detours;
 
 /// A function or variable of a runtime, with the names of the libraries that may have it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Known(&'static str, &'static [&'static str]);
+pub struct Known(pub &'static str, pub &'static [&'static str]);
 
-const LOADERS: &[&str] = &["ld-"];
+pub const LOADERS: &[&str] = &["ld-"];
 const C: &[&str] = &["libc.so", "libc-2"];
 const CPP: &[&str] = &["libstdc++", "libc++abi"];
 /// The loader calls it before and after each change to its list.

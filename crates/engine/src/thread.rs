@@ -4,35 +4,41 @@ use std::cell::Cell;
 
 use rankscope_control::{Pid, ptrace};
 use rankscope_debug::Cause;
+use rankscope_inspect::registers::{ARGUMENTS, IN_USER_REGS, PC, SP, USER_WORDS, UserRegs};
 use rankscope_inspect::{Registers, ThreadState};
 
-use crate::watch::Armed;
+use crate::watch::{Armed, Touch};
 
-/// The general registers, as `user_regs_struct` has them.
-#[derive(Clone, Copy, Default)]
-pub struct Words(pub [u64; 27]);
+pub const PC_WORD: usize = IN_USER_REGS[PC as usize];
+const SP_WORD: usize = IN_USER_REGS[SP as usize];
 
-pub const R10: usize = 7;
-pub const R9: usize = 8;
-pub const R8: usize = 9;
-pub const RAX: usize = 10;
-pub const RCX: usize = 11;
-pub const RDX: usize = 12;
-pub const RSI: usize = 13;
-pub const RDI: usize = 14;
-pub const SYSTEM_CALL: usize = 15;
-pub const RIP: usize = 16;
-pub const FLAGS: usize = 18;
-pub const RSP: usize = 19;
-pub const FS_BASE: usize = 21;
+/// The general registers, as ptrace has them.
+#[derive(Clone, Copy)]
+pub struct Words(pub UserRegs);
+
+impl Default for Words {
+    fn default() -> Self {
+        Self([0; USER_WORDS])
+    }
+}
 
 impl Words {
     pub fn pc(&self) -> u64 {
-        self.0[RIP]
+        self.0[PC_WORD]
     }
 
     pub fn sp(&self) -> u64 {
-        self.0[RSP]
+        self.0[SP_WORD]
+    }
+
+    /// At the start of a function, or in a system call that makes a thread or a process.
+    pub fn argument(&self, index: usize) -> u64 {
+        self.0[IN_USER_REGS[usize::from(ARGUMENTS[index])]]
+    }
+
+    /// Of a system call.
+    pub fn result(&self) -> u64 {
+        self.0[IN_USER_REGS[0]]
     }
 
     pub fn with(mut self, index: usize, value: u64) -> Self {
@@ -40,17 +46,8 @@ impl Words {
         self
     }
 
-    /// Elsewhere the kernel must not go back to make an interrupted system call again.
-    pub fn moved_to(self, pc: u64) -> Self {
-        self.with(RIP, pc).with(SYSTEM_CALL, u64::MAX)
-    }
-
     pub fn registers(&self) -> Registers {
         Registers::from_user_regs(&self.0)
-    }
-
-    pub fn will_restart_system_call(&self) -> bool {
-        self.0[SYSTEM_CALL] as i64 >= 0 && (-516..=-512).contains(&(self.0[RAX] as i64))
     }
 }
 
@@ -103,6 +100,7 @@ pub struct Thread {
     /// A stop that came while the rank was stopping for another.
     pub queued: Option<Cause>,
     pub armed: Armed,
+    pub touch: Option<Touch>,
 }
 
 impl Thread {
@@ -124,6 +122,7 @@ impl Thread {
             in_group_stop: false,
             queued: None,
             armed: Armed::default(),
+            touch: None,
         }
     }
 

@@ -1,14 +1,14 @@
-//! Watchpoints in the processor's four debug registers.
+//! Watchpoints in the processor's debug registers.
 
 use std::ops::Range;
 
-use rankscope_control::{Pid, ptrace};
+use rankscope_control::Pid;
 use rankscope_debug::{Access, BreakpointId, Refusal};
 use rankscope_values::Value;
 
+use crate::arch;
+
 const REGISTERS: usize = 4;
-const STATUS: usize = 6;
-const CONTROL: usize = 7;
 
 #[derive(Clone)]
 pub struct Watch {
@@ -23,11 +23,18 @@ pub struct Watch {
 
 /// What one register watches: 1, 2, 4 or 8 aligned bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Slot {
+pub struct Slot {
     owner: BreakpointId,
-    address: u64,
-    size: u64,
-    on_reads: bool,
+    pub address: u64,
+    pub size: u64,
+    pub on_reads: bool,
+}
+
+/// An access that has been reported before it is made. The thread makes it with its watchpoints off.
+pub struct Touch {
+    pub hits: Vec<BreakpointId>,
+    /// Where the thread is through with it; or empty, if that is after one instruction.
+    pub ends: Vec<u64>,
 }
 
 /// The contents of a thread's debug registers.
@@ -62,33 +69,18 @@ impl Armed {
         if self == wanted {
             return Ok(());
         }
-        // The kernel checks each address against the length that is set.
-        ptrace::set_debug_register(thread, CONTROL, 0)?;
         self.0.clear();
-        let mut control = 0;
-        for (index, slot) in wanted.0.iter().enumerate() {
-            ptrace::set_debug_register(thread, index, slot.address)?;
-            let length: u64 = match slot.size {
-                8 => 2,
-                size => size - 1,
-            };
-            let kind = if slot.on_reads { 3 } else { 1 };
-            control |= 1 << (2 * index) | (length << 2 | kind) << (16 + 4 * index);
-        }
-        ptrace::set_debug_register(thread, CONTROL, control)?;
+        arch::set_watches(thread, &wanted.0)?;
         self.clone_from(wanted);
         Ok(())
     }
 
     /// The watchpoints that a thread's trap was for.
     pub fn take_hits(&self, thread: Pid) -> Vec<BreakpointId> {
-        let status = if self.is_empty() { 0 } else { ptrace::read_debug_register(thread, STATUS) };
+        let status = if self.is_empty() { 0 } else { arch::take_watch_status(thread, &self.0) };
         let hit = self.0.iter().enumerate().filter(|(index, _)| status >> index & 1 != 0);
         let mut owners: Vec<BreakpointId> = hit.map(|(_, slot)| slot.owner).collect();
         owners.dedup();
-        if !owners.is_empty() {
-            let _ = ptrace::set_debug_register(thread, STATUS, 0);
-        }
         owners
     }
 }

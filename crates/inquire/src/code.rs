@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 
-use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, OpKind};
 use rankscope_debug::{Answer, Instruction, Refusal, Reply, Spot};
 use rankscope_inspect::elf::{Import, Slot};
+use rankscope_inspect::instruction::{self, Printer};
 use rankscope_inspect::target::Loaded;
 use rankscope_inspect::{Target, names};
 use rankscope_values::debugging::symbolic;
@@ -12,13 +12,13 @@ use rankscope_values::debugging::symbolic;
 use crate::Standpoint;
 use crate::locator::{self, location_at};
 
-const LONGEST: u64 = 15;
+const LONGEST: u64 = instruction::LONGEST as u64;
 const MOST_INSTRUCTIONS: u32 = 20_000;
 const WITHOUT_FUNCTION: u32 = 32;
 
-fn decode(target: &Target, start: u64, length: u64) -> (Vec<iced_x86::Instruction>, Vec<u8>) {
+fn decode(target: &Target, start: u64, length: u64) -> (Vec<instruction::Instruction>, Vec<u8>) {
     let bytes = target.code(start, length.min(LONGEST * u64::from(MOST_INSTRUCTIONS)) as usize);
-    (Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE).into_iter().collect(), bytes)
+    (instruction::decode(&bytes, start).collect(), bytes)
 }
 
 fn function_around(target: &Target, address: u64) -> Option<std::ops::Range<u64>> {
@@ -30,7 +30,6 @@ fn function_around(target: &Target, address: u64) -> Option<std::ops::Range<u64>
 
 struct Lister<'a> {
     target: &'a Target,
-    formatter: IntelFormatter,
     loaded: Option<Loaded>,
     slots: OnceCell<Vec<Slot>>,
 }
@@ -48,39 +47,16 @@ impl Lister<'_> {
             Some(format!("{}@{}", names::of_symbol(name), if slot.address == place { "got" } else { "plt" }))
         })
     }
-
-    /// A branch shows a name in place of its address, so that the text is the same in all ranks.
-    fn text(&mut self, instruction: &iced_x86::Instruction) -> String {
-        let mut text = String::new();
-        if instruction.op0_kind() == OpKind::NearBranch64
-            && let Some(name) = self.name_at(instruction.near_branch_target())
-        {
-            self.formatter.format_mnemonic(instruction, &mut text);
-            return format!("{text} <{name}>");
-        }
-        self.formatter.format(instruction, &mut text);
-        let data =
-            instruction.is_ip_rel_memory_operand().then(|| self.name_at(instruction.ip_rel_memory_address()));
-        data.flatten().map_or(text.clone(), |name| format!("{text}  # {name}"))
-    }
 }
 
 /// Those that start in the `length` bytes from `start`, but no more than `count`.
 fn list(here: &Standpoint, start: u64, length: u64, count: u32) -> Vec<Instruction> {
-    let (target, mut formatter) = (here.target(), IntelFormatter::new());
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_space_after_operand_separator(true);
-    options.set_rip_relative_addresses(true);
-    options.set_show_branch_size(false);
-    options.set_branch_leading_zeros(false);
+    let (target, mut printer) = (here.target(), Printer::default());
     let loaded = target.module_at(start).and_then(|module| target.load(module));
-    let mut lister = Lister { target, formatter, loaded, slots: OnceCell::new() };
+    let lister = Lister { target, loaded, slots: OnceCell::new() };
     let frame = here.entry().and_then(|entry| here.thread.stack.backtrace.frames.get(entry.physical));
     let (instructions, bytes) = decode(target, start, length);
-    let describe = |instruction: &iced_x86::Instruction| {
+    let describe = |instruction: &instruction::Instruction| {
         let (address, mut location) = (instruction.ip(), location_at(target, instruction.ip(), None));
         location.function_offset = function_around(target, address).map(|function| address - function.start);
         Instruction {
@@ -89,9 +65,9 @@ fn list(here: &Standpoint, start: u64, length: u64, count: u32) -> Vec<Instructi
                 .iter()
                 .copied()
                 .skip(address.wrapping_sub(start) as usize)
-                .take(instruction.len())
+                .take(instruction.next_ip().wrapping_sub(address) as usize)
                 .collect(),
-            text: lister.text(instruction),
+            text: printer.text(target, instruction, |address| lister.name_at(address)),
             location,
             is_current: frame.is_some_and(|frame| frame.registers.pc() == address),
             ..Instruction::default()

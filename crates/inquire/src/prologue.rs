@@ -5,19 +5,7 @@ use rankscope_inspect::dwarf::{Row, Unit};
 use rankscope_inspect::ownership::is_runtime_library;
 use rankscope_inspect::stack::PROBE_PREFIX;
 use rankscope_inspect::target::Loaded;
-use rankscope_inspect::{ElfAddr, Target};
-
-const END_BRANCH: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-const PUSH_BASE: u8 = 0x55;
-/// `mov rbp, rsp` has two encodings.
-const SET_BASE: [[u8; 3]; 2] = [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]];
-
-/// The length of the instructions that set the frame pointer up.
-fn frame_setup(code: &[u8]) -> u64 {
-    let rest = code.strip_prefix(&END_BRANCH).unwrap_or(code);
-    let Some(rest) = rest.strip_prefix(&[PUSH_BASE]) else { return 0 };
-    (code.len() - SET_BASE.iter().find_map(|it| rest.strip_prefix(it)).unwrap_or(rest).len()) as u64
-}
+use rankscope_inspect::{ElfAddr, Target, instruction};
 
 fn by_lines(unit: &'static Unit, start: ElfAddr, after_setup: u64) -> Option<u64> {
     let producer = unit.root()?.text(dw::DW_AT_producer).unwrap_or("");
@@ -45,7 +33,7 @@ pub fn after_prologue(target: &Target, loaded: Loaded, start: ElfAddr) -> ElfAdd
     if path.contains(PROBE_PREFIX) {
         return start;
     }
-    let after_setup = start.0.saturating_add(frame_setup(&target.code(address, 8)));
+    let after_setup = start.0.saturating_add(instruction::frame_setup(&target.code(address, 8)));
     let unit = (!is_runtime_library(path)).then(|| loaded.binary.debug_info()?.unit_at(start)).flatten();
     ElfAddr(unit.and_then(|unit| by_lines(unit, start, after_setup)).unwrap_or(after_setup))
 }

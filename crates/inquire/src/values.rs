@@ -184,5 +184,5 @@ pub fn plan_call(scope: &Scope, text: &str, free_below: u64) -> Result<CallPlan,
 
 /// What `function` has just returned, from the registers of the scope's thread. None if it returns nothing.
 pub fn returned(scope: &Scope, function: Option<Die>) -> Option<String> {
-    scope.returned(function)
+    scope.returned(function, None)
 }

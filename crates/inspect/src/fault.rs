@@ -6,7 +6,8 @@ use rankscope_model::fault::{Access, Cause, Fault, MappedFile, Neighbour, Object
 use rankscope_model::units::file_name;
 use rankscope_model::{Owner, Signal};
 
-use crate::instruction::{self, Operand};
+use crate::abi::{is_wild, untagged};
+use crate::instruction::{self, Instruction, Operand};
 use crate::maps::Mapping;
 use crate::memory::PAGE;
 use crate::registers::Registers;
@@ -33,7 +34,7 @@ pub struct Raised {
 #[derive(Default)]
 pub struct Surroundings {
     pub stack_limit: Option<u64>,
-    /// The `flags` line of `/proc/cpuinfo`.
+    /// The line of `/proc/cpuinfo` with the features.
     pub cpu_flags: Option<String>,
     pub heap_blocks: Vec<HeapBlock>,
     /// Whether the files that the target names are as they were at the fault.
@@ -45,10 +46,6 @@ pub struct HeapBlock {
     pub size: u64,
     /// The trace that allocated it.
     pub allocated: Vec<u64>,
-}
-
-fn is_canonical(address: u64) -> bool {
-    matches!(address as i64 >> 47, 0 | -1)
 }
 
 struct Scene<'a> {
@@ -71,13 +68,21 @@ pub fn examine(
     let mut fault = Fault {
         signal: raised.signal,
         code: raised.code,
-        // A breakpoint's trap reports the instruction after it.
+        // A trap may report the instruction after it.
         instruction: decoded
-            .filter(|_| !matches!(raised.signal, Signal::TRAP | Signal::SYS))
+            .filter(|it| {
+                !matches!(raised.signal, Signal::TRAP | Signal::SYS) || instruction::traps_in_place(it)
+            })
             .map(|it| instruction::describe(target, &it, registers, around.cpu_flags.as_deref())),
         stack_damaged: stack.backtrace.damaged,
         ..Fault::default()
     };
+    if raised.signal == Signal::ILL
+        && let Some(address) = decoded.and_then(|it| instruction::refused_return(&it, registers))
+    {
+        (fault.address, fault.access, fault.cause) =
+            (Some(address), Some(Access::Return), Cause::NonCanonical);
+    }
     if !matches!(raised.signal, Signal::SEGV | Signal::BUS) {
         return fault;
     }
@@ -86,30 +91,29 @@ pub fn examine(
     if raised.code == SI_KERNEL {
         scene.protection_fault(&mut fault, decoded, &operands);
     } else {
-        let operand = operands.iter().find(|it| raised.address.wrapping_sub(it.address) < it.size);
-        scene.page_fault(&mut fault, raised.address, operand);
+        let operand =
+            operands.iter().find(|it| untagged(raised.address).wrapping_sub(untagged(it.address)) < it.size);
+        match operand.filter(|it| is_wild(it.address)) {
+            Some(_) => scene.protection_fault(&mut fault, decoded, &operands),
+            None => scene.page_fault(&mut fault, raised.address, operand),
+        }
+        fault.access = fault.access.or_else(|| instruction::kind_of_access(&decoded?));
     }
     fault
 }
 
 impl Scene<'_> {
-    fn protection_fault(
-        &self,
-        fault: &mut Fault,
-        decoded: Option<iced_x86::Instruction>,
-        operands: &[Operand],
-    ) {
+    fn protection_fault(&self, fault: &mut Fault, decoded: Option<Instruction>, operands: &[Operand]) {
         let Some(decoded) = decoded else { return };
         let destination = instruction::destination(self.target, &decoded, self.registers);
         let is_misaligned = |it: &&Operand| it.size >= 16 && !it.address.is_multiple_of(it.size);
-        if let Some(operand) = operands.iter().find(|it| !is_canonical(it.address)) {
+        if let Some(operand) = operands.iter().find(|it| is_wild(it.address)) {
             (fault.address, fault.access, fault.cause) =
                 (Some(operand.address), Some(operand.access), Cause::NonCanonical);
             fault.neighbour = self.pointed_to(operand.address, operand.base);
-        } else if decoded.mnemonic() == iced_x86::Mnemonic::Ret {
-            let address = self.target.memory.word(self.registers.sp());
+        } else if let Some(address) = instruction::return_address(self.target, &decoded, self.registers) {
             (fault.address, fault.access, fault.cause) = (address, Some(Access::Return), Cause::NonCanonical);
-        } else if destination.is_some_and(|address| !is_canonical(address)) {
+        } else if destination.is_some_and(is_wild) {
             (fault.address, fault.access, fault.cause) =
                 (destination, Some(Access::Call), Cause::NonCanonical);
         } else if let Some(operand) = operands.iter().find(is_misaligned) {
@@ -120,7 +124,7 @@ impl Scene<'_> {
 
     fn page_fault(&self, fault: &mut Fault, address: u64, operand: Option<&Operand>) {
         fault.address = Some(address);
-        let is_fetch = address == self.registers.pc();
+        let is_fetch = untagged(address) == untagged(self.registers.pc());
         fault.access = if is_fetch { Some(self.arrival()) } else { operand.map(|operand| operand.access) };
         let base = operand.and_then(|operand| operand.base);
         let mapping = self.target.maps.at(address);
@@ -141,10 +145,7 @@ impl Scene<'_> {
 
     /// How the thread came to an address that is not code.
     fn arrival(&self) -> Access {
-        let called = self
-            .target
-            .memory
-            .word(self.registers.sp())
+        let called = unwind::fresh_return_address(self.target, self.registers)
             .and_then(|it| instruction::call_before(self.target, it));
         match called {
             _ if unwind::has_just_returned(self.target, self.registers) => Access::Return,

@@ -6,6 +6,9 @@
 //! A binary is parsed lazily, shared by all ranks, and kept until our process ends. That is why
 //! references to it are `'static`.
 
+#[cfg_attr(target_arch = "aarch64", path = "abi/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "abi/x86_64.rs")]
+pub mod abi;
 pub mod compilers;
 pub mod dwarf;
 pub mod elf;

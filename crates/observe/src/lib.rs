@@ -48,7 +48,8 @@ pub struct Thread {
 
 impl Thread {
     pub fn new(target: &Target, state: ThreadState, is_main: bool) -> Self {
-        let mut thread = Self { stack: Stack::of_thread(target, state.registers, is_main), state, is_main };
+        let mut thread =
+            Self { stack: Stack::of_thread(target, state.unwound_registers(), is_main), state, is_main };
         python::weave(target, &mut thread);
         thread
     }

@@ -10,6 +10,10 @@
 #![allow(clippy::missing_safety_doc)]
 
 #[macro_use]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+mod arch;
+#[macro_use]
 mod system;
 mod gomp;
 mod ompt;
@@ -28,6 +32,6 @@ mod runtime {
     core::arch::global_asm!(
         ".hidden rust_eh_personality",
         ".weak rust_eh_personality",
-        "rust_eh_personality: ud2"
+        "rust_eh_personality: .long 0"
     );
 }

@@ -40,24 +40,6 @@ impl Drop for Unavailable {
     }
 }
 
-/// The number of the wait that the signal has made fail with EINTR. The kernel does not pass it on, but
-/// the C library loads it just before the `syscall` instruction.
-unsafe fn interrupted_wait(registers: &arch::Registers) -> Option<i64> {
-    use libc::*;
-    let sleeps = [SYS_nanosleep, SYS_clock_nanosleep, SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait];
-    let polls = [SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_epoll_wait, SYS_epoll_pwait];
-    let others = [SYS_futex, SYS_semop, SYS_semtimedop, SYS_msgrcv, SYS_msgsnd];
-    let pc = registers[arch::PC];
-    // `syscall` leaves its return address in rcx. The page before this one may not be mapped.
-    let has_failed =
-        registers[REG_RAX as usize] as i64 == -i64::from(EINTR) && registers[REG_RCX as usize] == pc;
-    (has_failed && pc % 4096 >= 7).then_some(())?;
-    // SAFETY: the bytes lie in the page of code in which the thread is.
-    let [0xb8, low, high, 0, 0, 0x0f, 0x05] = (unsafe { *((pc - 7) as *const [u8; 7]) }) else { return None };
-    let number = i64::from(u16::from_le_bytes([low, high]));
-    sleeps.iter().chain(&polls).chain(&others).any(|&it| it == number).then_some(number)
-}
-
 /// Whether a signal of the program's came meanwhile, which would have ended the wait anyway.
 fn is_signal_due(context: &ucontext_t) -> bool {
     let mut pending = 0_u64;
@@ -88,18 +70,17 @@ pub unsafe fn answer(info: *const siginfo_t, context: *mut ucontext_t) -> bool {
     process::change_signal_mask(libc::SIG_BLOCK, !0);
     let capture = Capture {
         thread: summons.thread.into(),
-        registers: bytemuck::cast(context.uc_mcontext.gregs),
-        vector_state: context.uc_mcontext.fpregs as u64,
+        registers: *arch::registers_in(context),
+        vector_state: arch::vector_state_in(context),
         thread_pointer: arch::thread_pointer(),
     };
     // If the agent has given up on this thread, nothing listens any more.
     let connection = Connection::open(&capture::socket_name(summons.meeting));
     connection.filter(|it| it.send_bytes(bytemuck::bytes_of(&capture))).and_then(Connection::wait);
     // SAFETY: the registers are this thread's.
-    if let Some(number) = unsafe { interrupted_wait(&capture.registers) }.filter(|_| !is_signal_due(context))
+    if let Some(again) = unsafe { arch::wait_repeated(capture.registers) }.filter(|_| !is_signal_due(context))
     {
-        context.uc_mcontext.gregs[libc::REG_RAX as usize] = number;
-        context.uc_mcontext.gregs[arch::PC] -= 2;
+        *arch::registers_in(context) = again;
     }
     true
 }

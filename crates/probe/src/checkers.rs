@@ -1,6 +1,5 @@
 //! Lives with Valgrind and with the compilers' sanitizers, and starts programs under the former.
 
-use core::arch::asm;
 use core::ffi::{c_char, c_int, c_void};
 use core::mem::transmute;
 use core::ptr::null_mut;
@@ -15,6 +14,7 @@ use rankscope_record::checkers::{
 use rankscope_record::layout::event;
 use rankscope_record::message::{Answer, Header, Topic};
 
+use crate::arch::optional;
 use crate::next::{self, Strings};
 use crate::process::{self, KeepErrno};
 use crate::{arch, checked, ending, exec, sanitizer};
@@ -27,23 +27,6 @@ static OWNS_HEAP: AtomicBool = AtomicBool::new(false);
 static LOG: AtomicI32 = AtomicI32::new(-1);
 /// Set once the main thread has called `exit`.
 static EXIT_STATUS: AtomicI32 = AtomicI32::new(-1);
-
-/// The address of a function that the program may lack. Unlike `dlsym`, this costs others nothing.
-macro_rules! optional {
-    ($name:literal) => {{
-        let address: usize;
-        // SAFETY: it reads an entry that the loader has filled in.
-        unsafe {
-            asm!(
-                concat!(".weak ", $name),
-                concat!("mov {}, qword ptr [rip + ", $name, "@GOTPCREL]"),
-                out(reg) address,
-                options(nostack, pure, nomem, preserves_flags)
-            )
-        };
-        Some(address).filter(|&address| address != 0)
-    }};
-}
 
 /// In the order of [`rankscope_record::checkers::SANITIZER_FUNCTIONS`].
 #[derive(Clone, Copy)]
@@ -88,17 +71,7 @@ fn call(function: Option<usize>, argument: usize) {
 
 pub fn is_under_valgrind() -> bool {
     const RUNNING_ON_VALGRIND: usize = 0x1001;
-    let (request, mut answer) = ([RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0], 0_usize);
-    // SAFETY: Valgrind takes these instructions for a request. To a processor they are no operation.
-    unsafe {
-        asm!(
-            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
-            in("rax") request.as_ptr(),
-            inout("rdx") answer,
-            options(nostack)
-        )
-    };
-    answer != 0
+    arch::ask_valgrind(RUNNING_ON_VALGRIND, 0) != 0
 }
 
 /// The signal with which the agent asks a thread for its registers.

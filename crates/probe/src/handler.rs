@@ -10,7 +10,7 @@ use rankscope_record::capture::{SIGNAL, SIGNAL_UNDER_VALGRIND};
 use rankscope_record::layout::{Event, event, handler};
 use rankscope_record::message::{SENT_BY_KERNEL, Topic};
 
-use crate::arch::{self, local};
+use crate::arch::{self, SignalFrame, local};
 use crate::process::{self, KeepErrno};
 use crate::{checked, ending, float, signals};
 
@@ -44,21 +44,31 @@ impl Delivery {
         if self.code() > 0 { SENT_BY_KERNEL } else { unsafe { (*self.info).si_pid() } }
     }
 
+    fn register(&self, index: usize) -> u64 {
+        // SAFETY: see the type.
+        arch::registers_in(unsafe { &mut *self.context })[index]
+    }
+
     fn event(&self) -> Event {
         // SAFETY: see the type.
-        let (machine, address) = unsafe { (&(*self.context).uc_mcontext, (*self.info).si_addr() as u64) };
+        let (context, address) = unsafe { (&mut *self.context, (*self.info).si_addr() as u64) };
         Event {
             si_code: self.code(),
             address_or_sender: if self.is_fault() { address } else { self.sender() as u64 },
-            vector_state: machine.fpregs as u64,
-            ..ending::event(event::SIGNAL, self.signal, bytemuck::cast(machine.gregs))
+            vector_state: arch::vector_state_in(context),
+            ..ending::event(event::SIGNAL, self.signal, *arch::registers_in(context))
         }
     }
 }
 
 arch::handler_with_frame!(entry => receive);
 
-unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t, frame: usize) {
+unsafe extern "C" fn receive(
+    signal: c_int,
+    info: *mut siginfo_t,
+    context: *mut ucontext_t,
+    frame: SignalFrame,
+) {
     // SAFETY: the arguments are the kernel's.
     let is_answered = || unsafe { checked::answer(info) || crate::capture::answer(info, context) };
     if matches!(signal, SIGNAL | SIGNAL_UNDER_VALGRIND) && is_answered() {
@@ -79,15 +89,14 @@ unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut 
     }
     if delivery.is_fault() && signal == libc::SIGSEGV {
         // SAFETY: see `Delivery`.
-        let (address, pc) =
-            unsafe { ((*info).si_addr() as usize, (*context).uc_mcontext.gregs[arch::PC] as u64) };
+        let (address, pc) = (unsafe { (*info).si_addr() } as usize, delivery.register(arch::PC));
         match checked::take_fault(address, pc, || delivery.event()) {
             checked::Outcome::NotOurs => {}
             checked::Outcome::Resume => return,
             checked::Outcome::Die => return end(delivery),
         }
     }
-    if signal != libc::SIGSEGV || !is_on_stack_of_our_choosing(delivery, frame) {
+    if signal != libc::SIGSEGV || !is_on_stack_of_our_choosing(delivery, frame.start) {
         // SAFETY: the arguments are the kernel's.
         return unsafe { dispatch(signal, info, context) };
     }
@@ -101,9 +110,9 @@ unsafe extern "C" fn receive(signal: c_int, info: *mut siginfo_t, context: *mut 
 fn is_on_stack_of_our_choosing(delivery: Delivery, frame: usize) -> bool {
     // SAFETY: see `Delivery`.
     let (stack, interrupted) =
-        unsafe { ((*delivery.context).uc_stack, (*delivery.context).uc_mcontext.gregs[arch::SP] as usize) };
+        (unsafe { (*delivery.context).uc_stack }, delivery.register(arch::SP) as usize);
     let on_stack = |address: usize| address.wrapping_sub(stack.ss_sp as usize) < stack.ss_size;
-    let called_by_kernel = frame + 8 == delivery.context as usize;
+    let called_by_kernel = frame + arch::CONTEXT_IN_FRAME == delivery.context as usize;
     let is_wanted = signals::flags(delivery.signal) & libc::SA_ONSTACK != 0
         && stack.ss_sp as usize != local().signal_stack.get();
     // Valgrind makes signal frames of its own, which cannot be moved.
@@ -123,15 +132,15 @@ fn is_writable(address: usize) -> bool {
 
 /// Delivers the signal on the stack where the program expects its handler to run.
 /// Returns only if there is no room there.
-unsafe fn move_to_interrupted_stack(delivery: Delivery, frame: usize) {
+unsafe fn move_to_interrupted_stack(delivery: Delivery, built: SignalFrame) {
     /// For `dispatch`, before the program's handler gets its turn.
     const WORKING_ROOM: usize = 4 * 1024;
     // SAFETY: the source is the used part of the alternate stack, and the target has been found
     // writable and lies below everything that the interrupted code uses.
     unsafe {
-        let context = &mut *delivery.context;
+        let (context, frame) = (&mut *delivery.context, built.start);
         let length = context.uc_stack.ss_sp as usize + context.uc_stack.ss_size - frame;
-        let below = (context.uc_mcontext.gregs[arch::SP] as usize).wrapping_sub(arch::RED_ZONE);
+        let below = (arch::registers_in(context)[arch::SP] as usize).wrapping_sub(arch::RED_ZONE);
         // A multiple of 64, which the saved vector registers need.
         let shift = below.wrapping_sub(frame + length) & !63;
         let target = frame.wrapping_add(shift);
@@ -139,15 +148,13 @@ unsafe fn move_to_interrupted_stack(delivery: Delivery, frame: usize) {
         if !(lowest..below - 8).rev().step_by(4096).chain([lowest]).all(is_writable) {
             return;
         }
-        if !context.uc_mcontext.fpregs.is_null() {
-            context.uc_mcontext.fpregs = context.uc_mcontext.fpregs.wrapping_byte_add(shift);
-        }
+        arch::shift_pointers(context, shift);
         core::ptr::copy(frame as *const u8, target as *mut u8, length);
         let (info, context) = (delivery.info as usize, delivery.context as usize);
         let dispatch = dispatch as *const () as usize;
         arch::enter_handler(
             dispatch,
-            target,
+            built.moved_to(target),
             delivery.signal,
             info.wrapping_add(shift),
             context.wrapping_add(shift),

@@ -297,15 +297,7 @@ macro_rules! exports {
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn $name() {
-                core::arch::naked_asm!(
-                    ".cfi_startproc",
-                    $(concat!("cmp byte ptr [rip + {is_plain}], 0; jne {", stringify!($plain), "}"),)?
-                    "cmp byte ptr [rip + {is_on}], 0", "je {sampled}",
-                    "mov r8, rsp", "mov r9, rbp", "jmp {checked}",
-                    ".cfi_endproc",
-                    is_on = sym checked::IS_ON, sampled = sym sampled, checked = sym checked::exports::$checked,
-                    $(is_plain = sym IS_PLAIN, $plain = sym $plain,)?
-                )
+                crate::arch::choose_allocator!(checked::IS_ON, sampled, checked::exports::$checked $(, IS_PLAIN, $plain)?)
             }
         })*
 

@@ -6,15 +6,20 @@
 #![no_std]
 // The exported functions have the contracts of the C functions whose names they take.
 #![allow(clippy::missing_safety_doc)]
+#![cfg_attr(target_arch = "aarch64", allow(dead_code, reason = "only floating-point traps need some of it"))]
 
 #[macro_use]
 mod next;
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
 mod arch;
 mod capture;
 mod checked;
 mod checkers;
 mod ending;
 mod exec;
+#[cfg_attr(target_arch = "aarch64", path = "float/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "float/x86_64.rs")]
 mod float;
 mod gpu;
 mod guest;
@@ -71,6 +76,6 @@ mod runtime {
     core::arch::global_asm!(
         ".hidden rust_eh_personality",
         ".weak rust_eh_personality",
-        "rust_eh_personality: ud2"
+        "rust_eh_personality: .long 0"
     );
 }

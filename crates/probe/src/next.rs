@@ -98,8 +98,8 @@ c_library! {
     fn write(descriptor: c_int, bytes: *const u8, length: usize) -> isize;
     fn writev(descriptor: c_int, parts: *const iovec, count: c_int) -> isize;
     fn fputs(text: *const c_char, stream: *mut FILE) -> c_int;
-    fn vfprintf(stream: *mut FILE, format: *const c_char, arguments: *mut [usize; 3]) -> c_int;
-    fn __vfprintf_chk(stream: *mut FILE, flag: c_int, format: *const c_char, arguments: *mut [usize; 3]) -> c_int;
+    fn vfprintf(stream: *mut FILE, format: *const c_char, arguments: *mut crate::arch::Arguments) -> c_int;
+    fn __vfprintf_chk(stream: *mut FILE, flag: c_int, format: *const c_char, arguments: *mut crate::arch::Arguments) -> c_int;
     fn fputc(letter: c_int, stream: *mut FILE) -> c_int;
     fn fwrite(bytes: *const u8, size: usize, count: usize, stream: *mut FILE) -> usize;
 }

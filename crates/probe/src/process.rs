@@ -158,7 +158,8 @@ extern "C" fn leave_record() {
 /// A memfd needs no cleaning up, is private, and is not affected by a full `/dev/shm`.
 fn map_record() -> Option<(Descriptor, *mut Record)> {
     /// All but the details of MPI calls, which the process keeps to itself if a file may not be so large.
-    const ESSENTIAL: usize = core::mem::offset_of!(Record, mpi.threads).next_multiple_of(4096);
+    const ESSENTIAL: usize =
+        core::mem::offset_of!(Record, mpi.threads).next_multiple_of(crate::arch::LARGEST_PAGE);
     let size = size_of::<Record>();
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointers are valid, and the second mapping replaces only a part of the first, which is new.

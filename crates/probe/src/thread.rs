@@ -14,7 +14,7 @@ use crate::process::{self, KeepErrno};
 
 /// Generous, because handlers that ask for an alternate stack and have none of their own run here.
 pub const SIGNAL_STACK: usize = 256 * 1024;
-const GUARD: usize = 4096;
+const GUARD: usize = arch::LARGEST_PAGE;
 
 /// Zeros are its initial state.
 pub struct Local {

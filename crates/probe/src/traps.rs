@@ -3,21 +3,22 @@
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use libc::{REG_EFL, REG_RIP, ucontext_t};
-use rankscope_record::traps;
+use libc::ucontext_t;
+use rankscope_record::traps::{self, ENTRY_WORDS};
 
+use crate::arch;
 use crate::process::KeepErrno;
 
-const TRAP_FLAG: i64 = 1 << 8;
+const WORDS: usize = 1 + ENTRY_WORDS * traps::MOST;
 
 /// The debugger writes it from outside.
 #[unsafe(export_name = "rankscope_traps")]
-static TABLE: [AtomicU64; 1 + traps::MOST] = [const { AtomicU64::new(0) }; 1 + traps::MOST];
+static TABLE: [AtomicU64; WORDS] = [const { AtomicU64::new(0) }; WORDS];
 
 /// Through this file, even code can be written.
-fn restore(address: u64, byte: u8) -> bool {
+fn restore(address: u64, bytes: traps::Bytes) -> bool {
     let _errno = KeepErrno::new();
-    // SAFETY: plain system calls with valid pointers. The byte is the one that belongs there.
+    // SAFETY: plain system calls with valid pointers. The bytes are those that belong there.
     unsafe {
         let file = libc::syscall(
             libc::SYS_openat,
@@ -25,7 +26,8 @@ fn restore(address: u64, byte: u8) -> bool {
             c"/proc/self/mem".as_ptr(),
             libc::O_WRONLY | libc::O_CLOEXEC,
         );
-        let is_written = libc::syscall(libc::SYS_pwrite64, file, &raw const byte, 1_usize, address) == 1;
+        let is_written = libc::syscall(libc::SYS_pwrite64, file, bytes.as_ptr(), bytes.len(), address)
+            == bytes.len() as i64;
         libc::syscall(libc::SYS_close, file);
         is_written
     }
@@ -36,20 +38,21 @@ pub fn heal(code: c_int, context: &mut ucontext_t) -> bool {
     if TABLE[0].load(Relaxed) == 0 {
         return false;
     }
-    let registers = &mut context.uc_mcontext.gregs;
-    if code != libc::SI_KERNEL {
-        registers[REG_EFL as usize] &= !TRAP_FLAG;
-        return true;
+    let registers = arch::registers_in(context);
+    if code != arch::FROM_TRAP_INSTRUCTION {
+        return arch::end_debugging(code, registers);
     }
-    let address = (registers[REG_RIP as usize] as u64).wrapping_sub(1);
-    match TABLE[1..].iter().find_map(|entry| traps::original(entry.load(Relaxed), address)) {
-        Some(byte) if restore(address, byte) => {
-            registers[REG_RIP as usize] -= 1;
+    let address = registers[arch::PC].wrapping_sub(arch::PAST_TRAP);
+    let mut entries = TABLE[1..].as_chunks::<ENTRY_WORDS>().0.iter();
+    match entries.find_map(|entry| traps::original(entry.each_ref().map(|word| word.load(Relaxed)), address))
+    {
+        Some(bytes) if restore(address, bytes) => {
+            registers[arch::PC] = address;
             true
         }
         Some(_) => false,
         // The debugger had moved the thread on already, unless this is a trap of the program's own.
-        // SAFETY: the thread has just run, or is about to run, code that follows this byte on its page.
-        None => address % 4096 == 4095 || unsafe { *(address as *const u8) } != traps::INSTRUCTION,
+        // SAFETY: the thread has just run, or is about to run, code that follows these bytes on their page.
+        None => address % 4096 == 4095 || unsafe { *(address as *const traps::Bytes) } != traps::INSTRUCTION,
     }
 }

@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::{FILE, STDERR_FILENO, STDOUT_FILENO, iovec};
 use rankscope_record::layout::{Tail, WORDS};
 
+use crate::arch::Arguments;
 use crate::{ending, mpi, next, process};
 
 const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
@@ -144,9 +145,6 @@ unsafe fn keep_formatted(stream: *mut FILE, format: *const c_char, mut arguments
         }
     }
 }
-
-/// What a `va_list` points to on x86-64. A copy of it is what `va_copy` makes.
-type Arguments = [usize; 3];
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vfprintf(

@@ -69,8 +69,15 @@ fn half(bits: u16) -> f32 {
     if bits >> 15 == 0 { size } else { -size }
 }
 
-/// The x87's 80 bits, rounded to a double. A finite number stays finite.
+/// IEEE's 128 bits in the x87's 80, which have the same exponent and store the leading bit.
+fn narrowed(bits: u128) -> u128 {
+    let is_normal = bits >> 112 & 0x7fff != 0;
+    bits >> 112 << 64 | u128::from(is_normal) << 63 | bits >> 49 & ((1 << 63) - 1)
+}
+
+/// A `long double`, rounded to a double. A finite number stays finite.
 fn extended(bits: u128) -> f64 {
+    let bits = if rankscope_inspect::abi::HAS_X87 { bits } else { narrowed(bits) };
     let (significand, exponent) = (bits as u64, (bits >> 64) as i32 & 0x7fff);
     let scale = exponent - 16383;
     let size = match exponent {

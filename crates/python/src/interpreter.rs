@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use rankscope_inspect::abi::{self, PTHREAD_TID};
 use rankscope_inspect::target::{Loaded, Module};
 use rankscope_inspect::{Binary, Target, ThreadState};
 use rankscope_model::units::file_name;
@@ -13,8 +14,6 @@ use crate::object::{Kind, Object};
 const MOST_INTERPRETERS: usize = 256;
 const MOST_THREADS: usize = 16 * 1024;
 const DEBUG_OFFSETS_SIZE: usize = 1024;
-/// The place of `tid` in glibc's `struct pthread`.
-pub(crate) const PTHREAD_TID: u64 = 0x2d0;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
@@ -171,7 +170,7 @@ impl<'a> Interpreter<'a> {
     /// The `PyThreadState`s of a thread: one for each interpreter that it has entered, the newest first.
     pub(crate) fn thread_states(&self, thread: &ThreadState) -> Vec<u64> {
         let is_it = |pthread: u64| match thread.thread_pointer {
-            Some(pointer) => pointer == pthread,
+            Some(pointer) => abi::is_thread_pointer_of(pointer, pthread),
             None => self.number(pthread.wrapping_add(PTHREAD_TID), 4) == Some(thread.tid as u64),
         };
         let all = self.all_thread_states();

@@ -2,7 +2,7 @@
 
 use crate::expression::evaluate;
 use crate::frame::ScriptFrame;
-use crate::interpreter::{Interpreter, PTHREAD_TID};
+use crate::interpreter::Interpreter;
 use crate::layout::OBJECT_BODY;
 use crate::statement::chains;
 use crate::value::Value;
@@ -35,7 +35,8 @@ impl Interpreter<'_> {
     fn id_of(&self, pthread: u64) -> Option<i32> {
         // A thread's descriptor starts with its own address.
         (self.word(pthread)? == pthread).then_some(())?;
-        Some(self.number(pthread.checked_add(PTHREAD_TID)?, 4)? as i32).filter(|&id| id > 0)
+        Some(self.number(pthread.checked_add(rankscope_inspect::abi::PTHREAD_TID)?, 4)? as i32)
+            .filter(|&id| id > 0)
     }
 
     /// The thread whose `PyThreadState` is at this address.

@@ -43,5 +43,5 @@ pub mod word {
 
 /// Whether it is one of Valgrind's tools, which are static but load the probe into their program.
 pub fn is_valgrind_tool(path: &[u8]) -> bool {
-    path.ends_with(b"-amd64-linux")
+    path.ends_with(crate::arch::VALGRIND_TOOL_SUFFIX)
 }

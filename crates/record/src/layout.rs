@@ -12,8 +12,8 @@ pub const BUCKETS: usize = 2048;
 pub const BUCKET_SLOTS: usize = 8;
 pub const THROWS: usize = 4;
 pub const WORDS: usize = 2048;
-/// The length of `mcontext_t::gregs`, whose order [`Event::registers`] keeps.
-pub const REGISTERS: usize = 23;
+/// The general registers in a signal's context, whose order [`Event::registers`] keeps.
+pub const REGISTERS: usize = crate::arch::REGISTERS;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -4,6 +4,9 @@
 //! build. Everything here may run in a signal handler or after `vfork`: nothing allocates or locks.
 #![no_std]
 
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+mod arch;
 pub mod capture;
 pub mod channel;
 pub mod check;

@@ -4,14 +4,21 @@
 
 pub const SYMBOL: &str = "rankscope_traps";
 pub const MOST: usize = 1024;
-/// `int3`
-pub const INSTRUCTION: u8 = 0xcc;
+pub const INSTRUCTION: Bytes = crate::arch::TRAP;
+pub const ENTRY_WORDS: usize = if LENGTH == 1 { 1 } else { 2 };
+pub const LENGTH: usize = crate::arch::TRAP.len();
 
-pub const fn entry(address: u64, original: u8) -> u64 {
-    address << 8 | original as u64
+/// A trap, or what it has replaced.
+pub type Bytes = [u8; LENGTH];
+
+/// Those bytes, and then the address.
+pub fn entry(address: u64, original: Bytes) -> [u8; 8 * ENTRY_WORDS] {
+    let mut bytes = original.into_iter().chain(address.to_le_bytes());
+    core::array::from_fn(|_| bytes.next().unwrap_or(0))
 }
 
-/// The byte that the trap at `address` has replaced, if the entry is that trap's.
-pub fn original(entry: u64, address: u64) -> Option<u8> {
-    (entry >> 8 == address).then_some(entry as u8)
+/// What the trap at `address` has replaced, if the entry is that trap's.
+pub fn original(words: [u64; ENTRY_WORDS], address: u64) -> Option<Bytes> {
+    let bytes = bytemuck::bytes_of(&words);
+    bytes.first_chunk().copied().filter(|&original| entry(address, original) == *bytes)
 }

@@ -17,7 +17,7 @@ use rankscope_debug::{
     Spot, State, Trigger,
 };
 
-use crate::registers::{Packet, X86_64};
+use crate::registers::{Machine, Packet};
 use crate::{Lender, signals};
 
 /// A breakpoint's address, and for a watchpoint its length and kind.
@@ -160,10 +160,10 @@ impl Stub {
 }
 
 impl Target for Stub {
-    type Arch = X86_64;
+    type Arch = Machine;
     type Error = Refusal;
 
-    fn base_ops(&mut self) -> BaseOps<'_, X86_64, Refusal> {
+    fn base_ops(&mut self) -> BaseOps<'_, Machine, Refusal> {
         BaseOps::MultiThread(self)
     }
 

@@ -1,6 +1,7 @@
 //! The C++ exception that a thread is handling. `std::terminate` counts as a handler, so this is
 //! also the one that nothing caught.
 
+use rankscope_inspect::abi::THREAD_KEYS;
 use rankscope_inspect::target::Loaded;
 use rankscope_model::end::Thrown;
 use rankscope_model::units::file_name;
@@ -17,7 +18,6 @@ const SIGNATURE_TO_OBJECT: u64 = 32;
 const OBJECT_TO_TYPE: i64 = -112;
 /// The thread-locals of the runtimes are a few words; stripped ones do not say which word is which.
 const WORDS_TRIED: u64 = 8;
-const THREAD_KEYS: std::ops::Range<i64> = 0x310..0x510;
 const MOST_BASES: usize = 16;
 
 impl Scope<'_> {
@@ -44,7 +44,7 @@ impl Scope<'_> {
         offsets.find_map(|offset| self.thrown_object(self.word_at(scope.thread_local(offset).ok()?, 0).ok()?))
     }
 
-    /// libc++abi may keep its pointer with `pthread_setspecific`, which glibc stores after the thread pointer.
+    /// libc++abi may keep its pointer with `pthread_setspecific`, which glibc stores near the thread pointer.
     fn caught_by_key(&self) -> Option<u64> {
         THREAD_KEYS.step_by(8).find_map(|offset| {
             let globals = self.word_at(self.thread.thread_pointer?, offset).ok().filter(|&it| it != 0)?;

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
+use rankscope_inspect::abi;
 use rankscope_inspect::dwarf::{Die, Language, ThreadBlock, Unit};
 use rankscope_inspect::registers::{self, NAMES};
 use rankscope_inspect::target::Loaded;
@@ -50,10 +51,6 @@ pub struct Scope<'a> {
 }
 
 pub(crate) const NOT_RUNNING: Absent = Absent::Unknown("its function is not running in this thread");
-
-/// Where a `ucontext_t` has its pointer to the FXSAVE area.
-const SAVED_VECTOR_STATE: i64 = 224;
-const FXSAVE_SIZE: usize = 512;
 
 impl<'a> Scope<'a> {
     /// `thread` has the registers of the stack's innermost frame.
@@ -185,13 +182,12 @@ impl<'a> Scope<'a> {
             _ if usize::from(number) < NAMES.len() => {
                 frame.registers.get(number).map(|it| it.to_le_bytes().to_vec())
             }
-            // No call preserves a vector register.
-            _ if frame.is_caller => None,
+            // A call preserves at most the lower halves of some vector registers.
+            _ if frame.is_caller => frame.registers.get(number).map(|it| it.to_le_bytes().to_vec()),
             Some(index @ 1..) if frame.interrupted => {
                 let context = self.stack.backtrace.frames[index - 1].registers.sp();
-                let state =
-                    self.target.memory.some_bytes(self.word_at(context, SAVED_VECTOR_STATE)?, FXSAVE_SIZE);
-                registers::vector_register(&state, number)
+                let state = registers::interrupted_vectors(&self.target.memory, context);
+                state.and_then(|state| registers::vector_register(&state, number))
             }
             Some(0) => registers::vector_register(&self.thread.vector_state, number),
             _ => None,
@@ -206,21 +202,31 @@ impl<'a> Scope<'a> {
             (self.loaded()?, self.thread.thread_pointer.filter(|&it| it != 0).ok_or(NO_BLOCK)?);
         if self.target.executable().is_some_and(|it| std::ptr::eq(it.binary, loaded.binary)) {
             let distance = loaded.binary.thread_block_distance().ok_or(NO_BLOCK)?;
-            return Ok(pointer.wrapping_sub(distance).wrapping_add(offset));
+            return Ok(pointer.wrapping_add(distance).wrapping_add(offset));
         }
-        let start = match loaded.binary.thread_block().ok_or(NO_BLOCK)? {
-            ThreadBlock::Fixed { slot, offset } => {
-                pointer.wrapping_add(self.word_at(loaded.live(slot), 0)?).wrapping_sub(offset)
-            }
-            // glibc's table has entries of 16 bytes, after one that holds its length.
-            ThreadBlock::Indexed { slot } => {
-                let (index, table) = (self.word_at(loaded.live(slot), 0)?, self.word_at(pointer, 8)?);
-                let is_listed = index <= self.word_at(table, -16)?;
-                let start = if is_listed { self.word_at(table, (index as i64).wrapping_mul(16))? } else { 0 };
-                if matches!(start, 0 | u64::MAX) {
-                    return Err(Absent::Unknown("this thread has not used the library's thread-locals yet"));
+        let fixed =
+            |at, offset| Ok::<_, Absent>(pointer.wrapping_add(self.word_at(at, 0)?).wrapping_sub(offset));
+        // glibc's table has entries of 16 bytes, after one that holds its length.
+        let indexed = |at| {
+            let (index, table) = (self.word_at(at, 0)?, self.word_at(pointer, abi::THREAD_TABLE)?);
+            let is_listed = index <= self.word_at(table, -16)?;
+            match if is_listed { self.word_at(table, (index as i64).wrapping_mul(16))? } else { 0 } {
+                0 | u64::MAX => {
+                    Err(Absent::Unknown("this thread has not used the library's thread-locals yet"))
                 }
-                start
+                start => Ok(start),
+            }
+        };
+        let start = match loaded.binary.thread_block().ok_or(NO_BLOCK)? {
+            ThreadBlock::Fixed { slot, offset } => fixed(loaded.live(slot), offset)?,
+            ThreadBlock::Indexed { slot } => indexed(loaded.live(slot))?,
+            ThreadBlock::Described { slot, offset } => {
+                let (function, argument) =
+                    (self.word_at(loaded.live(slot), 0)?, loaded.live(slot).wrapping_add(8));
+                match abi::is_fixed_descriptor(&self.target.code(function, 12)) {
+                    true => fixed(argument, offset)?,
+                    false => indexed(self.word_at(argument, 0)?)?,
+                }
             }
         };
         Ok(start.wrapping_add(offset))

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use gimli::{AttributeValue, constants as dw};
+use rankscope_inspect::abi;
 use rankscope_inspect::dwarf::{Die, Language};
 
 use crate::array::Array;
@@ -33,12 +34,14 @@ pub struct Scalar {
 
 impl Scalar {
     pub const BOOL: Self = Self { class: Class::Boolean, size: 1 };
-    pub const CHAR: Self = Self { class: Class::Character { signed: true }, size: 1 };
+    pub const CHAR: Self = Self { class: Class::Character { signed: abi::IS_CHAR_SIGNED }, size: 1 };
     pub const INT: Self = Self { class: Class::Signed, size: 4 };
     pub const LONG: Self = Self { class: Class::Signed, size: 8 };
     pub const SIZE: Self = Self { class: Class::Unsigned, size: 8 };
     pub const FLOAT: Self = Self { class: Class::Float, size: 4 };
     pub const DOUBLE: Self = Self { class: Class::Float, size: 8 };
+    pub const LONG_DOUBLE: Self =
+        Self { class: if abi::HAS_X87 { Class::Extended } else { Class::Float }, size: 16 };
 
     pub fn is_real(self) -> bool {
         matches!(self.class, Class::Float | Class::Extended | Class::BrainFloat)
@@ -77,7 +80,7 @@ fn base(die: Die) -> Option<Type> {
             if name == "complex"
                 || ["long double", "=10", "64x", "80"].iter().any(|it| name.contains(it)) =>
         {
-            Class::Extended
+            Scalar::LONG_DOUBLE.class
         }
         2 if name.contains("bf16") => Class::BrainFloat,
         _ => Class::Float,

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use rankscope_inspect::Target;
+use rankscope_inspect::instruction::{self, FlowControl};
 
 const LARGEST_FUNCTION: u64 = 512 * 1024;
 const DEEPEST: usize = 12;
@@ -27,15 +27,12 @@ fn successors(target: &Target, address: u64) -> Option<Edges> {
     let start = loaded.live(symbol.address);
     let code = target.code(start, symbol.size as usize);
     let (mut edges, mut switches, mut after_jumps) = (Edges::new(), Vec::new(), BTreeSet::new());
-    let all: Vec<_> = Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter().collect();
+    let all: Vec<_> = instruction::decode(&code, start).collect();
     let jumped_to: BTreeSet<u64> = all.iter().map(|it| it.near_branch_target()).collect();
     let mut is_after_jump = false;
     for it in all {
         // Padding runs into what follows it, but nothing runs into padding.
-        if is_after_jump
-            && !jumped_to.contains(&it.ip())
-            && matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
-        {
+        if is_after_jump && !jumped_to.contains(&it.ip()) && instruction::is_padding(&it) {
             continue;
         }
         after_jumps.extend(is_after_jump.then_some(it.ip()));

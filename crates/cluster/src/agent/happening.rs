@@ -2,7 +2,7 @@
 
 use rankscope_control::{Pid, procfs};
 use rankscope_inspect::fault::{self, FloatTrap, Raised, Surroundings};
-use rankscope_inspect::registers::VECTOR_STATE_BYTES;
+use rankscope_inspect::registers::{VECTOR_STATE_BYTES, vectors_from_signal_frame};
 use rankscope_inspect::{Registers, Stack, Target, ThreadState, names};
 use rankscope_model::end::{End, Ending, FailedAllocation, MpiLibrary, MpiPhase, Sender, Thrown};
 use rankscope_model::{Owner, Signal};
@@ -121,7 +121,9 @@ impl<'a> Examination<'a> {
             return Thread { stack: Stack::new(&self.target, backtrace, is_main), state, is_main };
         }
         if happening.vectors_at != 0 {
-            state.vector_state = self.target.memory.some_bytes(happening.vectors_at, VECTOR_STATE_BYTES);
+            state.vector_state = vectors_from_signal_frame(
+                self.target.memory.some_bytes(happening.vectors_at, VECTOR_STATE_BYTES),
+            );
         }
         Thread::new(&self.target, state, is_main)
     }

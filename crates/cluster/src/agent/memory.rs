@@ -5,7 +5,6 @@ use std::os::unix::fs::FileExt;
 
 use rankscope_control::Pid;
 use rankscope_inspect::Stack;
-use rankscope_inspect::memory::PAGE;
 use rankscope_model::memory::{Holder, NodeMemory, RankMemory, Sample};
 
 use super::Agent;
@@ -37,7 +36,8 @@ impl History {
         let mut pages =
             std::str::from_utf8(&text[..length]).ok()?.split(' ').skip(1).map(|it| it.parse::<u64>().ok());
         // A dying process shows zeros.
-        Some(pages.next()??.checked_sub(pages.next()??)? * PAGE).filter(|&bytes| bytes > 0)
+        Some(pages.next()??.checked_sub(pages.next()??)? * rankscope_control::procfs::page_size())
+            .filter(|&bytes| bytes > 0)
     }
 
     pub fn sample(&mut self, pid: Pid, ms: u64) {

@@ -328,7 +328,7 @@ impl Agent<'_> {
 
     /// A static program has stopped for a signal, an `exec` or an exit.
     pub(super) fn on_halt(&mut self, halt: Halt) {
-        const SYSTEM_CALL: usize = 15;
+        use rankscope_inspect::registers::SYSTEM_CALL;
         let Some(id) = self.processes.with_pid(halt.process.0) else { return self.tracer.resume(halt) };
         let Some(process) = self.processes.get_mut(id) else { return self.tracer.resume(halt) };
         let is_exit_group =

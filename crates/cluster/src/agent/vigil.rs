@@ -74,6 +74,7 @@ fn processor_time(pid: Pid) -> Duration {
 /// Whether the thread is in one of the system calls in which libraries sleep until there is news.
 fn is_idle(thread: Pid) -> bool {
     use libc::*;
+    use rankscope_control::old_calls::{SYS_epoll_wait, SYS_poll, SYS_select};
     let idle = [
         SYS_poll,
         SYS_ppoll,

@@ -1,7 +1,7 @@
 //! The memory that is in the core itself.
 
 use object::LittleEndian as Le;
-use object::elf::{EM_X86_64, FileHeader64, PN_XNUM, PT_LOAD, PT_NOTE, ProgramHeader64};
+use object::elf::{FileHeader64, PN_XNUM, PT_LOAD, PT_NOTE, ProgramHeader64};
 use object::read::elf::FileHeader;
 
 use super::CoreError;
@@ -37,7 +37,7 @@ fn program_headers(contents: &Contents) -> Result<Vec<ProgramHeader64<Le>>, Core
         return Err(CoreError::NoThreads { length: contents.length, full_length: 64 });
     }
     let header = FileHeader64::<Le>::parse(&*start).map_err(|_| CoreError::OtherMachine)?;
-    if !header.is_little_endian() || header.e_machine(Le) != EM_X86_64 {
+    if !header.is_little_endian() || header.e_machine(Le) != rankscope_inspect::abi::MACHINE {
         return Err(CoreError::OtherMachine);
     }
     let (size, at) = (size_of::<ProgramHeader64<Le>>() as u64, header.e_phoff(Le));

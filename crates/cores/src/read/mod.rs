@@ -32,7 +32,10 @@ pub enum CoreError {
     Empty,
     #[error("is not a core file; to name the program of a core, use --binary")]
     NotACore,
-    #[error("is not a core of a 64-bit x86 process, the only kind that can be read")]
+    #[error(
+        "is not a core of an {} process, the only kind that can be read on this machine",
+        rankscope_inspect::abi::NAME
+    )]
     OtherMachine,
     #[error("cannot be unpacked, as it is cut short or damaged near its start ({0})")]
     BadCompression(String),

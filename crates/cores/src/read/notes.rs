@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, NT_SIGINFO, NT_X86_XSTATE};
+use object::elf::{self, NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, NT_SIGINFO};
 use rankscope_inspect::ThreadState;
 use rankscope_inspect::maps::Mapping;
-use rankscope_inspect::registers::VECTOR_STATE_BYTES;
+use rankscope_inspect::registers::{USER_WORDS, VECTOR_STATE_BYTES};
 use rankscope_record::until_nul;
 
+use crate::arch::STATUS_WORDS;
 use crate::format::{SignalInfo, int, process, status, word, word_array, words};
 use crate::remarks::{self, Remarks};
 
@@ -64,7 +65,9 @@ impl Notes {
     fn add_note(&mut self, owner: &[u8], kind: u32, bytes: &[u8]) -> Option<()> {
         match (owner, kind) {
             (b"CORE", NT_PRSTATUS) => {
-                let registers = word_array(bytes, status::REGISTERS)?;
+                let (stated, mut registers) =
+                    (word_array::<STATUS_WORDS>(bytes, status::REGISTERS)?, [0; USER_WORDS]);
+                registers[..STATUS_WORDS].copy_from_slice(&stated);
                 if self.threads.is_empty() {
                     self.signal = int(bytes, status::SIGNAL)? & 0xffff;
                 }
@@ -75,13 +78,14 @@ impl Notes {
                 ));
             }
             (b"CORE", NT_FPREGSET)
-            | (b"LINUX", NT_X86_XSTATE)
+            | (b"LINUX", elf::NT_X86_XSTATE)
             | (remarks::OWNER, remarks::VECTOR_NOTE_TYPE) => {
                 let state = &mut self.threads.last_mut()?.vector_state;
                 if bytes.len() > state.len() {
                     *state = bytes[..bytes.len().min(VECTOR_STATE_BYTES)].to_vec();
                 }
             }
+            (b"LINUX", elf::NT_ARM_TLS) => self.threads.last_mut()?.thread_pointer = word(bytes, 0),
             // GDB writes one for each thread.
             (b"CORE", NT_SIGINFO) if self.threads.len() <= 1 => self.signal_info = SignalInfo::parse(bytes),
             (b"CORE", NT_PRPSINFO) => self.pid = int(bytes, process::PID)?,

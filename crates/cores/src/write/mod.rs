@@ -43,7 +43,7 @@ fn file_header(segments: u16) -> FileHeader64<Le> {
             padding: [0; 7],
         },
         e_type: U16::new(Le, elf::ET_CORE),
-        e_machine: U16::new(Le, elf::EM_X86_64),
+        e_machine: U16::new(Le, rankscope_inspect::abi::MACHINE),
         e_version: U32::new(Le, elf::EV_CURRENT.into()),
         e_entry: U64::default(),
         e_phoff: U64::new(Le, size_of::<FileHeader64<Le>>() as u64),

@@ -1,14 +1,16 @@
 //! The notes of a core, in the kernel's order.
 
-use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, NT_SIGINFO, NT_X86_XSTATE};
+use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, NT_SIGINFO};
 use rankscope_inspect::memory::PAGE;
+use rankscope_inspect::registers::{IN_USER_REGS, THREAD_POINTER, UserRegs};
 use rankscope_inspect::{Target, ThreadState};
 use rankscope_model::end::{Ending, Sender};
 use rankscope_model::units::file_name;
 use rankscope_record::store_text;
 
 use super::Snapshot;
-use crate::format::{LEGACY_VECTOR_STATE, SignalInfo, process, status, word};
+use crate::arch;
+use crate::format::{SignalInfo, process, status};
 use crate::remarks::{self, Remarks, SavedEnd};
 
 fn push(notes: &mut Vec<u8>, owner: &[u8], kind: u32, contents: &[u8]) {
@@ -23,17 +25,10 @@ fn put(bytes: &mut [u8], at: usize, value: &[u8]) {
     bytes[at..at + value.len()].copy_from_slice(value);
 }
 
-fn user_regs(thread: &ThreadState) -> [u64; 27] {
-    /// Where each DWARF register is in a `user_regs_struct`.
-    const PLACES: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
-    let mut words = thread.user_regs.unwrap_or_else(|| {
-        let mut words = [0; 27];
-        // Not in a system call, and the segments of 64-bit code.
-        (words[15], words[17], words[20], words[21]) =
-            (u64::MAX, 0x33, 0x2b, thread.thread_pointer.unwrap_or(0));
-        words
-    });
-    for (number, place) in (0..).zip(PLACES) {
+fn user_regs(thread: &ThreadState) -> UserRegs {
+    let mut words = thread.user_regs.unwrap_or_else(arch::blank_registers);
+    words[THREAD_POINTER] = thread.thread_pointer.unwrap_or(0);
+    for (number, place) in (0..).zip(IN_USER_REGS) {
         words[place] = thread.registers.get(number).unwrap_or(0);
     }
     words
@@ -44,19 +39,13 @@ fn thread_status(thread: &ThreadState, signal: i32) -> [u8; status::SIZE] {
     put(&mut bytes, 0, &signal.to_le_bytes());
     put(&mut bytes, status::SIGNAL, &signal.to_le_bytes());
     put(&mut bytes, status::TID, &thread.tid.to_le_bytes());
-    put(&mut bytes, status::REGISTERS, user_regs(thread).map(u64::to_le_bytes).as_flattened());
-    bytes[status::HAS_FLOATS] = (thread.vector_state.len() >= LEGACY_VECTOR_STATE).into();
+    put(
+        &mut bytes,
+        status::REGISTERS,
+        user_regs(thread).map(u64::to_le_bytes)[..arch::STATUS_WORDS].as_flattened(),
+    );
+    bytes[status::HAS_FLOATS] = (thread.vector_state.len() >= arch::BASIC_VECTOR_STATE).into();
     bytes
-}
-
-/// Up to the AVX registers, which every processor puts in the same place. GDB wants the size of the
-/// area to match the features that it states.
-fn extended_state(state: &[u8]) -> Option<Vec<u8>> {
-    const UP_TO_AVX: (usize, u64) = (832, 0b111);
-    let mut area = state.get(..UP_TO_AVX.0)?.to_vec();
-    put(&mut area, 464, &UP_TO_AVX.1.to_le_bytes());
-    put(&mut area, LEGACY_VECTOR_STATE, &(word(state, LEGACY_VECTOR_STATE)? & UP_TO_AVX.1).to_le_bytes());
-    Some(area)
 }
 
 fn process_info(snapshot: &Snapshot) -> [u8; process::SIZE] {
@@ -97,12 +86,11 @@ pub fn of(snapshot: &Snapshot) -> Vec<u8> {
             push(&mut notes, b"CORE", NT_AUXV, snapshot.auxiliary_vector);
             push(&mut notes, b"CORE", NT_FILE, &mapped_files(snapshot.target));
         }
-        if let Some(legacy) = thread.vector_state.get(..LEGACY_VECTOR_STATE) {
-            push(&mut notes, b"CORE", NT_FPREGSET, legacy);
+        if let Some(basic) = thread.vector_state.get(..arch::BASIC_VECTOR_STATE) {
+            push(&mut notes, b"CORE", NT_FPREGSET, basic);
         }
-        if let Some(extended) = extended_state(&thread.vector_state) {
-            push(&mut notes, b"LINUX", NT_X86_XSTATE, &extended);
-            push(&mut notes, remarks::OWNER, remarks::VECTOR_NOTE_TYPE, &thread.vector_state);
+        for (owner, kind, contents) in arch::further_notes(thread) {
+            push(&mut notes, owner, kind, &contents);
         }
     }
     let remarks = Remarks {

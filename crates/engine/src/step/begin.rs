@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use iced_x86::Mnemonic;
 use rankscope_control::Pid;
 use rankscope_debug::{Motion, Refusal};
 use rankscope_inquire::{Cursor, Halted};
@@ -75,7 +74,7 @@ impl Step {
 
     pub fn of_instruction(space: &Space, thread: Pid, words: Words, passes_calls: bool) -> (Self, Course) {
         let mut step = Self::new(thread, Goal::Arrival, Origin { frame: words.sp(), ..Origin::default() });
-        let call = instruction::at(&space.target, words.pc()).filter(|it| it.mnemonic() == Mnemonic::Call);
+        let call = instruction::at(&space.target, words.pc()).filter(instruction::is_call);
         let course = call.filter(|_| passes_calls).map_or(Course::OneInstruction, |call| {
             step.head_for(call.next_ip(), Guard::LeastStackPointer(words.sp()), Then::Stop);
             step.run_through_calls(space)

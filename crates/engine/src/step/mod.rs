@@ -9,15 +9,15 @@ mod region;
 
 use std::collections::BTreeSet;
 
-use iced_x86::{FlowControl, Mnemonic, OpKind};
 use origin::{Origin, Verdict};
 use rankscope_control::Pid;
 use rankscope_inspect::dwarf::Die;
 use rankscope_inspect::{Target, instruction, unwind};
 
+use crate::arch::long_jump_target;
 use crate::position::{Position, is_thunk};
 use crate::space::{LONG_JUMPS, SET_LANDING_PAD, Space, is_loader};
-use crate::thread::{FS_BASE, RDI, RSI, Words};
+use crate::thread::Words;
 
 /// So many legs are spent in system headers and stubs, in search of the user's code that they call.
 const FOREIGN_LEGS: u32 = 400;
@@ -94,21 +94,6 @@ fn frame_of(target: &Target, words: Words) -> Option<u64> {
     unwind::frame_address(target, &words.registers())
 }
 
-/// Linkers' stubs consist of these.
-fn is_stub_instruction(it: &iced_x86::Instruction) -> bool {
-    matches!(it.flow_control(), FlowControl::UnconditionalBranch | FlowControl::IndirectBranch)
-        || it.mnemonic() == Mnemonic::Endbr64
-        || (it.mnemonic() == Mnemonic::Push && it.op0_kind() != OpKind::Register)
-        || (it.mnemonic() == Mnemonic::Mov && it.op0_register() == iced_x86::Register::R11D)
-}
-
-/// glibc keeps the address in a `jmp_buf` scrambled with a secret of the process's.
-fn long_jump_target(space: &Space, words: Words) -> Option<u64> {
-    let scrambled = space.code.word(words.0[RDI].wrapping_add(7 * 8))?;
-    let address = scrambled.rotate_right(17) ^ space.code.word(words.0[FS_BASE].wrapping_add(0x30))?;
-    space.target.maps.is_code(address).then_some(address)
-}
-
 impl Step {
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
         self.waypoints.iter().map(|it| it.address)
@@ -174,7 +159,7 @@ impl Step {
             Then::Return(function) => Course::Returned(function),
             Then::Land if position.as_ref().is_some_and(|it| !it.is_foreign()) => Course::Stop { hidden },
             Then::Land => return None,
-            Then::NoteLandingPad => self.expect_landing(Some(words.0[RSI])),
+            Then::NoteLandingPad => self.expect_landing(Some(words.argument(1))),
             Then::NoteLongJump => self.expect_landing(long_jump_target(space, words)),
             Then::Body => {
                 self.bodies.clear();
@@ -293,7 +278,7 @@ impl Step {
         if was_in_stub && target.module_at(words.pc()).is_some_and(is_loader) {
             return self.stride(space, words, frame, false, |_, _| true);
         }
-        if instruction::at(target, words.pc()).is_some_and(|it| is_stub_instruction(&it)) {
+        if instruction::at(target, words.pc()).is_some_and(|it| instruction::is_stub_instruction(&it)) {
             return Course::OneInstruction;
         }
         self.is_in_stub = false;

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
+use rankscope_inspect::instruction::{FlowControl, Instruction, is_call};
 use rankscope_inspect::{Target, instruction, names};
 
 use crate::position::Position;
@@ -19,10 +19,6 @@ pub struct Region {
     pub bodies: BTreeSet<u64>,
 }
 
-fn is_call(it: &Instruction) -> bool {
-    it.mnemonic() == Mnemonic::Call
-}
-
 /// Whether where it leads is only known by running it.
 pub fn needs_step(it: &Instruction, enters_calls: bool) -> bool {
     matches!(it.flow_control(), FlowControl::Return | FlowControl::IndirectBranch)
@@ -31,19 +27,7 @@ pub fn needs_step(it: &Instruction, enters_calls: bool) -> bool {
 
 /// A runtime gets a construct's body as an address, so code that names one is about to run it.
 fn body_named_by(target: &Target, it: &Instruction) -> Option<u64> {
-    let address = match it.mnemonic() {
-        Mnemonic::Lea if it.is_ip_rel_memory_operand() => it.ip_rel_memory_address(),
-        Mnemonic::Mov
-            if matches!(
-                it.op1_kind(),
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-            ) =>
-        {
-            it.immediate(1)
-        }
-        Mnemonic::Call => it.near_branch_target(),
-        _ => return None,
-    };
+    let address = instruction::named_address(target, it)?;
     let loaded = target.load(target.module_at(address).filter(|_| target.maps.is_code(address))?)?;
     let start = loaded.in_file(address);
     loaded.binary.function_at(start).filter(|it| it.address == start && names::is_outlined(it.name))?;

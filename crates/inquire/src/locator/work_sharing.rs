@@ -1,9 +1,9 @@
 //! In a parallel loop, gfortran gives the line of a statement to code that only runs the loop, and puts that
 //! code first. A breakpoint on the line is meant for the statement, which runs in each iteration.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rankscope_inspect::dwarf::{Language, Unit};
 use rankscope_inspect::elf::{Import, Slot};
+use rankscope_inspect::instruction::{self, FlowControl, Instruction, is_call};
 use rankscope_inspect::target::Loaded;
 use rankscope_inspect::{ElfAddr, Target, names};
 
@@ -30,13 +30,13 @@ impl Body {
     fn callees(&self, code: &[Instruction]) -> Vec<&'static str> {
         let (binary, slots) = (self.loaded.binary, self.loaded.binary.slots());
         let callee = |call: &Instruction| {
-            let (place, slot) = (ElfAddr(call.near_branch_target()), ElfAddr(call.ip_rel_memory_address()));
-            match slots.iter().find(|it| it.stub == Some(place) || it.address == slot) {
+            let (place, slot) = (ElfAddr(call.near_branch_target()), instruction::slot_of(call).map(ElfAddr));
+            match slots.iter().find(|it| it.stub == Some(place) || Some(it.address) == slot) {
                 Some(Slot { import: Import::Named(name), .. }) => Some(*name),
                 _ => binary.function_at(place).map(|symbol| symbol.name),
             }
         };
-        code.iter().filter(|it| it.mnemonic() == Mnemonic::Call).filter_map(callee).collect()
+        code.iter().filter(|it| is_call(it)).filter_map(callee).collect()
     }
 
     /// The next block of the line, if the one at `address` shares the iterations out among the threads.
@@ -60,9 +60,7 @@ impl Body {
             .filter(|it| it.flow_control() == FlowControl::ConditionalBranch)?;
         let (exit, line) = (self.between(address, test.near_branch_target()), self.line_at(address)?);
         let is_exit = exit.last()?.flow_control() == FlowControl::UnconditionalBranch
-            && exit.iter().any(|it| {
-                it.mnemonic() != Mnemonic::Call && (1..test.ip()).contains(&it.near_branch_target())
-            })
+            && exit.iter().any(|it| !is_call(it) && (1..test.ip()).contains(&it.near_branch_target()))
             && self
                 .unit
                 .line_table()
@@ -79,7 +77,7 @@ pub fn statement_after(target: &Target, loaded: Loaded, address: ElfAddr) -> Opt
     let unit =
         loaded.binary.debug_info()?.unit_at(address).filter(|it| it.language() == Language::Fortran)?;
     let bytes = target.code(loaded.live(symbol.address), symbol.size.min(LARGEST_BODY) as usize);
-    let code = Decoder::with_ip(64, &bytes, symbol.address.0, DecoderOptions::NONE).into_iter().collect();
+    let code = instruction::decode(&bytes, symbol.address.0).collect();
     let body = Body { loaded, unit, code };
     let first = body.after_sharing(address.0).unwrap_or(address.0);
     std::iter::successors(Some(first), |&it| body.after_exit(it)).take(MOST_LOOPS).last().map(ElfAddr)

@@ -1,15 +1,14 @@
 //! How a binary calls what the loader finds for it.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
-use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, R_X86_64_JUMP_SLOT};
 use object::read::elf::{Rela, SectionHeader};
 use object::{LittleEndian, Object, ObjectSymbol, SymbolIndex};
 
 use super::{Binary, ElfAddr, Symbol};
+use crate::abi::{GLOBAL_DATA, JUMP_SLOT, PICKED_FUNCTION};
+use crate::instruction;
 use crate::target::{Loaded, Target};
 
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
-const STUB_ALIGNMENT: u64 = 8;
 
 /// What the loader writes into a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +63,8 @@ impl Binary {
             elf.elf_section_table().iter().filter_map(|it| it.rela(LittleEndian, image.bytes).ok()?);
         let slot = |entry: &object::elf::Rela64<LittleEndian>| {
             let import = match entry.r_type(LittleEndian, false) {
-                R_X86_64_IRELATIVE => Import::Picked(ElfAddr(entry.r_addend(LittleEndian) as u64)),
-                R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT => {
+                PICKED_FUNCTION => Import::Picked(ElfAddr(entry.r_addend(LittleEndian) as u64)),
+                JUMP_SLOT | GLOBAL_DATA => {
                     let index = SymbolIndex(entry.r_sym(LittleEndian, false) as usize);
                     let symbol =
                         object::ObjectSymbolTable::symbol_by_index(&elf.dynamic_symbol_table()?, index);
@@ -78,11 +77,9 @@ impl Binary {
         let mut slots: Vec<Slot> = tables.flat_map(|(entries, _)| entries).filter_map(slot).collect();
         slots.sort_by_key(|slot| slot.address);
         for (start, code) in STUB_SECTIONS.iter().filter_map(|name| image.section(name)) {
-            let instructions = Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter();
-            for jump in instructions.filter(|it| it.flow_control() == FlowControl::IndirectBranch) {
-                let through = ElfAddr(jump.ip_rel_memory_address());
-                if let Ok(index) = slots.binary_search_by_key(&through, |slot| slot.address) {
-                    slots[index].stub = Some(ElfAddr(jump.ip() - jump.ip() % STUB_ALIGNMENT));
+            for (stub, through) in instruction::stubs_in(code, start) {
+                if let Ok(index) = slots.binary_search_by_key(&ElfAddr(through), |slot| slot.address) {
+                    slots[index].stub = Some(ElfAddr(stub));
                 }
             }
         }

@@ -144,6 +144,10 @@ impl Binary {
         self.symbols().named(name)
     }
 
+    pub fn thread_local_named(&self, name: &str) -> Option<&Symbol> {
+        self.symbols().thread_local(name)
+    }
+
     pub(crate) fn call_frames(&self) -> &CallFrames {
         self.call_frames.get_or_init(|| CallFrames::read(self.image))
     }

@@ -77,6 +77,12 @@ impl Symbols {
         below(&self.variables, address)
     }
 
+    /// None if several have the name.
+    pub fn thread_local(&self, name: &str) -> Option<&Symbol> {
+        let mut all = self.thread_locals.iter().filter(|symbol| symbol.name == name);
+        all.next().filter(|_| all.next().is_none())
+    }
+
     pub fn named(&self, name: &str) -> Option<&Symbol> {
         let all = self.functions.iter().chain(&self.variables).chain(&self.thread_locals);
         all.filter(|symbol| symbol.name == name).max_by_key(|symbol| symbol.is_global)

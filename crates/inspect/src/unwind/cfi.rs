@@ -14,11 +14,11 @@ use crate::Reader;
 use crate::elf::ElfAddr;
 use crate::elf::image::Image;
 use crate::memory::CachedMemory;
-use crate::registers::{FP, NAMES, PC, Registers, SP};
+use crate::registers::{Registers, SP, slot_of};
 
 type Entry = FrameDescriptionEntry<Reader>;
 
-enum Rule {
+pub(super) enum Rule {
     Undefined,
     Register(u16, i64),
     /// The frame's address plus an offset, and what is stored there.
@@ -30,9 +30,9 @@ enum Rule {
 
 /// The rules that hold at one instruction.
 pub struct Row {
-    frame_address: Rule,
-    rules: Vec<(u16, Rule)>,
-    encoding: Encoding,
+    pub(super) frame_address: Rule,
+    pub(super) rules: Vec<(u16, Rule)>,
+    pub(super) encoding: Encoding,
     pub is_signal_frame: bool,
     /// Of the instruction, within its function.
     pub distance_from_start: u64,
@@ -92,7 +92,7 @@ impl<S: UnwindSection<Reader>> Section<S> {
                 _ => return None,
             })
         };
-        let known = row.registers().filter(|(register, _)| usize::from(register.0) < NAMES.len());
+        let known = row.registers().filter(|(register, _)| slot_of(register.0).is_some());
         let rules = known.map(|(it, rule)| (it.0, convert(it.0, rule).unwrap_or(Rule::Undefined))).collect();
         Some(Row {
             frame_address,
@@ -109,11 +109,14 @@ impl CallFrames {
         let section = |name| image.section(name).unwrap_or_default();
         let ((frames_at, frames), (index_at, index)) = (section(".eh_frame"), section(".eh_frame_hdr"));
         let bases = BaseAddresses::default().set_eh_frame(frames_at).set_eh_frame_hdr(index_at);
-        let debug_frame = DebugFrame::new(section(".debug_frame").1, LittleEndian);
+        let mut debug_frame = DebugFrame::new(section(".debug_frame").1, LittleEndian);
+        let mut eh_frame = EhFrame::new(frames, LittleEndian);
+        debug_frame.set_vendor(super::arch::VENDOR);
+        eh_frame.set_vendor(super::arch::VENDOR);
         Self {
             index: EhFrameHdr::new(index, LittleEndian).parse(&bases, 8).ok(),
             bases,
-            eh_frame: Section { section: EhFrame::new(frames, LittleEndian), starts: OnceCell::new() },
+            eh_frame: Section { section: eh_frame, starts: OnceCell::new() },
             debug_frame: Section { section: debug_frame, starts: OnceCell::new() },
             rows: RefCell::default(),
         }
@@ -136,13 +139,8 @@ impl CallFrames {
 }
 
 impl Row {
-    /// The first frame of a thread says so by having no return address.
-    pub fn is_outermost(&self) -> bool {
-        !self.rules.iter().any(|(number, _)| *number == PC)
-    }
-
-    pub fn rests_on_frame_pointer(&self) -> bool {
-        matches!(self.frame_address, Rule::Register(FP, 16))
+    pub(super) fn rule_of(&self, register: u16) -> Option<&Rule> {
+        self.rules.iter().find(|(number, _)| *number == register).map(|(_, rule)| rule)
     }
 
     fn compute(

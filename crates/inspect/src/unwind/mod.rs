@@ -1,15 +1,18 @@
 //! Walks a thread's stack. Where call frame information is missing or the stack is damaged, it
 //! searches for return addresses, and marks what it finds so as guessed.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 pub(crate) mod cfi;
 mod fold;
-mod frame_pointer;
 pub mod tail_calls;
 
+pub(crate) use arch::{fresh_return_address, has_just_returned};
 use rankscope_model::frame::Repeat;
 
 use crate::instruction;
-use crate::registers::{FP, PC, Registers, SP};
+use crate::registers::{FP, PC, Registers};
 use crate::target::Target;
 
 /// Enough for 128 MB of the smallest frames.
@@ -90,43 +93,38 @@ impl Backtrace {
 
 /// The stack pointer before the call that made the innermost frame. It stays the same while that lives.
 pub fn frame_address(target: &Target, registers: &Registers) -> Option<u64> {
-    let (binary, address) = target.binary_at(registers.pc())?;
-    binary.call_frames().row(address)?.frame_address(registers, &target.memory)
+    let frame = PhysicalFrame { registers: *registers, ..PhysicalFrame::default() };
+    arch::row_for(target, &frame)?.frame_address(registers, &target.memory)
+}
+
+fn stated_row(target: &Target, address: u64) -> Option<std::rc::Rc<cfi::Row>> {
+    target.binary_at(address).and_then(|(binary, address)| binary.call_frames().row(address))
+}
+
+fn return_address_in(target: &Target, slot: u64) -> Option<u64> {
+    target
+        .memory
+        .word(slot)
+        .map(arch::without_signature)
+        .filter(|&address| is_return_address(target, address))
 }
 
 fn is_return_address(target: &Target, address: u64) -> bool {
     target.maps.is_code(address) && instruction::call_before(target, address).is_some()
 }
 
-/// Whether the thread came to its program counter by `ret`, which leaves the address below the stack.
-pub(crate) fn has_just_returned(target: &Target, registers: &Registers) -> bool {
-    let (pc, sp) = (registers.pc(), registers.sp());
-    // A zero may lie there by chance. A call or a tail call leaves a return address on top; `ret` does not.
-    target.memory.word(sp.wrapping_sub(8)) == Some(pc)
-        && !target.memory.word(sp).is_some_and(|address| is_return_address(target, address))
-}
-
-fn caller_at(slot: u64, target: &Target, registers: &Registers) -> Option<Registers> {
-    let mut caller = registers.preserved();
-    caller.set(PC, Some(target.memory.word(slot).filter(|&address| is_return_address(target, address))?));
-    caller.set(SP, Some(slot.checked_add(8)?));
-    Some(caller)
-}
-
 fn search(target: &Target, registers: &Registers, has_rules: bool) -> Option<Registers> {
-    let by_frame_pointer =
-        registers.get(FP).filter(|&fp| !has_rules && fp >= registers.sp()).and_then(|fp| {
-            let mut caller = caller_at(fp.checked_add(8)?, target, &Registers::default())?;
-            caller.set(FP, target.memory.word(fp));
-            Some(caller)
-        });
+    let by_frame_pointer = registers
+        .get(FP)
+        .filter(|&fp| !has_rules && fp >= registers.sp())
+        .and_then(|fp| arch::caller_by_record(target, fp));
     by_frame_pointer.or_else(|| {
         // After an overflow the stack pointer is below the stack.
         let stack =
             target.maps.all().iter().find(|mapping| mapping.end > registers.sp() && mapping.writable)?;
         let slots =
             (registers.sp().max(stack.start) & !7..stack.end).step_by(8).take(SEARCHED_WORDS as usize);
-        slots.into_iter().find_map(|slot| caller_at(slot, target, &Registers::default()))
+        slots.into_iter().find_map(|slot| arch::guessed_caller(target, slot))
     })
 }
 
@@ -134,7 +132,7 @@ fn search(target: &Target, registers: &Registers, has_rules: bool) -> Option<Reg
 /// has left its return address below it.
 fn last_caller_below(target: &Target, registers: &Registers) -> Option<PhysicalFrame> {
     let slots = (2..SEARCHED_WORDS).map_while(|words| registers.sp().checked_sub(8 * words));
-    let mut words = slots.map_while(|slot| target.memory.word(slot));
+    let mut words = slots.map_while(|slot| target.memory.word(slot)).map(arch::without_signature);
     let address = words.find(|&word| is_return_address(target, word))?;
     Some(PhysicalFrame { is_caller: true, guessed: true, ..PhysicalFrame::at(address) })
 }
@@ -143,13 +141,9 @@ pub fn unwind(target: &Target, registers: Registers) -> Backtrace {
     let (mut folder, mut damaged, mut guesses) = (fold::Folder::default(), false, 0);
     let mut frame = PhysicalFrame { registers, ..PhysicalFrame::default() };
     for _ in 0..MOST_FRAMES {
-        let row =
-            target.binary_at(frame.address()).and_then(|(binary, address)| binary.call_frames().row(address));
-        if let Some(row) = row.as_ref().filter(|row| row.rests_on_frame_pointer())
-            && frame.registers.get(FP).is_none()
-        {
-            let start = frame.address().wrapping_sub(row.distance_from_start);
-            frame.registers.set(FP, frame_pointer::recover(target, &frame, start));
+        let row = arch::row_for(target, &frame);
+        if let Some(row) = &row {
+            arch::complete(target, &mut frame, row);
         }
         let registers = frame.registers;
         let is_astray = !frame.is_caller && !target.maps.is_code(registers.pc());
@@ -157,12 +151,12 @@ pub fn unwind(target: &Target, registers: Registers) -> Backtrace {
         frame.frame_address = row.as_ref().and_then(|row| row.frame_address(&registers, &target.memory));
         frame.is_signal_frame = row.as_ref().is_some_and(|row| row.is_signal_frame);
         folder.push(frame);
-        if row.as_ref().is_some_and(|row| row.is_outermost()) {
+        if row.as_ref().is_some_and(|row| arch::is_outermost(row, &frame)) {
             break;
         }
         let mut caller = match (&row, frame.frame_address) {
-            (Some(row), Some(address)) => Some(row.caller(address, &registers, &target.memory)),
-            _ if is_astray && !has_returned => caller_at(registers.sp(), target, &registers),
+            (Some(row), Some(address)) => arch::caller(target, row, address, &registers),
+            _ if is_astray && !has_returned => arch::fresh_caller(target, &registers),
             _ => None,
         };
         // Only a signal may move to another stack, or have come from an address that is not code.

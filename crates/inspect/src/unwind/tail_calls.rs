@@ -3,12 +3,11 @@
 //! Without them, a fault in `memcpy` would be put down to the line that called the function that
 //! called it. Such a function is known from the call instruction in its caller.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use rankscope_model::Owner;
 
 use super::PhysicalFrame;
 use crate::elf::Symbol;
-use crate::instruction;
+use crate::instruction::{self, FlowControl, Instruction};
 use crate::ownership::is_runtime_library;
 use crate::target::Target;
 
@@ -16,7 +15,7 @@ const LONGEST_CHAIN: usize = 3;
 const LARGEST_FUNCTION: u64 = 256 * 1024;
 const MOST_EXITS: usize = 16;
 
-fn function_at(target: &Target, address: u64) -> Option<Symbol> {
+pub(super) fn function_at(target: &Target, address: u64) -> Option<Symbol> {
     let (binary, address) = target.binary_at(address)?;
     binary.function_at(address).copied()
 }
@@ -28,23 +27,12 @@ fn is_same_function(target: &Target, a: u64, b: u64) -> bool {
 }
 
 /// Where a call or jump with a fixed destination ends up, past the linker's stub if there is one.
-fn destination(target: &Target, branch: &Instruction) -> Option<u64> {
-    let through_table = |it: &Instruction| {
-        it.is_ip_rel_memory_operand().then(|| target.memory.word(it.ip_rel_memory_address()))?
-    };
-    let Some(direct) = Some(branch.near_branch_target()).filter(|&address| address != 0) else {
-        return through_table(branch);
-    };
-    if function_at(target, direct).is_some() {
-        return Some(direct);
+pub(super) fn destination(target: &Target, branch: &Instruction) -> Option<u64> {
+    match branch.near_branch_target() {
+        0 => target.memory.word(instruction::slot_of(branch)?),
+        direct if function_at(target, direct).is_some() => Some(direct),
+        direct => instruction::past_stub(target, direct),
     }
-    let first = instruction::at(target, direct)?;
-    let stub = if first.mnemonic() == iced_x86::Mnemonic::Endbr64 {
-        instruction::at(target, first.next_ip())?
-    } else {
-        first
-    };
-    if stub.flow_control() == FlowControl::IndirectBranch { through_table(&stub) } else { Some(direct) }
 }
 
 /// The function that was called from just before `return_address`. It may have jumped to another since.
@@ -53,7 +41,7 @@ pub fn callee(target: &Target, return_address: u64) -> Option<Symbol> {
 }
 
 /// The jumps by which the function at `start` may leave, and where each leads if that is fixed.
-fn exits(target: &Target, start: u64, size: u64) -> Vec<(u64, Option<u64>)> {
+pub(super) fn exits(target: &Target, start: u64, size: u64) -> Vec<(u64, Option<u64>)> {
     let code = target.code(start, size.min(LARGEST_FUNCTION) as usize);
     let leaves = |it: &Instruction| match it.flow_control() {
         FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
@@ -62,7 +50,7 @@ fn exits(target: &Target, start: u64, size: u64) -> Vec<(u64, Option<u64>)> {
         }
         flow => flow == FlowControl::IndirectBranch,
     };
-    let jumps = Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter().filter(leaves);
+    let jumps = instruction::decode(&code, start).filter(leaves);
     jumps.take(MOST_EXITS).map(|jump| (jump.ip(), destination(target, &jump))).collect()
 }
 

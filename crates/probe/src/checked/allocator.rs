@@ -10,7 +10,7 @@ use super::block::{Block, LARGEST_OFFSET, LEFT_ZONE, RIGHT_ZONE, paint};
 use super::lock::Locked;
 use super::spans::{Slot, own_memory};
 use super::stacks::{self, Caller};
-use super::system::PAGE;
+use super::system::page_size;
 use super::{FILLS_NAN, Guard, budget, damage, guard, incident, note, packed, paged, pause};
 use crate::arch::{self, local};
 
@@ -276,7 +276,7 @@ pub fn resize(address: usize, size: usize, caller: Caller) -> Option<usize> {
         };
         (size < LARGEST).then_some(())?;
         let has_pages = old.slot.pages().is_some();
-        let room = old.slot.span.slot_size - if has_pages { PAGE } else { 0 };
+        let room = old.slot.span.slot_size - if has_pages { page_size() } else { 0 };
         let is_hurried = if is_small(size) {
             !budget::is_newcomer(stack)
         } else {

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use rankscope_record::heap::shortage;
 
 use super::stacks::{self, Tally};
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 
 /// Guarding takes at most one part in so many of the time, once the credit is spent.
 const SHARE: u64 = 20;
@@ -16,6 +16,8 @@ const CREDIT_OF_NEWCOMERS_NS: u64 = 100_000_000;
 /// What it costs to close and open a slot, and to fault in each of its pages again.
 const SLOT_NS: u64 = 5_000;
 const PAGE_NS: u64 = 2_500;
+/// A larger page counts as several of these.
+const SMALLEST_PAGE: usize = 4096;
 /// A stack is a newcomer for so many blocks.
 const FIRST_BLOCKS: u32 = 16;
 /// Small blocks waste most of a page each. Any stack may have so many while there are few in all.
@@ -28,7 +30,7 @@ static BUSY_UNTIL_NS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 static SMALL_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 
 fn afford(bytes: usize, credit: u64) -> bool {
-    let cost = SLOT_NS + PAGE_NS * bytes.div_ceil(PAGE) as u64;
+    let cost = SLOT_NS + PAGE_NS * (bytes.next_multiple_of(page_size()) / SMALLEST_PAGE) as u64;
     let after = |busy_until: &AtomicU64, now: u64| {
         let from = busy_until.load(Relaxed).max(now);
         (from - now < SHARE * credit).then_some(from + SHARE * cost)
@@ -86,6 +88,7 @@ pub fn admits(stack: u32, size: usize, rest: &mut u32) -> bool {
 #[inline(never)]
 fn refusal(tally: &Tally, size: usize) -> Option<u64> {
     let (all, own, credit) = (SMALL_BLOCKS.load(Relaxed), tally.guarded.load(Relaxed), credit(tally));
+    let all = all * (page_size() / SMALLEST_PAGE);
     if credit != CREDIT_NS {
         take_turn(tally);
     }

@@ -8,7 +8,7 @@ use rankscope_record::heap::{incident, occasion};
 use super::block::Block;
 use super::incident::{describe, tell};
 use super::spans::Span;
-use super::system::PAGE;
+use super::system::page_size;
 use crate::mpi::check::read_safely;
 
 const MOST_AT_END: usize = 16;
@@ -108,7 +108,8 @@ pub fn check_freed(block: Block) {
 /// The program may have closed pages that it allocated, as for the stack of a coroutine.
 fn is_open(block: Block) -> bool {
     let can_read = |zone: Range<usize>| zone.is_empty() || read_safely(zone.start as u64, &mut [0]);
-    !block.start().is_multiple_of(PAGE) || (can_read(block.left_zone()) && can_read(block.right_zone()))
+    !block.start().is_multiple_of(page_size())
+        || (can_read(block.left_zone()) && can_read(block.right_zone()))
 }
 
 /// Checks every block. The other threads must be paused.

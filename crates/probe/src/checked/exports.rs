@@ -13,15 +13,8 @@ use super::allocator::{self, Request, live_block};
 use super::spans::Span;
 use super::stacks::Caller;
 use super::{IS_ON, incident};
+use crate::arch::with_caller;
 use crate::{heap, next};
-
-/// The body of a function that adds its [`Caller`] to its arguments.
-macro_rules! with_caller {
-    ($target:expr) => {
-        core::arch::naked_asm!(".cfi_startproc", "mov r8, rsp", "mov r9, rbp", "jmp {}", ".cfi_endproc", sym $target)
-    };
-}
-pub(super) use with_caller;
 
 #[cold]
 fn fail(error: c_int) -> *mut c_void {
@@ -118,7 +111,7 @@ pub unsafe extern "C" fn posix_memalign(
 }
 
 pub extern "C" fn valloc(size: usize, _: usize, _: usize, _: usize, caller: Caller) -> *mut c_void {
-    memalign(super::system::PAGE, size, 0, 0, caller)
+    memalign(super::system::page_size(), size, 0, 0, caller)
 }
 
 /// Only what was asked for may be used.

@@ -10,7 +10,7 @@ use rankscope_record::mpi::table::mix;
 
 use super::block::{Block, Mark};
 use super::spans::{Slot, Span};
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 use super::{IS_ON, paged, stacks, symbols};
 use crate::arch::{self, local};
 use crate::ending;
@@ -121,10 +121,10 @@ pub fn meant_by(address: usize) -> Option<Block> {
     let span = Span::at(address)?;
     let is_lead = address < span.first;
     let slot = if is_lead { span.slot(0) } else { span.slot_at(address) }?;
-    let (pages, is_last_page) = (slot.pages()?, address >= slot.end() - PAGE);
+    let (pages, is_last_page) = (slot.pages()?, address >= slot.end() - page_size());
     if is_last_page {
         // Of two blocks at about the same distance, the live one is the likelier.
-        let doubt = |it: &Block| it.distance(address) + if it.is_live() { 0 } else { PAGE / 2 };
+        let doubt = |it: &Block| it.distance(address) + if it.is_live() { 0 } else { page_size() / 2 };
         return [Some(slot), slot.after()].into_iter().flatten().filter_map(Block::of).min_by_key(doubt);
     }
     Block::of(slot).filter(|_| is_lead || pages.is_sealed.load(Acquire))

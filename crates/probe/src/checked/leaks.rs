@@ -7,7 +7,7 @@ use super::block::{Block, Mark};
 use super::roots::{self, Reader};
 use super::spans::{Slot, Span};
 use super::stacks;
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 use crate::process;
 
 /// Programs keep tags in the upper bits of pointers.
@@ -49,7 +49,7 @@ impl Pending {
 
     fn search(&mut self, block: Block, reader: &Reader, mark: Mark, origin: usize) {
         let start = block.start().next_multiple_of(8);
-        if block.size() >= PAGE || start.is_multiple_of(PAGE) {
+        if block.size() >= page_size() || start.is_multiple_of(page_size()) {
             reader.words(start..block.end().max(start), &mut |words| self.reach(words, mark, origin));
         } else {
             let count = block.end().saturating_sub(start) / 8;

@@ -10,9 +10,10 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rankscope_record::heap::family::{NEW, NEW_ARRAY};
 
 use super::allocator::Request;
-use super::exports::{self, with_caller};
+use super::exports;
 use super::stacks::Caller;
 use super::symbols::{self, definition};
+use crate::arch::{self, with_caller};
 use crate::next;
 
 /// `std::get_new_handler` and `std::__throw_bad_alloc`.
@@ -81,13 +82,6 @@ const OPERATORS: [(&CStr, unsafe extern "C" fn()); 20] = operators! {
     c"_ZdaPvSt11align_val_tRKSt9nothrow_t" => delete::<NEW_ARRAY>,
 };
 
-/// The five bytes of a jump. Functions that start at multiples of 16 have room for them.
-fn jump(from: usize, to: usize) -> Option<u64> {
-    let distance =
-        i32::try_from(to.wrapping_sub(from + 5) as isize).ok().filter(|_| from.is_multiple_of(16))?;
-    Some(0xe9 | u64::from(distance as u32) << 8)
-}
-
 fn is_standard(address: usize) -> bool {
     next::binary_at(address).is_some_and(|binary| {
         // SAFETY: the loader's name is a C string.
@@ -100,13 +94,13 @@ pub fn redirect() -> Option<()> {
     for (slot, name) in FAILURE.iter().zip([c"_ZSt15get_new_handlerv", c"_ZSt17__throw_bad_allocv"]) {
         slot.store(definition(name)?, Relaxed);
     }
+    // SAFETY: a definition is the start of a loaded function.
+    let jump = |from, to| unsafe { arch::with_jump(from, to) };
     let found =
         OPERATORS.map(|(name, ours)| definition(name).map(|theirs| (theirs, jump(theirs, ours as usize))));
     let all = || found.iter().flatten();
     // A linker may have folded two of them into one.
     let is_alone = |address: usize| all().filter(|(other, _)| *other == address).count() == 1;
     all().all(|&(theirs, jump)| jump.is_some() && is_standard(theirs) && is_alone(theirs)).then_some(())?;
-    all().try_for_each(|&(theirs, jump)| {
-        symbols::overwrite(theirs, |old| old >> 40 << 40 | jump.unwrap_or(old)).then_some(())
-    })
+    all().try_for_each(|&(theirs, jump)| symbols::overwrite(theirs, |old| jump.unwrap_or(old)).then_some(()))
 }

@@ -10,7 +10,7 @@ use rankscope_record::heap::RED;
 use super::block::{Block, paint};
 use super::lock::Locked;
 use super::spans::{GRAIN, Slot, Span};
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 
 /// Above this a block has a span to itself. glibc does not reuse the memory of such blocks either.
 const LARGEST_PAGES: usize = 8192 + 2048;
@@ -75,11 +75,11 @@ static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// The bytes before the guard page.
 pub fn room(slot: Slot) -> usize {
-    slot.span.slot_size - PAGE
+    slot.span.slot_size - page_size()
 }
 
 fn set_up(slot: Slot, wants_guard: bool) -> Option<Slot> {
-    if wants_guard && system::add_guard(slot.end() - PAGE) {
+    if wants_guard && system::add_guard(slot.end() - page_size()) {
         slot.pages()?.is_guarded.store(true, Release);
         // Nothing else guards the start of a span's first block.
         _ = slot.index == 0 && system::add_guard(slot.span.start);
@@ -104,7 +104,7 @@ fn retire_huge(keep: usize) {
 }
 
 fn take_huge(pages: usize, wants_guard: bool) -> Option<Slot> {
-    let span = || Span::new((pages + 1) * PAGE, HUGE, true);
+    let span = || Span::new((pages + 1) * page_size(), HUGE, true);
     let span = span().or_else(|| {
         retire_huge(0);
         span()
@@ -113,7 +113,7 @@ fn take_huge(pages: usize, wants_guard: bool) -> Option<Slot> {
 }
 
 fn take_in_class(number: usize, wants_guard: bool, needs_guard: bool) -> Option<Slot> {
-    let size = (pages_of(number) + 1) * PAGE;
+    let size = (pages_of(number) + 1) * page_size();
     let most_sealed = if system::lacks_addresses() { SEALED_BYTES / 32 } else { SEALED_BYTES };
     let (slot, is_fresh) = ALL.with(|all| {
         let class = &mut all[number];
@@ -137,7 +137,7 @@ fn take_in_class(number: usize, wants_guard: bool, needs_guard: bool) -> Option<
 
 /// A slot with room for so many bytes. It may lack its guard, unless one `needs_guard`.
 pub fn take(bytes: usize, wants_guard: bool, needs_guard: bool) -> Option<Slot> {
-    let pages = bytes.div_ceil(PAGE).max(1);
+    let pages = bytes.div_ceil(page_size()).max(1);
     let slot = match pages > LARGEST_PAGES {
         true => take_huge(pages, wants_guard),
         false => take_in_class(class_of(pages), wants_guard, needs_guard),
@@ -193,14 +193,14 @@ pub fn seal(block: Block) {
 
 /// Opens a closed page, so that an access which is to be let pass can be made. A guard becomes a red zone.
 pub fn lift(address: usize) -> bool {
-    let page = address - address % PAGE;
+    let page = address - address % page_size();
     ALL.with(|_| {
         let slot = Slot::at(page);
         let is_open = system::force_open(page);
         if let Some((slot, pages)) = slot.zip(slot.and_then(Slot::pages)).filter(|_| is_open) {
             pages.is_dirty.store(true, Relaxed);
-            if page + PAGE == slot.end() && pages.is_guarded.load(Relaxed) {
-                paint(page..page + PAGE, RED);
+            if page + page_size() == slot.end() && pages.is_guarded.load(Relaxed) {
+                paint(page..page + page_size(), RED);
                 pages.is_guarded.store(false, Release);
             }
         }

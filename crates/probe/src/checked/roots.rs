@@ -6,13 +6,13 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rankscope_record::channel::Descriptor;
 
 use super::spans::{GRAIN, Span, own_memory};
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 use crate::arch::{self, local};
 use crate::mpi::check::read_safely;
 use crate::{next, trace};
 
 const PAGES_AT_A_TIME: usize = 512;
-const PIECE: usize = 16 * PAGE;
+const PIECE: usize = 16 * arch::LARGEST_PAGE;
 const MOST_FRAMES: usize = 64;
 
 /// The probe's own tables of addresses, which keep no block alive: starts and ends.
@@ -22,7 +22,7 @@ pub fn pass_over(start: usize, length: usize) {
     if let Some([_, end]) =
         PASSED_OVER.iter().find(|it| it[0].compare_exchange(0, start, Relaxed, Relaxed).is_ok())
     {
-        end.store(start + length.next_multiple_of(PAGE), Relaxed);
+        end.store(start + length.next_multiple_of(page_size()), Relaxed);
     }
 }
 
@@ -66,14 +66,14 @@ impl Reader {
             Some(file) => system::read_at(file, range.start, bytes) == bytes.len(),
             None => read_safely(range.start as u64, bytes),
         };
-        let next_page = (range.start + 1).next_multiple_of(PAGE);
+        let next_page = (range.start + 1).next_multiple_of(page_size());
         if is_read {
             visit(bytemuck::cast_slice(&bytes[..range.len() / 8 * 8]));
         } else if next_page < range.end {
             self.read(range.start..next_page, visit);
             (next_page..range.end)
-                .step_by(PAGE)
-                .for_each(|at| self.read(at..range.end.min(at + PAGE), visit));
+                .step_by(page_size())
+                .for_each(|at| self.read(at..range.end.min(at + page_size()), visit));
         }
     }
 
@@ -82,18 +82,19 @@ impl Reader {
         const PRESENT_OR_SWAPPED: u64 = 3 << 62;
         // SAFETY: this part of the buffer is ours, and is aligned.
         let states = unsafe { &mut *((self.buffer + PIECE) as *mut [u64; PAGES_AT_A_TIME]) };
-        for first in (range.start / PAGE..range.end.div_ceil(PAGE)).step_by(PAGES_AT_A_TIME) {
-            let states = &mut states[..PAGES_AT_A_TIME.min(range.end.div_ceil(PAGE) - first)];
+        for first in (range.start / page_size()..range.end.div_ceil(page_size())).step_by(PAGES_AT_A_TIME) {
+            let states = &mut states[..PAGES_AT_A_TIME.min(range.end.div_ceil(page_size()) - first)];
             let file = self.page_map.as_ref().filter(|_| range.len() > PIECE);
             let length =
                 file.map_or(0, |file| system::read_at(file, 8 * first, bytemuck::cast_slice_mut(states)));
             states[length / 8..].fill(PRESENT_OR_SWAPPED);
-            let mut at = first * PAGE;
+            let mut at = first * page_size();
             let is_used = |state: &u64| state & PRESENT_OR_SWAPPED != 0;
-            for run in states.chunk_by(|a, b| is_used(a) == is_used(b)).flat_map(|it| it.chunks(PIECE / PAGE))
+            for run in
+                states.chunk_by(|a, b| is_used(a) == is_used(b)).flat_map(|it| it.chunks(PIECE / page_size()))
             {
                 let start = at;
-                at += run.len() * PAGE;
+                at += run.len() * page_size();
                 if is_used(&run[0]) {
                     self.read(start.max(range.start)..at.min(range.end), visit);
                 }
@@ -138,7 +139,7 @@ fn split(mapping: Range<usize>, floor: usize, visit: &mut impl FnMut(Range<usize
 
 /// `None` if the list of mappings cannot be read to its end.
 pub fn each(floor: usize, mut visit: impl FnMut(Range<usize>)) -> Option<()> {
-    const ROOM: usize = 4 * PAGE;
+    const ROOM: usize = 16 * 1024;
     // SAFETY: the memory is ours for good.
     let (file, text) =
         (Descriptor::open(c"/proc/self/maps")?, unsafe { &mut *(own_memory(ROOM)? as *mut [u8; ROOM]) });

@@ -6,12 +6,12 @@ use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
 
 use super::lock::Locked;
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 
 /// Spans start at multiples of this, and are multiples of it.
 pub const GRAIN: usize = 1 << 20;
 const LEAF: usize = 1 << 13;
-const LEAVES: usize = (1 << 47) / GRAIN / LEAF;
+const LEAVES: usize = (1 << crate::arch::ADDRESS_BITS) / GRAIN / LEAF;
 const ARENA_STEP: usize = 4 * GRAIN;
 
 type Leaf = [AtomicPtr<Span>; LEAF];
@@ -98,12 +98,12 @@ pub fn own_memory(size: usize) -> Option<usize> {
     let size = size.next_multiple_of(64);
     ARENA.with(|(next, end)| {
         if *end - *next < size {
-            let length = (size + PAGE + 2 * size_of::<Leaf>()).next_multiple_of(ARENA_STEP);
+            let length = (size + page_size() + 2 * size_of::<Leaf>()).next_multiple_of(ARENA_STEP);
             let start = system::map_aligned(length, GRAIN)?;
             // Huge pages would make sparse tables cost their whole size. An overflow stops at the first page.
             system::advise(start, length, libc::MADV_NOHUGEPAGE);
-            system::close(start, PAGE);
-            (*next, *end) = (start + PAGE, start + length);
+            system::close(start, page_size());
+            (*next, *end) = (start + page_size(), start + length);
             enter(start, length, &OURS, || Some(advance(next, size_of::<Leaf>())))?;
         }
         Some(advance(next, size))
@@ -124,7 +124,7 @@ impl Span {
     };
 
     pub fn new(slot_size: usize, class: usize, has_pages: bool) -> Option<&'static Self> {
-        let lead = if has_pages { PAGE } else { 0 };
+        let lead = if has_pages { page_size() } else { 0 };
         let length = (lead + slot_size).checked_next_multiple_of(GRAIN)?;
         let (start, count) = (system::map_aligned(length, GRAIN)?, (length - lead) / slot_size);
         let reciprocal = if count > 1 { (1 << 40) / slot_size + 1 } else { 0 };
@@ -237,7 +237,7 @@ impl Slot {
     /// The end of what can be read and written while it holds a block.
     #[inline(always)]
     pub fn open_end(self) -> usize {
-        self.end() - if self.pages().is_some_and(|it| it.is_guarded.load(Acquire)) { PAGE } else { 0 }
+        self.end() - if self.pages().is_some_and(|it| it.is_guarded.load(Acquire)) { page_size() } else { 0 }
     }
 
     pub fn before(self) -> Option<Self> {

@@ -13,7 +13,7 @@ use rankscope_record::mpi::table::mix;
 
 use super::lock::Locked;
 use super::spans::own_memory;
-use crate::arch::local;
+use crate::arch::{self, local};
 use crate::process::{self, KeepErrno};
 use crate::trace;
 
@@ -149,7 +149,8 @@ impl Memory {
         let is_same = |known: &&Remembered| {
             // SAFETY: the unwinder has read these words, above this same slot of this thread's stack.
             let is_there = |(address, offset): (&u64, &u32)| unsafe {
-                caller.slot.byte_add(*offset as usize).read_unaligned() == address + 1
+                arch::without_signature(caller.slot.byte_add(*offset as usize).read_unaligned())
+                    == address + 1
             };
             (known.slot, known.return_address) == (slot, return_address)
                 && get(known.number).addresses().iter().zip(&known.offsets).all(is_there)
@@ -168,13 +169,15 @@ impl Memory {
             return 0;
         }
         let (slot, mut stack, mut offsets) = (caller.slot as usize, Stack::zeroed(), [0; STACK_DEPTH]);
-        let (mut depth, mut is_plain) = (0, true);
+        let (mut depth, mut is_plain) = (0_usize, true);
         // The loader's list may be half changed when it calls, and in a forked child its lock may be held.
         let is_loader = (return_address as usize).wrapping_sub(LOADER.load(Relaxed)) < LOADER_SIZE;
         if record.is_some() && !is_loader && !local().unwinding.get() {
             let _errno = KeepErrno::new();
             trace::walk_from(return_address - 1, slot as u64 + 8, caller.frame_pointer, |address, sp, _| {
-                let offset = u32::try_from(sp.wrapping_sub(slot as u64 + 8));
+                let inner = depth.checked_sub(1).map(|it| stack.addresses[it]);
+                let at = inner.map_or(slot as u64, |inner| trace::return_slot(inner, sp));
+                let offset = u32::try_from(at.wrapping_sub(slot as u64));
                 (stack.addresses[depth], offsets[depth]) = (address, offset.unwrap_or(0));
                 is_plain &= offset.is_ok();
                 depth += 1;

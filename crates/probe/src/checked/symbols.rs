@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_int, c_void};
 
 use libc::{Elf64_Sym, dl_phdr_info};
 
-use super::system::{self, PAGE};
+use super::system::{self, page_size};
 use crate::next;
 use crate::trace::Binary;
 
@@ -68,13 +68,14 @@ pub fn is_static(address: usize) -> bool {
 
 /// Changes an aligned word of a binary's code or constants, at a stroke.
 pub fn overwrite(address: usize, change: impl FnOnce(u64) -> u64) -> bool {
-    let (page, access) = (address - address % PAGE, libc::PROT_READ | libc::PROT_EXEC);
-    let is_open = system::protect(page, PAGE, access | libc::PROT_WRITE);
+    let (page, access) = (address - address % page_size(), libc::PROT_READ | libc::PROT_EXEC);
+    let is_open = system::protect(page, page_size(), access | libc::PROT_WRITE);
     if is_open {
         let word = address as *mut u64;
         // SAFETY: the caller names a word of a loaded binary, whose page is now writable.
         unsafe { word.write_volatile(change(word.read())) };
-        system::protect(page, PAGE, access);
+        crate::arch::publish_code(address);
+        system::protect(page, page_size(), access);
     }
     is_open
 }

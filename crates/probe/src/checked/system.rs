@@ -5,9 +5,9 @@ use core::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use rankscope_record::channel::Descriptor;
 
+pub use crate::arch::page_size;
 use crate::process::KeepErrno;
 
-pub const PAGE: usize = 4096;
 /// Since Linux 6.13, a guard can be a mark in the page table, which takes no mapping of its own.
 const MADV_GUARD_INSTALL: i32 = 102;
 const MADV_GUARD_REMOVE: i32 = 103;
@@ -20,9 +20,9 @@ static GUARDS_LEFT: AtomicIsize = AtomicIsize::new(0);
 static LACKS_ADDRESSES: AtomicBool = AtomicBool::new(false);
 
 pub fn start() -> Option<()> {
-    let (page, mut limit) = (map(PAGE)?, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-    HAS_MARKS.store(advise(page, PAGE, MADV_GUARD_INSTALL), Relaxed);
-    unmap(page, PAGE);
+    let (page, mut limit) = (map(page_size())?, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    HAS_MARKS.store(advise(page, page_size(), MADV_GUARD_INSTALL), Relaxed);
+    unmap(page, page_size());
     GUARDS_LEFT.store(number_in(c"/proc/sys/vm/max_map_count").unwrap_or(65_530) / 4, Relaxed);
     // SAFETY: the pointer is to a local.
     unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
@@ -82,7 +82,8 @@ pub fn unmap(start: usize, length: usize) {
 pub fn is_unmapped(address: usize) -> bool {
     let _errno = KeepErrno::new();
     // SAFETY: with this flag the call only looks the page up.
-    let result = unsafe { libc::syscall(libc::SYS_msync, address - address % PAGE, 1_usize, libc::MS_ASYNC) };
+    let result =
+        unsafe { libc::syscall(libc::SYS_msync, address - address % page_size(), 1_usize, libc::MS_ASYNC) };
     result != 0 && KeepErrno::new().0 == libc::ENOMEM
 }
 
@@ -126,7 +127,7 @@ pub fn has_guards_left() -> bool {
 
 /// Closes a page for good.
 pub fn add_guard(page: usize) -> bool {
-    (HAS_MARKS.load(Relaxed) || GUARDS_LEFT.fetch_sub(1, Relaxed) > 0) && close(page, PAGE)
+    (HAS_MARKS.load(Relaxed) || GUARDS_LEFT.fetch_sub(1, Relaxed) > 0) && close(page, page_size())
 }
 
 pub fn return_guards(count: isize) {
@@ -155,5 +156,5 @@ pub fn open(start: usize, length: usize) -> bool {
 
 /// Opens a page however it was closed.
 pub fn force_open(page: usize) -> bool {
-    open(page, PAGE) && protect(page, PAGE, OPEN)
+    open(page, page_size()) && protect(page, page_size(), OPEN)
 }

@@ -144,7 +144,8 @@ pub fn size_so_far() -> Option<i64> {
     // SAFETY: zeros are a valid `stat`, and the agent's path ends with a NUL.
     unsafe {
         let mut status: libc::stat = core::mem::zeroed();
-        (libc::syscall(libc::SYS_stat, path.as_ptr(), &raw mut status) == 0).then_some(status.st_size)
+        (libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), &raw mut status, 0) == 0)
+            .then_some(status.st_size)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The driver's functions that we stand in front of, and the two entries to each.
 
-use core::arch::{global_asm, naked_asm};
 use core::ffi::CStr;
 
 use rankscope_record::gpu::{memory, step};
@@ -93,7 +92,7 @@ macro_rules! functions {
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             pub unsafe extern "C" fn $symbol() {
-                naked_asm!("mov r11d, {}", "jmp {}", const COUNT + Index::$symbol as usize, sym enter)
+                crate::arch::jump_with_number!(COUNT + Index::$symbol as usize, enter)
             }
         )+)*
     };
@@ -175,23 +174,12 @@ functions! {
 /// `receive` with the entry's number. A compiled wrapper would take the stack's words for its own.
 #[unsafe(naked)]
 unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        "sub rsp, 56", ".cfi_adjust_cfa_offset 56",
-        "mov [rsp + 8], rdi", "mov [rsp + 16], rsi", "mov [rsp + 24], rdx",
-        "mov [rsp + 32], rcx", "mov [rsp + 40], r8", "mov [rsp + 48], r9",
-        "mov rdi, r11", "lea rsi, [rsp + 8]",
-        "call {}",
-        "add rsp, 56", ".cfi_adjust_cfa_offset -56",
-        "ret",
-        ".cfi_endproc",
-        sym super::calls::receive,
-    )
+    crate::arch::call_with_number!(super::calls::receive)
 }
 
 // The entries that lookups hand out. They are not the exports, since a tool between us and the driver
 // may look the driver's function up, and must not be led back to itself.
-global_asm!(
+core::arch::global_asm!(
     ".pushsection .text",
     ".balign 16",
     ".globl rankscope_handed_out",
@@ -199,8 +187,7 @@ global_asm!(
     "rankscope_handed_out:",
     ".set rankscope_entry, 0",
     ".rept {count}",
-    "mov r11d, offset rankscope_entry",
-    "jmp {enter}",
+    crate::arch::numbered_entry!(),
     ".balign 16",
     ".set rankscope_entry, rankscope_entry + 1",
     ".endr",

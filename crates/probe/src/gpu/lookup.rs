@@ -24,10 +24,10 @@ const FOREIGN: usize = 1 << 63;
 /// This runs before any constructor if a sanitizer starts, so it calls nothing but the loader.
 fn next_dlsym() -> Dlsym {
     let mut address = NEXT_DLSYM.load(Relaxed);
-    // SAFETY: the names end with a NUL, and every glibc for x86-64 has this version of `dlsym`.
+    // SAFETY: the names end with a NUL, and every glibc has this version of `dlsym`.
     unsafe {
         if address == 0 {
-            let own = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
+            let own = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), arch::FIRST_GLIBC.as_ptr());
             // Another preloaded library may wrap it too, under no version.
             address = transmute::<*mut c_void, Dlsym>(own)(libc::RTLD_NEXT, c"dlsym".as_ptr());
             NEXT_DLSYM.store(address, Relaxed);

@@ -12,6 +12,7 @@ use rankscope_record::mpi::signature::MOST_ARGUMENTS;
 use rankscope_record::mpi::table::mix;
 
 use super::library;
+use crate::arch::IN_REGISTERS;
 use crate::next;
 use crate::process::KeepErrno;
 
@@ -19,7 +20,6 @@ pub type Words = [usize; MOST_ARGUMENTS];
 
 /// What a caller gets who found our export although no MPI is loaded.
 const NO_MPI: c_int = 16;
-const IN_REGISTERS: usize = 6;
 /// Added to the address of a function that is not the recorded library's.
 const FOREIGN: usize = 1 << 63;
 
@@ -212,9 +212,7 @@ pub fn forward_some(target: usize, words: &Words, arity: usize) -> c_int {
     // SAFETY: as in `forward`; the target has no more than `arity` arguments.
     unsafe {
         match arity {
-            ..=IN_REGISTERS => {
-                transmute::<W, unsafe extern "C" fn(W, W, W, W, W, W) -> c_int>(target)(a, b, c, d, e, f)
-            }
+            ..=6 => transmute::<W, unsafe extern "C" fn(W, W, W, W, W, W) -> c_int>(target)(a, b, c, d, e, f),
             7 | 8 => transmute::<W, unsafe extern "C" fn(W, W, W, W, W, W, W, W) -> c_int>(target)(
                 a, b, c, d, e, f, g, h,
             ),

@@ -11,12 +11,10 @@ use rankscope_record::mpi::functions::FUNCTIONS;
 
 use super::exports::{Entry, LARGE, PROFILING};
 use super::library::Library;
+use crate::arch::{GLOBAL_DATA, JUMP_SLOT, page_size};
 use crate::next;
 use crate::trace::Binary;
 
-const PAGE: u64 = 4096;
-const GLOBAL_DATA: u64 = 6;
-const JUMP_SLOT: u64 = 7;
 // The tags of a dynamic section.
 const JUMPS_SIZE: u64 = 2;
 const STRINGS: u64 = 5;
@@ -43,18 +41,19 @@ fn entry_named(name: &[u8], available: &Available) -> Option<Entry> {
 
 /// Writes a slot, which the loader may have made read-only after it had filled it.
 unsafe fn overwrite(binary: &Binary, slot: u64, address: usize) {
+    let page_size = page_size() as u64;
     let is_protected = binary
         .segments(libc::PT_GNU_RELRO)
-        .any(|(start, size)| (start & !(PAGE - 1)..(start + size) & !(PAGE - 1)).contains(&slot));
-    let page = (slot & !(PAGE - 1)) as *mut c_void;
+        .any(|(start, size)| (start & !(page_size - 1)..(start + size) & !(page_size - 1)).contains(&slot));
+    let page = (slot & !(page_size - 1)) as *mut c_void;
     // SAFETY: the slot is an aligned word of the binary's, and its page gets its protection back.
     unsafe {
-        if is_protected && libc::mprotect(page, PAGE as usize, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+        if is_protected && libc::mprotect(page, page_size as usize, libc::PROT_READ | libc::PROT_WRITE) != 0 {
             return;
         }
         (slot as *mut usize).write_volatile(address);
         if is_protected {
-            libc::mprotect(page, PAGE as usize, libc::PROT_READ);
+            libc::mprotect(page, page_size as usize, libc::PROT_READ);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what we read, on x86-64.
+//! Where each version of CPython keeps what we read, on 64-bit Linux.
 
 mod versions;
 

@@ -257,6 +257,13 @@ pub fn prepare(arguments: Arguments) -> Result<crate::Action, Box<dyn std::error
         trace,
         command,
     } = arguments;
+    if trap_fp && !rankscope_inspect::abi::TRAPS_FLOATS {
+        return Err(
+            "--trap-fp is not available on aarch64, whose server processors cannot trap a floating-point \
+            exception; leave it out"
+                .into(),
+        );
+    }
     let tracepoints = trace.tracepoints();
     if !tracepoints.is_empty()
         && check.iter().any(|it| matches!(it, Check::Gpu | Check::Memcheck | Check::Threads))

@@ -12,29 +12,28 @@ use crate::types::{Class, Scalar, Type};
 use crate::value::{Place, invalid};
 use crate::{Absent, Number, Result, Scope, Value};
 
-const INTEGER_REGISTERS: usize = 6;
-const VECTOR_REGISTERS: usize = 8;
 const MOST_STACK: u64 = 1 << 18;
 
-/// How to enter a function by the System V convention.
+/// How to enter a function by the calling convention.
 #[derive(Default)]
 pub struct CallPlan {
     pub address: u64,
-    /// For `rdi`, `rsi`, `rdx`, `rcx`, `r8` and `r9`.
+    /// For the general registers that take arguments, and for the vector registers, in their order.
     pub integers: Vec<u64>,
-    /// For `xmm0` on.
     pub vectors: Vec<[u8; 16]>,
     /// Goes at `stack_pointer`, which is a multiple of 16: arguments, then strings and other temporaries.
     pub stack: Vec<u8>,
     pub stack_pointer: u64,
     pub function: Option<Die>,
+    /// The room for its result, where that is no ordinary argument.
+    pub result_at: Option<u64>,
 }
 
 /// Until it is finished, its plan's stack has only the temporaries.
-struct Planner<'a> {
+pub(super) struct Planner<'a> {
     scope: &'a Scope<'a>,
-    plan: CallPlan,
-    in_memory: Vec<u8>,
+    pub(super) plan: CallPlan,
+    pub(super) in_memory: Vec<u8>,
 }
 
 /// Those that a call writes: without `this`, and without Fortran's lengths of strings.
@@ -83,35 +82,14 @@ fn likeness(given: &Type, wanted: &Type) -> u32 {
 }
 
 impl Planner<'_> {
-    fn temporary(&mut self, mut bytes: Vec<u8>) -> u64 {
+    pub(super) fn temporary(&mut self, mut bytes: Vec<u8>) -> u64 {
         bytes.resize(bytes.len().next_multiple_of(16), 0);
         self.plan.stack_pointer = self.plan.stack_pointer.wrapping_sub(bytes.len() as u64);
         self.plan.stack.splice(..0, bytes);
         self.plan.stack_pointer
     }
 
-    fn place(&mut self, lanes: Option<Vec<Lane>>, mut bytes: Vec<u8>, alignment: u64) {
-        bytes.resize(bytes.len().next_multiple_of(8), 0);
-        let has_room = |lanes: &Vec<Lane>| {
-            let integers = lanes.iter().filter(|lane| **lane == Lane::Integer).count();
-            self.plan.integers.len() + integers <= INTEGER_REGISTERS
-                && self.plan.vectors.len() + lanes.len() - integers <= VECTOR_REGISTERS
-        };
-        let Some(lanes) = lanes.filter(has_room) else {
-            self.in_memory.resize(self.in_memory.len().next_multiple_of(alignment.clamp(8, 16) as usize), 0);
-            return self.in_memory.extend(bytes);
-        };
-        for (lane, part) in lanes.iter().zip(bytes.chunks(if lanes == [Lane::Wide] { 16 } else { 8 })) {
-            let mut register = [0; 16];
-            register[..part.len()].copy_from_slice(part);
-            match lane {
-                Lane::Integer => self.plan.integers.push(u128::from_le_bytes(register) as u64),
-                _ => self.plan.vectors.push(register),
-            }
-        }
-    }
-
-    fn word(&mut self, word: u64) {
+    pub(super) fn word(&mut self, word: u64) {
         self.place(Some(vec![Lane::Integer]), word.to_le_bytes().to_vec(), 8);
     }
 
@@ -372,7 +350,7 @@ impl Scope<'_> {
         let mut planner = Planner { scope: self, plan, in_memory: Vec::new() };
         if let Some(result) = function.map(Type::of).filter(|ty| self.is_returned_in_memory(ty)) {
             let room = planner.temporary(vec![0; self.size_of(&result)?.min(MOST_STACK) as usize]);
-            planner.word(room);
+            planner.pass_room(room);
         }
         if let Some(object) = object.filter(|_| has_hidden || function.is_none()) {
             planner.word(object.address().ok_or(Absent::OptimisedOut)?);

@@ -1,6 +1,6 @@
 //! From a parsed expression to its value.
 
-use rankscope_inspect::registers::{FP, NAMES, PC, SP};
+use rankscope_inspect::registers::{self, FP, NAMES, PC, SP};
 
 use super::{Expression, Node, Subscript};
 use crate::array::{Array, Dimension, Pick};
@@ -82,17 +82,15 @@ impl Scope<'_> {
     fn named_register(&self, name: &str) -> Result<Value> {
         let copy =
             |number| self.register(number).map(|bytes| Place::copy_of(Some(Home::Register(number)), bytes));
-        let vector =
-            name.get(1..).and_then(|rest| rest.strip_prefix("mm")?.parse::<u16>().ok()).filter(|it| *it < 32);
-        if let (Some(index), Some(width)) = (vector, "xyz".find(&name[..name.len().min(1)])) {
-            let place = copy(if index < 16 { 17 + index } else { 51 + index })?;
-            return Ok(Array::row(Type::Scalar(Scalar::DOUBLE), 2 << width, 8).at(place));
+        if let Some((number, size, count)) = registers::vector_named(name) {
+            let (ty, place) = (Type::Scalar(Scalar { size, ..Scalar::DOUBLE }), copy(number)?);
+            return Ok(match count {
+                Some(count) => Array::row(ty, count, size).at(place),
+                None => Value { ty, place },
+            });
         }
-        // `eax` and `r8d` are the lower halves.
-        let whole =
-            name.strip_prefix('e').map(|rest| format!("r{rest}")).or(name.strip_suffix('d').map(Into::into));
-        if let Some(number) = NAMES.iter().position(|known| Some(*known) == whole.as_deref()) {
-            return Ok(Value { ty: Type::Scalar(Scalar::INT), place: copy(number as u16)? });
+        if let Some(number) = registers::lower_half_named(name) {
+            return Ok(Value { ty: Type::Scalar(Scalar::INT), place: copy(number)? });
         }
         let number = match name {
             "pc" => PC,

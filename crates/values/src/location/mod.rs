@@ -40,6 +40,9 @@ impl Scope<'_> {
                 .or_else(|why| self.other_version(variable, why))?;
             return Ok(self.in_its_space(variable, place));
         }
+        if let Some(offset) = self.offset_by_symbol(variable) {
+            return self.thread_local(offset).map(Place::Memory);
+        }
         let (owner, value) = variable.inherited(dw::DW_AT_const_value).ok_or(Absent::OptimisedOut)?;
         let bytes = match (constant(&value), value) {
             (Some(number), _) => number.to_le_bytes().to_vec(),
@@ -50,6 +53,20 @@ impl Scope<'_> {
             }
         };
         Ok(Place::holding(bytes))
+    }
+
+    /// Of a thread-local that the compiler has given no location.
+    fn offset_by_symbol(&self, variable: Die) -> Option<u64> {
+        if rankscope_inspect::abi::LOCATES_THREAD_LOCALS || self.device.is_some() {
+            return None;
+        }
+        let outside_functions = || variable.name().filter(|_| variable.unit.top_level().contains(&variable));
+        let name = variable.linkage_name().or_else(outside_functions)?;
+        let symbol = self.loaded().ok()?.binary.thread_local_named(name)?;
+        self.size_of(&Type::of(variable))
+            .ok()
+            .is_none_or(|size| size == symbol.size)
+            .then_some(symbol.address.0)
     }
 
     /// Types and expressions may name the abstract entry of a variable, which has no location.

@@ -32,6 +32,7 @@ struct Loan {
     /// On a stack: the thread, and the place and value of its frame's return address.
     thread: u64,
     return_slot: u64,
+    frame_top: u64,
     return_address: u64,
 }
 
@@ -39,7 +40,7 @@ impl Loan {
     /// A loan ends when its block is freed, and a thread's own frames are mapped.
     fn is_mapped(&self) -> bool {
         let (low, high) = self.region.bounds();
-        let is_in_own_frame = high <= self.return_slot && self.thread == this_thread().number.get();
+        let is_in_own_frame = high <= self.frame_top && self.thread == this_thread().number.get();
         self.is_on_heap || (is_in_own_frame && local().holds(low as usize, 1))
     }
 }
@@ -327,7 +328,7 @@ pub fn lend(regions: &[Region], origin: Origin, term: Term) {
             continue;
         }
         let block = if let Home::Heap(block) = home { Some(block) } else { None };
-        let return_slot = frame.map_or(0, |frame| frame.top - 8);
+        let return_slot = frame.map_or(0, |frame| crate::trace::return_slot(frame.address, frame.top));
         let loan = Loan {
             region: *region,
             origin,
@@ -339,6 +340,7 @@ pub fn lend(regions: &[Region], origin: Origin, term: Term) {
             watch: 0,
             thread: this_thread().number.get(),
             return_slot,
+            frame_top: frame.map_or(0, |frame| frame.top),
             // SAFETY: the unwinder has just read the slot.
             return_address: frame.map_or(0, |_| unsafe { *(return_slot as *const u64) }),
         };

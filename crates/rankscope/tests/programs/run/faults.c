@@ -38,9 +38,15 @@ FAULT(past_block) {
 FAULT(past_array) {
   for (long i = 0;; i++) sink += ((volatile double *)field)[i]; // @past_array
 }
+#ifdef __x86_64__
 FAULT(misaligned) {
   __asm__ volatile("movaps (%0), %%xmm0" : : "r"((char *)field + 4) : "xmm0"); // @misaligned
 }
+FAULT(other_cpu) { __asm__ volatile(".byte 0x8f, 0xe8, 0x78, 0xc2, 0xc0, 0x07"); } // @other_cpu
+#else
+FAULT(misaligned) {}
+FAULT(other_cpu) {}
+#endif
 FAULT(null_call) {
   ((void (*)(void))nowhere)(); // @null_call
   sink++;
@@ -83,7 +89,6 @@ FAULT(full_shm) {
 }
 FAULT(divide) { sink = 1200 / zero; } // @divide
 FAULT(divide_smallest) { sink = (LONG_MIN + zero) / (zero - 1); } // @divide_smallest
-FAULT(other_cpu) { __asm__ volatile(".byte 0x8f, 0xe8, 0x78, 0xc2, 0xc0, 0x07"); } // @other_cpu
 FAULT(trap) { __builtin_trap(); } // @trap
 FAULT(assertion) { assert(zero > 2); } // @assertion
 FAULT(double_free) {

@@ -1,4 +1,4 @@
-//! Tells from the machine code that a local has not been assigned yet.
+//! Tells from the machine code of x86-64 that a local has not been assigned yet.
 //!
 //! It claims so only if no path to the frame's instruction writes the variable or takes its address.
 //! It understands frames that are addressed through `rbp`, as unoptimised code has them; optimised
@@ -73,14 +73,6 @@ fn before(code: &[Instruction], current: usize) -> Option<Vec<bool>> {
 }
 
 impl Scope<'_> {
-    pub(crate) fn is_declared_later(&self, variable: Die) -> bool {
-        let here = self.stack.entries.get(self.entry).and_then(|entry| entry.source.line);
-        let is_later = variable.declared_at().zip(here).is_some_and(|(declared, here)| {
-            here.line != 0 && declared.line > here.line && declared.file.path == here.file.path
-        });
-        is_later && !self.is_fortran() && variable.tag == dw::DW_TAG_variable
-    }
-
     /// Where the variable lies from `rbp`, if it has one fixed place in such a frame.
     fn slot(&self, variable: Die) -> Option<Range<i64>> {
         let mut code = variable.attribute(dw::DW_AT_location)?.exprloc_value()?.0;
@@ -145,18 +137,9 @@ impl Scope<'_> {
         Some(own().next().is_some() && !own().any(|access| access.may_have_assigned))
     }
 
-    /// Whether the local of this name still holds whatever was on the stack.
-    pub fn is_unassigned(&self, name: &str) -> bool {
-        if self.device.is_some() {
-            return self.local(name).is_some_and(|variable| self.is_declared_later(variable));
-        }
-        let Some((variable, slot)) = self.local(name).and_then(|it| Some((it, self.slot(it)?))) else {
-            return false;
-        };
-        let is_scalar = Type::of(variable).scalar().is_some();
-        match is_scalar.then(|| self.is_never_written(variable, &slot)).flatten() {
-            Some(true) => true,
-            _ => self.is_declared_later(variable),
-        }
+    /// None for a variable that has no fixed place in an unoptimised frame.
+    pub(super) fn is_proven_unassigned(&self, variable: Die) -> Option<bool> {
+        let slot = self.slot(variable)?;
+        Some(Type::of(variable).scalar().is_some() && self.is_never_written(variable, &slot) == Some(true))
     }
 }

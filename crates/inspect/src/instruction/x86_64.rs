@@ -1,19 +1,142 @@
-//! Decodes x86-64 instructions, to say what a faulting one tried to do.
+//! The instructions of x86-64.
 
 use iced_x86::{
-    CpuidFeature, Decoder, DecoderOptions, FlowControl, Formatter, Instruction, InstructionInfoFactory,
-    IntelFormatter, Mnemonic, OpAccess, OpKind, Register,
+    CpuidFeature, Decoder, DecoderOptions, Formatter, InstructionInfoFactory, IntelFormatter, Mnemonic,
+    OpAccess, OpKind, Register,
 };
+pub use iced_x86::{FlowControl, Instruction};
 use rankscope_model::fault::{self, Access};
 
+use super::{Operand, at};
 use crate::registers::{NAMES, Registers, ThreadState, vector_register};
 use crate::target::Target;
 
-const LONGEST: usize = 15;
+pub const LONGEST: usize = 15;
+/// The line of `/proc/cpuinfo` that lists the processor's features.
+pub const FEATURES_LINE: &str = "flags";
+const STUB_ALIGNMENT: u64 = 8;
+const END_BRANCH: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+const PUSH_BASE: u8 = 0x55;
+/// `mov rbp, rsp` has two encodings.
+const SET_BASE: [[u8; 3]; 2] = [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]];
 
-pub fn at(target: &Target, address: u64) -> Option<Instruction> {
-    let bytes = target.code(address, LONGEST);
-    Some(Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).decode()).filter(|it| !it.is_invalid())
+/// The length of the instructions that set the frame pointer up.
+pub fn frame_setup(code: &[u8]) -> u64 {
+    let rest = code.strip_prefix(&END_BRANCH).unwrap_or(code);
+    let Some(rest) = rest.strip_prefix(&[PUSH_BASE]) else { return 0 };
+    (code.len() - SET_BASE.iter().find_map(|it| rest.strip_prefix(it)).unwrap_or(rest).len()) as u64
+}
+
+pub fn decode(code: &[u8], start: u64) -> impl Iterator<Item = Instruction> + use<'_> {
+    Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter()
+}
+
+pub fn is_call(it: &Instruction) -> bool {
+    it.mnemonic() == Mnemonic::Call
+}
+
+pub fn is_padding(it: &Instruction) -> bool {
+    matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+/// Linkers' stubs consist of these.
+pub fn is_stub_instruction(it: &Instruction) -> bool {
+    matches!(it.flow_control(), FlowControl::UnconditionalBranch | FlowControl::IndirectBranch)
+        || it.mnemonic() == Mnemonic::Endbr64
+        || (it.mnemonic() == Mnemonic::Push && it.op0_kind() != OpKind::Register)
+        || (it.mnemonic() == Mnemonic::Mov && it.op0_register() == Register::R11D)
+}
+
+/// Whether the SIGTRAP that it raises reports its own address, and not the next one.
+pub fn traps_in_place(_: &Instruction) -> bool {
+    false
+}
+
+/// The return address that it has refused by raising SIGILL.
+pub fn refused_return(_: &Instruction, _: &Registers) -> Option<u64> {
+    None
+}
+
+/// Where it returns to, if it is a return.
+pub fn return_address(target: &Target, it: &Instruction, registers: &Registers) -> Option<Option<u64>> {
+    (it.mnemonic() == Mnemonic::Ret).then(|| target.memory.word(registers.sp()))
+}
+
+/// For an instruction whose addresses cannot be worked out.
+pub fn kind_of_access(_: &Instruction) -> Option<Access> {
+    None
+}
+
+/// The fixed address of its operand in memory.
+pub fn slot_of(it: &Instruction) -> Option<u64> {
+    it.is_ip_rel_memory_operand().then(|| it.ip_rel_memory_address())
+}
+
+/// The address that it loads or calls.
+pub fn named_address(_: &Target, it: &Instruction) -> Option<u64> {
+    let is_constant =
+        matches!(it.op1_kind(), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64);
+    match it.mnemonic() {
+        Mnemonic::Lea => slot_of(it),
+        Mnemonic::Mov if is_constant => Some(it.immediate(1)),
+        Mnemonic::Call => Some(it.near_branch_target()),
+        _ => None,
+    }
+}
+
+/// Where the code at `address` leads, if it is a linker's stub, and else `address` itself.
+pub fn past_stub(target: &Target, address: u64) -> Option<u64> {
+    let first = at(target, address)?;
+    let stub = if first.mnemonic() == Mnemonic::Endbr64 { at(target, first.next_ip())? } else { first };
+    if stub.flow_control() == FlowControl::IndirectBranch {
+        target.memory.word(slot_of(&stub)?)
+    } else {
+        Some(address)
+    }
+}
+
+/// The start of each stub in a section of them, and the slot through which it jumps.
+pub fn stubs_in(code: &[u8], start: u64) -> Vec<(u64, u64)> {
+    let jumps = decode(code, start).filter(|it| it.flow_control() == FlowControl::IndirectBranch);
+    jumps.map(|jump| (jump.ip() - jump.ip() % STUB_ALIGNMENT, jump.ip_rel_memory_address())).collect()
+}
+
+/// Writes instructions for a listing.
+pub struct Printer(IntelFormatter);
+
+impl Default for Printer {
+    fn default() -> Self {
+        let mut formatter = formatter();
+        formatter.options_mut().set_show_branch_size(false);
+        formatter.options_mut().set_branch_leading_zeros(false);
+        Self(formatter)
+    }
+}
+
+impl Printer {
+    /// A branch shows a name in place of its address, so that the text is the same in all ranks.
+    pub fn text(&mut self, _: &Target, it: &Instruction, name_at: impl Fn(u64) -> Option<String>) -> String {
+        let mut text = String::new();
+        if it.op0_kind() == OpKind::NearBranch64
+            && let Some(name) = name_at(it.near_branch_target())
+        {
+            self.0.format_mnemonic(it, &mut text);
+            return format!("{text} <{name}>");
+        }
+        self.0.format(it, &mut text);
+        slot_of(it).and_then(name_at).map_or(text.clone(), |name| format!("{text}  # {name}"))
+    }
+}
+
+fn formatter() -> IntelFormatter {
+    let mut formatter = IntelFormatter::new();
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_space_after_operand_separator(true);
+    options.set_rip_relative_addresses(true);
+    formatter
 }
 
 /// The call that ends just before `address`, if the bytes there can be read as one.
@@ -59,15 +182,6 @@ pub fn destination(target: &Target, instruction: &Instruction, registers: &Regis
         .then(|| first_operand(target, instruction, registers))?
 }
 
-/// One access to memory by an instruction.
-pub struct Operand {
-    pub address: u64,
-    pub size: u64,
-    pub access: Access,
-    /// The pointer from which the address is computed: a register, or a constant address.
-    pub base: Option<u64>,
-}
-
 pub fn memory_operands(instruction: &Instruction, registers: &Registers) -> Vec<Operand> {
     let mut factory = InstructionInfoFactory::new();
     let operand = |used: &iced_x86::UsedMemory| {
@@ -106,14 +220,8 @@ pub fn describe(
     registers: &Registers,
     cpu_flags: Option<&str>,
 ) -> fault::Instruction {
-    let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_space_after_operand_separator(true);
-    options.set_rip_relative_addresses(true);
-    formatter.format(instruction, &mut text);
+    let mut text = String::new();
+    formatter().format(instruction, &mut text);
     // Every x86-64 processor has the features up to SSE2.
     let is_basic = |it: &&CpuidFeature| {
         format!("{it:?}").starts_with("INTEL")

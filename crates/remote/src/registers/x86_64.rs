@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use gdbstub::arch::{Arch, Registers};
+use super::Packet;
 
+pub const PC_IN_PACKET: usize = 16 * 8;
 const GENERAL_BYTES: usize = 27 * 8;
 
 struct Register {
@@ -50,7 +51,7 @@ static ALL: LazyLock<Vec<Register>> = LazyLock::new(|| {
     all
 });
 
-static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
+pub static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
     let mut text = "<?xml version=\"1.0\"?><target version=\"1.0\">".to_owned();
     text += "<architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>";
     for group in ALL.chunk_by(|a, b| a.feature == b.feature) {
@@ -77,23 +78,6 @@ static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
     }
     text + "</target>"
 });
-
-pub enum X86_64 {}
-
-impl Arch for X86_64 {
-    type Usize = u64;
-    type Registers = Packet;
-    type BreakpointKind = usize;
-    type RegId = ();
-
-    fn target_description_xml() -> Option<&'static str> {
-        Some(&DESCRIPTION)
-    }
-}
-
-/// All registers, in the order of the description.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Packet(Vec<u8>);
 
 /// The processor saves one bit for each x87 register, set if it is in use; GDB has two, both set if not.
 fn widen_tags(bits: u8) -> [u8; 2] {
@@ -131,22 +115,5 @@ impl Packet {
             }
         }
         Some(())
-    }
-}
-
-impl Registers for Packet {
-    type ProgramCounter = u64;
-
-    fn pc(&self) -> u64 {
-        self.0.get(16 * 8..).and_then(|rest| rest.first_chunk()).map_or(0, |bytes| u64::from_le_bytes(*bytes))
-    }
-
-    fn gdb_serialize(&self, write_byte: impl FnMut(Option<u8>)) {
-        self.0.iter().copied().map(Some).for_each(write_byte);
-    }
-
-    fn gdb_deserialize(&mut self, bytes: &[u8]) -> Result<(), ()> {
-        self.0 = bytes.to_vec();
-        Ok(())
     }
 }

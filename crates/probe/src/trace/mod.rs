@@ -4,37 +4,27 @@
 //! only the stack and frame pointers, reads nothing outside the thread's stacks, and caches a rule
 //! for each address. A trace holds addresses inside call instructions: return addresses less one.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod rules;
+
 use core::ffi::{CStr, c_int, c_void};
 use core::slice;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Pointer, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, X86_64,
+    BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, Pointer, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindSection, UnwindTableRow,
 };
 use libc::{Elf64_Phdr, dl_phdr_info};
 use rankscope_record::layout::{MODULES, Module, TRACE_DEPTH, Trace};
 use rankscope_record::store_text;
+pub use rules::return_slot;
+use rules::{Frame, Rule};
 
 use crate::arch::{self, Registers, local};
 use crate::process;
-
-/// How to get from a frame to its caller's. Zeros mean that there is no way.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Rule {
-    offset: i32,
-    /// Where the caller's frame pointer is, from the frame's address; 0 if it is still in place.
-    saved_fp: i16,
-    base: u16,
-}
-
-const FROM_SP: u16 = 1;
-const FROM_FP: u16 = 2;
-/// GCC's frames that realign the stack keep their address in a slot below the frame pointer.
-const VIA_FP: u16 = 3;
-const SIGNAL_FRAME: u16 = 4;
 
 /// Each entry is `[address ^ rule, rule]`, so that one torn by two writers matches no address.
 static CACHE: [[AtomicU64; 2]; 4096] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 4096];
@@ -46,10 +36,10 @@ pub fn forget_all() {
     }
 }
 
-struct Storage;
+pub struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
-    type Rules = [(Register, RegisterRule<usize>); 18];
+    type Rules = [(Register, RegisterRule<usize>); rules::MOST_SAVED];
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
@@ -90,37 +80,23 @@ impl<'a> Binary<'a> {
     }
 
     fn rule(&self, address: u64) -> Option<Rule> {
+        if Rule::ends_handler(self, address) {
+            return Some(Rule::OF_SIGNAL_FRAME);
+        }
         let (index_at, _) = self.segments(libc::PT_GNU_EH_FRAME).next()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index_at);
         let index = EhFrameHdr::new(self.bytes_from(index_at)?, NativeEndian).parse(&bases, 8).ok()?;
         let Pointer::Direct(frames_at) = index.eh_frame_ptr() else { return None };
         let bases = bases.set_eh_frame(frames_at);
-        let frames = EhFrame::new(self.bytes_from(frames_at)?, NativeEndian);
+        let mut frames = EhFrame::new(self.bytes_from(frames_at)?, NativeEndian);
+        frames.set_vendor(rules::VENDOR);
         let entry =
             index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
-        if entry.is_signal_trampoline() {
-            return Some(Rule { base: SIGNAL_FRAME, ..Rule::zeroed() });
-        }
         let mut context = UnwindContext::<usize, Storage>::new_in();
-        let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
-        if row.register(X86_64::RA) != RegisterRule::Offset(-8) {
-            return None;
+        if entry.is_signal_trampoline() {
+            return Some(Rule::OF_SIGNAL_FRAME);
         }
-        let saved_fp = match row.register(X86_64::RBP) {
-            RegisterRule::Offset(offset) => offset.try_into().ok()?,
-            _ => 0,
-        };
-        let (base, offset) = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (FROM_SP, offset),
-            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => (FROM_FP, offset),
-            CfaRule::Expression(expression) => match *expression.get(&frames).ok()?.0.slice() {
-                // DW_OP_breg6 with a negative offset of one byte, then DW_OP_deref.
-                [0x76, offset @ 0x40..0x80, 0x06] => (VIA_FP, i64::from(offset) - 0x80),
-                _ => return None,
-            },
-            CfaRule::RegisterAndOffset { .. } => return None,
-        };
-        Some(Rule { offset: offset.try_into().ok()?, saved_fp, base })
+        Rule::of(entry.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?, &frames)
     }
 
     fn build_id(&self) -> Option<&[u8]> {
@@ -204,44 +180,12 @@ fn look_up(address: u64) -> Option<Rule> {
     search.rule
 }
 
-#[derive(Clone, Copy)]
-struct Frame {
-    address: u64,
-    sp: u64,
-    fp: u64,
-}
-
 impl Frame {
     fn read(&self, address: u64) -> Option<u64> {
         let live = address >= self.sp.saturating_sub(arch::RED_ZONE as u64);
         let readable = live && local().holds(self.sp as usize, 0) && local().holds(address as usize, 8);
         // SAFETY: the word is in the used part of one of this thread's stacks.
         readable.then(|| unsafe { (address as *const u64).read_unaligned() })
-    }
-
-    fn caller(&self, rule: Rule) -> Option<Frame> {
-        let from_fp = self.fp.wrapping_add_signed(rule.offset.into());
-        let frame = match rule.base {
-            FROM_SP => self.sp.wrapping_add_signed(rule.offset.into()),
-            FROM_FP => from_fp,
-            VIA_FP => self.read(from_fp)?,
-            SIGNAL_FRAME => {
-                let saved = self.sp + core::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64;
-                let register = |index: usize| self.read(saved + 8 * index as u64);
-                return Some(Frame {
-                    address: register(arch::PC)?,
-                    sp: register(arch::SP)?,
-                    fp: register(arch::FP)?,
-                });
-            }
-            _ => return None,
-        };
-        let fp = match (rule.base, rule.saved_fp) {
-            (VIA_FP, _) => self.read(self.fp)?,
-            (_, 0) => self.fp,
-            (_, offset) => self.read(frame.wrapping_add_signed(offset.into()))?,
-        };
-        Some(Frame { address: self.read(frame.wrapping_sub(8))?.checked_sub(1)?, sp: frame, fp })
     }
 }
 
@@ -252,11 +196,11 @@ pub fn from(registers: &Registers) -> Trace {
 
 pub fn innermost(registers: &Registers, most: usize) -> Trace {
     let mut trace = Trace::zeroed();
-    let mut frame = Frame { address: registers[arch::PC], sp: registers[arch::SP], fp: registers[arch::FP] };
+    let mut frame = Frame::of(registers);
     let was_unwinding = local().unwinding.replace(true);
     for depth in 0..most.min(TRACE_DEPTH) {
-        // After a call to a bad address, the return address is still on top of the stack.
-        let just_called = (depth == 0).then_some(Rule { offset: 8, saved_fp: 0, base: FROM_SP });
+        // After a call to a bad address, the return address is still where the call has put it.
+        let just_called = (depth == 0).then_some(Rule::JUST_CALLED);
         let Some(rule) = look_up(frame.address).or(just_called) else { break };
         trace.addresses[depth] = frame.address;
         trace.depth += 1;
@@ -269,7 +213,7 @@ pub fn innermost(registers: &Registers, most: usize) -> Trace {
 
 /// The first address that `skip` refuses, from a frame outwards; or the last that could be found.
 pub fn first_outside(address: u64, sp: u64, fp: u64, skip: impl Fn(u64) -> bool) -> u64 {
-    let mut frame = Frame { address, sp, fp };
+    let mut frame = Frame::in_call(address, sp, fp);
     for _ in 0..TRACE_DEPTH {
         let Some(caller) = look_up(frame.address).and_then(|rule| frame.caller(rule)) else { break };
         frame = caller;
@@ -289,7 +233,7 @@ pub fn walk(visit: impl FnMut(u64, u64, u64) -> bool) {
 
 #[inline(always)]
 pub fn walk_from(address: u64, sp: u64, fp: u64, mut visit: impl FnMut(u64, u64, u64) -> bool) {
-    let mut frame = Frame { address, sp, fp };
+    let mut frame = Frame::in_call(address, sp, fp);
     let was_unwinding = local().unwinding.replace(true);
     while let Some(rule) = look_up(frame.address).filter(|_| visit(frame.address, frame.sp, frame.fp)) {
         let Some(caller) = frame.caller(rule) else { break };

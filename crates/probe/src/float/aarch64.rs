@@ -1,0 +1,24 @@
+//! `--trap-fp` is refused on aarch64, whose server processors cannot trap, so there is nothing to do.
+
+use core::ffi::c_int;
+
+use libc::ucontext_t;
+use rankscope_record::layout::Event;
+
+pub fn start() {}
+
+pub fn turn_on() {}
+
+pub fn turn_off() {}
+
+pub fn follow_mask() {}
+
+pub enum Outcome {
+    NotOurs,
+    Resume,
+    Die,
+}
+
+pub fn take(_signal: c_int, _code: c_int, _: &mut ucontext_t, _: impl FnOnce() -> Event) -> Outcome {
+    Outcome::NotOurs
+}
