@@ -89,7 +89,6 @@ def prepare(folder: Path) -> None:
     (folder / "melt.in").write_text(MELT)
     (folder / "stencil.py").write_text(STENCIL)
     settings = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
-    settings = re.sub(r"^1000( +Ns)", r"600\1", settings, flags=re.MULTILINE)
     (folder / "hpccinf.txt").write_text(re.sub(r"^2( +[PQ]s)", r"1\1", settings, flags=re.MULTILINE))
     subprocess.run(["g++", "-g", "-O2", HERE / "heap.cpp", "-o", "allocate"], cwd=folder, check=True)
 
@@ -118,7 +117,7 @@ def main() -> None:
                 seconds["heaptrack"] = bench.run(["heaptrack", "-o", "heaptrack.out"], name)[0]
             bare = seconds.pop("bare")
             ratios = ", ".join(f"{tool} {it / bare:.2f}x" for tool, it in seconds.items())
-            if not arguments.no_peers:
+            if name != "allocate" and not arguments.no_peers:
                 slow = bench.memcheck(name, arguments.patience * seconds["checked"])
                 factor = f"{slow / seconds['checked']:.1f}" if slow else f"more than {arguments.patience}"
                 ratios += f"; memcheck takes {factor} times as long as checked"
