@@ -45,7 +45,7 @@ impl Remains {
                 .iter()
                 .position(|(index, _)| core.threads()[*index].tid == thread.state.tid)
                 .unwrap_or(0);
-            threads[chosen].1.get_or_init(|| Rc::new(thread));
+            threads[chosen].1.get_or_init(|| Rc::new(thread.unfolded(&core.target)));
             cause = match (ending.signal(), ending) {
                 (Some(signal), _) => Cause::Signal(signal.0),
                 (_, Ending::Exit { status }) => Cause::Failure(format!("it exited with status {status}")),
@@ -56,8 +56,10 @@ impl Remains {
             };
         }
         let (index, thread) = &threads[chosen];
-        let frames =
-            thread.get_or_init(|| ending::unwind(&core, &core.threads()[*index]).into()).stack.frames();
+        let frames = thread
+            .get_or_init(|| ending::unwind(&core, &core.threads()[*index]).unfolded(&core.target).into())
+            .stack
+            .frames();
         let depth = frame::user_frame(&frames).unwrap_or(0);
         let (frame, inside) =
             (merging(frames.get(depth).cloned().unwrap_or_default()), inside(&frames, depth));
@@ -82,7 +84,15 @@ impl Halted for Remains {
 
     fn thread(&self, number: u32) -> Option<Rc<Thread>> {
         let (index, thread) = self.threads.get((number as usize).checked_sub(1)?)?;
-        Some(thread.get_or_init(|| ending::unwind(&self.core, &self.core.threads()[*index]).into()).clone())
+        Some(
+            thread
+                .get_or_init(|| {
+                    ending::unwind(&self.core, &self.core.threads()[*index])
+                        .unfolded(&self.core.target)
+                        .into()
+                })
+                .clone(),
+        )
     }
 
     fn write_memory(&self, _: u64, _: &[u8]) -> Result<(), Refusal> {

@@ -15,6 +15,8 @@ use crate::space::{CATCH, THROW};
 use crate::thread::Thread;
 use crate::watch::{Armed, Watch};
 
+const LONGEST_UNFOLDED: usize = 24;
+
 struct Entry {
     spec: Breakpoint,
     hits: u64,
@@ -167,9 +169,12 @@ impl Process {
         let ends_at = caller
             .filter(|_| self.deposit.is_none())
             .map(|it| (Pid(thread.state.tid), it.registers.pc(), it.registers.sp()));
-        let (bytes, text) = (address..address.saturating_add(size), scope.text(Ok(value.clone())));
+        let bytes = address..address.saturating_add(size);
         let contents = self.space.target.memory.some_bytes(address, size.min(64) as usize);
-        Ok(Watch { value, bytes, access, contents, text, ends_at })
+        let watch = Watch { value, bytes, access, contents, text: String::new(), ends_at };
+        // An array that is too large to watch may take long to read.
+        Armed::of(std::iter::once((0, &watch)))?;
+        Ok(Watch { text: scope.text(Ok(watch.value.clone())), ..watch })
     }
 
     fn new_entry(&self, spec: &Breakpoint, place: &Place) -> Result<Entry, Refusal> {
@@ -247,12 +252,19 @@ impl Process {
         let Some(thread) = self.thread(number) else { return false };
         let entry = users_entry(&thread.stack, false);
         let scope = self.scope(&thread, entry);
-        let frames = thread.stack.entries.iter().map(|it| merging(it.frame.clone()));
+        // A log is read and not walked, so there a recursion is better folded.
+        let folded = (with_stack && thread.stack.entries.len() > LONGEST_UNFOLDED).then(|| {
+            rankscope_observe::Thread::new(&self.space.target, thread.state.clone(), thread.is_main)
+        });
+        let frames =
+            folded.as_ref().unwrap_or(&thread).stack.entries.iter().map(|it| merging(it.frame.clone()));
+        let location =
+            thread.stack.entries.get(entry).map(|it| merging(it.frame.clone())).unwrap_or_default().location;
         self.tell(Change::Logged(Visit {
             breakpoint: id,
             hit,
             thread: number,
-            location: frames.clone().nth(entry).unwrap_or_default().location,
+            location,
             values: expressions.iter().map(|it| rankscope_inquire::logged(&scope, it)).collect(),
             frames: if with_stack { frames.collect() } else { Vec::new() },
             remark,

@@ -102,7 +102,8 @@ impl Halted for Process {
     fn thread(&self, number: u32) -> Option<Rc<Thread>> {
         let thread = self.numbered(number).filter(|thread| thread.is_held)?;
         let unwind = || {
-            let mut unwound = Thread::new(&self.space.target, thread.state(), thread.tid == self.pid);
+            let mut unwound = Thread::new(&self.space.target, thread.state(), thread.tid == self.pid)
+                .unfolded(&self.space.target);
             self.align_with_stepping(thread.tid, &mut unwound.stack, thread.words().pc());
             Rc::new(unwound)
         };

@@ -41,6 +41,8 @@ use rankscope_observe::Observer;
 const LINGER: Duration = Duration::from_micros(60);
 /// Then the caller gets a turn, however busy the ranks keep us.
 const LONGEST_POLL: Duration = Duration::from_millis(5);
+/// An agent that is busy for much longer is taken to be stuck, and is killed.
+const LONGEST_QUESTION: Duration = Duration::from_secs(30);
 
 /// What a rank does once it is ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,8 +107,14 @@ impl Engine {
         }
         self.start_helpers(request);
         let asked = self.processes.values_mut().filter(|process| is_asked(process));
-        let answers =
-            asked.map(|process| (process.rank, process.answer(&request.place, &request.action))).collect();
+        let started = Instant::now();
+        let answer = |process: &mut Process| match request.action {
+            Action::Ask(_) if started.elapsed() > LONGEST_QUESTION => Err(Refusal::because(
+                "the other ranks of its node took too long; ask fewer ranks, or for less",
+            )),
+            _ => process.answer(&request.place, &request.action),
+        };
+        let answers = asked.map(|process| (process.rank, answer(process))).collect();
         if request.action == Action::Detach {
             self.wait_until_still(is_asked);
         }

@@ -53,6 +53,19 @@ impl Thread {
         python::weave(target, &mut thread);
         thread
     }
+
+    /// For a debugger, whose user wants to go to each level of a recursion.
+    pub fn unfolded(self, target: &Target) -> Self {
+        const KEPT: usize = 256;
+        if !self.stack.backtrace.frames.iter().any(|it| it.repeat.is_some() || it.omitted > 0) {
+            return self;
+        }
+        let backtrace =
+            rankscope_inspect::unwind::unwind_keeping(target, self.state.unwound_registers(), KEPT);
+        let mut thread = Self { stack: Stack::new(target, backtrace, self.is_main), ..self };
+        python::weave(target, &mut thread);
+        thread
+    }
 }
 
 impl Observer {

@@ -116,6 +116,20 @@ fn finish_until_and_advance_keep_to_their_frame_in_a_recursion() {
 }
 
 #[test]
+fn each_level_of_a_deep_recursion_is_a_frame() {
+    let sandbox = Sandbox::with(&["stepping/deep.c"]);
+    sandbox.sh("gcc -g deep.c -o deep");
+    let bottom = sandbox.line_of("deep.c", "@bottom");
+    let commands =
+        format!("break {bottom}; run; frame 30; print n; finish; print n; continue; frame 256; finish");
+    let said = debug(&sandbox, &commands, "./deep");
+    assert_eq!((said.values(), &said.stops()[1]["value"]), (vec!["30", "31"], &"30".into()));
+    assert!(said.items("error")[0]["text"].as_str().unwrap().contains("folded"), "{:?}", said.answers.last());
+    let run = sandbox.rankscope(&format!("--break-at deep.c:{bottom} ./deep"));
+    assert_eq!(Vec::from_iter(run.report().trace.visits.iter().map(|it| it.frames.len())), [3, 3], "{run}");
+}
+
+#[test]
 fn steps_go_through_an_openmp_region_and_its_barrier() {
     let sandbox = Sandbox::with(&["stepping/region.c"]);
     let marks = ["@first", "@mark", "@read", "@after"].map(|it| sandbox.line_of("region.c", it));

@@ -172,7 +172,7 @@ fn print(turn: &mut Turn, arguments: &str) -> Done {
     if let Some(target) = assigned(expression)
         && !(target.ends_with('/') && is_in_fortran(turn)?)
     {
-        return assign_to(turn, expression);
+        return change(turn, expression, false);
     }
     let number = Some(turn.memory.last_value.saturating_add(1));
     let answers = turn.query(Query::Print { expression: expression.to_owned(), format, number })?;
@@ -196,11 +196,17 @@ fn print(turn: &mut Turn, arguments: &str) -> Done {
     Ok(())
 }
 
+/// A breakpoint's commands may count at each of very many hits, so there nothing is shown.
 pub fn assign_to(turn: &mut Turn, assignment: &str) -> Done {
+    change(turn, assignment, turn.memory.lists.is_running)
+}
+
+fn change(turn: &mut Turn, assignment: &str, is_quiet: bool) -> Done {
     let target = assigned(assignment).ok_or("write `set var NAME = EXPR`")?;
     let name = target.trim_end_matches(|letter| "+-*/%&|^<>".contains(letter)).trim();
     let answers = turn.query(Query::Assign(assignment.to_owned()))?;
-    turn.answer(&answers, value_of, |turn, values| turn.say(Item::Values(Values::of(name, &values))));
+    let shown = |reply: &Reply| value_of(reply).filter(|_| !is_quiet);
+    turn.answer(&answers, shown, |turn, values| turn.say(Item::Values(Values::of(name, &values))));
     Ok(())
 }
 

@@ -30,7 +30,7 @@ pub struct Lists {
     draft: Option<(Vec<BreakpointId>, Vec<String>)>,
     /// A call in one list may see other ranks stop, whose lists then wait their turn.
     due: VecDeque<(BreakpointId, RankSet)>,
-    is_running: bool,
+    pub is_running: bool,
     /// How many have been run.
     pub runs: u64,
 }

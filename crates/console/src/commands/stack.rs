@@ -5,10 +5,11 @@ use rankscope_model::{Owner, RankSet, frame};
 
 use super::{Command, Takes, words};
 use crate::turn::{Done, Turn};
-use crate::{Group, Item, Numbered, Row, Values};
+use crate::{Group, Item, Numbered, Pace, Row, Values};
 
 /// Each takes a question to the ranks.
 const FRAMES_WITH_ARGUMENTS: usize = 24;
+const OUTER_FRAMES: usize = 12;
 const LONGEST_ARGUMENT: usize = 24;
 
 pub const COMMANDS: &[Command] = &[
@@ -18,7 +19,7 @@ pub const COMMANDS: &[Command] = &[
         usage: "[N | -N] [full] [all]",
         help: "Show the stacks; where they differ, as one tree from the main program inwards\n\
                N keeps the innermost frames and -N the outermost. `full` adds the variables, and `all` the\n\
-               frames inside MPI.\n  backtrace\n  bt 3 full\n  on 7 bt",
+               frames inside MPI and in the middle of a deep stack.\n  backtrace\n  bt 3 full\n  on 7 bt",
         run: backtrace,
     },
     Command {
@@ -92,6 +93,17 @@ fn threads_of(reply: &Reply) -> Option<Vec<crate::Thread>> {
     Some(threads.iter().cloned().map(|it| crate::Thread { frame: it.frame.map(by_line), ..it }).collect())
 }
 
+/// Leaves out the middle of a stack that is longer than a screen.
+fn shorten(frames: &mut Vec<Numbered>) {
+    let start = frames.iter().position(|it| it.selected).unwrap_or(0) + FRAMES_WITH_ARGUMENTS;
+    if let Some(end) = frames.len().checked_sub(OUTER_FRAMES).filter(|end| *end > start + OUTER_FRAMES) {
+        let weight =
+            |it: Numbered| 1 + it.frame.omitted + it.frame.repeat.map_or(0, |it| it.frames * (it.times - 1));
+        let omitted: u32 = frames.drain(start..end).map(weight).sum();
+        frames[start - 1].frame.omitted += omitted;
+    }
+}
+
 fn backtrace(turn: &mut Turn, arguments: &str) -> Done {
     let (mut limit, mut is_full, mut is_whole) = (0_i32, false, false);
     for word in arguments.split_whitespace() {
@@ -101,12 +113,14 @@ fn backtrace(turn: &mut Turn, arguments: &str) -> Done {
             _ => limit = words::number(word, "a number of frames, `full` or `all`")?,
         }
     }
+    let is_brief = turn.pace != Pace::Script;
     let stack = |reply: &Reply| {
         let Reply::Stack { frames, selected } = reply else { return None };
         let inside = frame::mpi_call(frames).filter(|_| !is_whole).unwrap_or(0).min(*selected as usize);
         let mut frames = Numbered::all(frames, *selected).split_off(inside);
         frames.iter_mut().for_each(|it| it.frame = by_line(std::mem::take(&mut it.frame)));
         match limit.unsigned_abs() as usize {
+            0 if is_brief && !is_whole => shorten(&mut frames),
             0 => {}
             count if limit > 0 => frames.truncate(count),
             count => drop(frames.drain(..frames.len().saturating_sub(count))),

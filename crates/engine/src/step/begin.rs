@@ -30,6 +30,13 @@ fn caller(stack: &Stack, index: usize) -> Option<&PhysicalFrame> {
     outer.into_iter().find(|it| it.registers.sp() != 0 && !it.is_signal_frame)
 }
 
+/// Whether the frame that follows it in the backtrace is from further out in a very deep stack.
+fn lacks_caller(stack: &Stack, index: usize) -> bool {
+    let ends_cycle =
+        |(at, it): (usize, &PhysicalFrame)| it.repeat.is_some_and(|it| at + it.frames as usize == index + 1);
+    stack.backtrace.frames[index].omitted > 0 || stack.backtrace.frames.iter().enumerate().any(ends_cycle)
+}
+
 /// A worker has nothing to return to after a region, and the thread that started it waits for the worker.
 fn join(halted: &dyn Halted, worker: &Stack) -> Option<Waypoint> {
     let host = worker.entries.iter().rfind(|it| it.frame.openmp).filter(|_| worker.thread == Kind::OpenMp)?;
@@ -111,6 +118,11 @@ impl Step {
             ));
         }
         let (index, frame) = physical(stack, entry).ok_or_else(lost)?;
+        if !is_by_lines && lacks_caller(stack, index) {
+            return Err(Refusal::because(
+                "this frame's caller is among those that are folded; choose an inner frame",
+            ));
+        }
         let position = Position::of(&space.target, frame.address());
         let mut origin = Origin::default();
         origin.move_into(frame.frame_address.unwrap_or(frame.registers.sp()), None);

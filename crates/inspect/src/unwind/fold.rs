@@ -12,6 +12,8 @@ const KEPT: usize = 128;
 
 #[derive(Default)]
 pub struct Folder {
+    /// The first frames, which stay as they are, and how many there are to be.
+    unfolded: (Vec<PhysicalFrame>, usize),
     frames: Vec<PhysicalFrame>,
     /// Frames below this index belong to an earlier cycle.
     settled: usize,
@@ -20,7 +22,14 @@ pub struct Folder {
 }
 
 impl Folder {
+    pub fn keeping(count: usize) -> Self {
+        Self { unfolded: (Vec::new(), count), ..Self::default() }
+    }
+
     pub fn push(&mut self, frame: PhysicalFrame) {
+        if self.unfolded.0.len() < self.unfolded.1 {
+            return self.unfolded.0.push(frame);
+        }
         if let Some((length, round)) = &mut self.cycle {
             let start = self.frames.len() - *length;
             if self.frames[start + round.len()].address() == frame.address() {
@@ -76,6 +85,7 @@ impl Folder {
         if self.frames.len() > 2 * KEPT {
             self.drop_middle();
         }
+        self.frames.splice(..0, self.unfolded.0);
         self.frames
     }
 }

@@ -138,7 +138,12 @@ fn last_caller_below(target: &Target, registers: &Registers) -> Option<PhysicalF
 }
 
 pub fn unwind(target: &Target, registers: Registers) -> Backtrace {
-    let (mut folder, mut damaged, mut guesses) = (fold::Folder::default(), false, 0);
+    unwind_keeping(target, registers, 0)
+}
+
+/// The innermost `kept` frames are neither folded nor left out.
+pub fn unwind_keeping(target: &Target, registers: Registers, kept: usize) -> Backtrace {
+    let (mut folder, mut damaged, mut guesses) = (fold::Folder::keeping(kept), false, 0);
     let mut frame = PhysicalFrame { registers, ..PhysicalFrame::default() };
     for _ in 0..MOST_FRAMES {
         let row = arch::row_for(target, &frame);
