@@ -89,6 +89,11 @@ fn reports_of_format_1_still_open() {
         ("format-1.json", ["rank 11 of 16 crashed", "MPI_Allreduce"]),
         ("format-1-deadlock.json", ["waits for tag 71", "sent, and not received"]),
         ("format-1-gpu.json", ["failed an assertion on the GPU", "H100"]),
+        ("format-1-heap.json", ["just past the end of `cells`", "leaked 300 bytes"]),
+        ("format-1-memcheck.json", ["never set", "read a freed block"]),
+        ("format-1-profile.json", ["massif, bytes at the peak", "blunders.c"]),
+        ("format-1-stacks.json", ["sleep (process 57)", "nanosleep"]),
+        ("format-1-trace.json", ["12 visits by ranks 0-11", "rank = 7"]),
     ];
     for (name, words) in kept {
         let sandbox = Sandbox::with(&[&format!("../reports/{name}")]);
@@ -97,4 +102,12 @@ fn reports_of_format_1_still_open() {
         let read = |name| serde_json::from_str::<serde_json::Value>(&sandbox.read(name)).unwrap();
         assert_eq!(read("again.json"), read(name));
     }
+}
+
+#[test]
+fn a_page_of_format_1_still_gives_its_whole_report() {
+    let sandbox = Sandbox::with(&["../reports/format-1-page.html.xz", "../reports/format-1-trace.json"]);
+    sandbox.sh("xz --decompress *.xz && rankscope report format-1-page.html -o again.json");
+    let read = |name| serde_json::from_str::<serde_json::Value>(&sandbox.read(name)).unwrap();
+    assert_eq!(read("again.json"), read("format-1-trace.json"));
 }
