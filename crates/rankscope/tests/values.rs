@@ -210,12 +210,23 @@ fn fortran_stays_fortran_in_shared_units_and_a_common_block_is_the_one_in_use() 
     sandbox.sh("for n in 1 2 3; do gfortran -g -fPIC -c -DNAME=work$n mixed.F90 -o $n.o; done
          gfortran -shared 1.o 2.o 3.o -o libwork.so && dwz libwork.so && gcc main.c ./libwork.so -o shared
          gcc -g -flto -c main.c && gfortran -g -flto -DNAME=work1 mixed.F90 main.o -o linked");
-    for program in ["shared", "linked"] {
+    // At link time GCC gives the members of a common block no place.
+    for (program, k) in [("shared", "9"), ("linked", "<optimised out>")] {
         let run =
             sandbox.rankscope(&format!("--print 'cell%FIRST(2)' --print 'size(a)' --print k ./{program}"));
         let values = ["cell%FIRST(2)", "size(a)", "k"].map(|name| shown(&run, name).0);
-        assert_eq!(values, ["2", "3", "9"], "{run}");
+        assert_eq!(values, ["2", "3", k], "{run}");
     }
+}
+
+#[test]
+fn flangs_extended_reals_have_their_padding() {
+    let sandbox = Sandbox::with(&[]);
+    let declarations = "real(10) :: w(2); complex(10) :: z; real(10), pointer :: q => null()";
+    sandbox.write("wide.f90", &format!("{declarations}\nw = [1.5, 2.5]; z = (1, 2)\nq = w(2) + z\nend\n"));
+    sandbox.sh("flang-new-19 -g wide.f90");
+    let run = sandbox.rankscope("--print w --print z ./a.out");
+    assert_eq!(["w", "z"].map(|name| shown(&run, name).0), ["[1.5, 2.5]", "(1, 2)"], "{run}");
 }
 
 /// gfortran then gives the bounds by `DW_OP_GNU_variable_value`.

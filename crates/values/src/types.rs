@@ -74,23 +74,22 @@ pub enum Type {
 fn base(die: Die) -> Option<Type> {
     let AttributeValue::Encoding(encoding) = die.attribute(dw::DW_AT_encoding)? else { return None };
     let (size, name) = (die.number(dw::DW_AT_byte_size)?, die.name().unwrap_or(""));
+    let is_long_double = || {
+        // Clang calls every complex type `complex`. So does flang, whose wide parts are quadruple.
+        (name == "complex" && die.unit.language() != Language::Fortran)
+            || ["long double", "=10", "64x", "80"].iter().any(|it| name.contains(it))
+    };
     let real = |size| match size {
-        // Clang calls every complex type `complex`.
-        10..=16
-            if name == "complex"
-                || ["long double", "=10", "64x", "80"].iter().any(|it| name.contains(it)) =>
-        {
-            Scalar::LONG_DOUBLE.class
-        }
-        2 if name.contains("bf16") => Class::BrainFloat,
-        _ => Class::Float,
+        // flang leaves the padding out of the size.
+        10 => Some(Scalar::LONG_DOUBLE),
+        11..=16 if is_long_double() => Some(Scalar { size, ..Scalar::LONG_DOUBLE }),
+        2 if name.contains("bf16") => Some(Scalar { class: Class::BrainFloat, size }),
+        1..=16 => Some(Scalar { class: Class::Float, size }),
+        _ => None,
     };
     let class = match encoding {
-        dw::DW_ATE_complex_float => {
-            let part = Scalar { class: real(size / 2), size: size / 2 };
-            return (1..=16).contains(&part.size).then_some(Type::Complex(part));
-        }
-        dw::DW_ATE_float => real(size),
+        dw::DW_ATE_complex_float => return real(size / 2).map(Type::Complex),
+        dw::DW_ATE_float => return real(size).map(Type::Scalar),
         dw::DW_ATE_boolean => Class::Boolean,
         dw::DW_ATE_signed => Class::Signed,
         dw::DW_ATE_unsigned | dw::DW_ATE_UTF | dw::DW_ATE_address => Class::Unsigned,
