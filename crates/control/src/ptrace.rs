@@ -10,6 +10,35 @@ use rankscope_inspect::registers::VECTOR_STATE_BYTES;
 pub use crate::arch::requests::*;
 use crate::{Pid, arch};
 
+/// The calls that return EINTR after a mere stop, and have then done nothing.
+pub(crate) const FAIL_AFTER_STOP: &[i64] = {
+    use libc::*;
+    &[
+        SYS_epoll_pwait,
+        SYS_epoll_pwait2,
+        SYS_rt_sigtimedwait,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_io_getevents,
+        SYS_io_uring_enter,
+        // These only on a socket with a timeout.
+        SYS_accept,
+        SYS_accept4,
+        SYS_connect,
+        SYS_read,
+        SYS_readv,
+        SYS_recvfrom,
+        SYS_recvmsg,
+        SYS_recvmmsg,
+        SYS_write,
+        SYS_writev,
+        SYS_sendto,
+        SYS_sendmsg,
+        SYS_sendmmsg,
+        SYS_splice,
+    ]
+};
+
 /// `data` must be a number, or point to as much memory as the request reads or writes.
 pub(crate) unsafe fn request(
     request: c_uint,

@@ -58,9 +58,9 @@ pub fn interrupted_call(memory: &LiveMemory, registers: &Registers) -> Option<(i
 }
 
 pub fn before_interrupt(thread: Pid) {
-    use libc::*;
-    let affected = [SYS_epoll_pwait, SYS_rt_sigtimedwait, SYS_semop, SYS_semtimedop, SYS_io_getevents];
-    if let Some(call) = thread.system_call().filter(|call| affected.contains(&call.number)) {
+    if let Some(call) =
+        thread.system_call().filter(|call| crate::ptrace::FAIL_AFTER_STOP.contains(&call.number))
+    {
         ENDANGERED.with_borrow_mut(|calls| calls.insert(thread, call));
     }
 }

@@ -90,29 +90,10 @@ pub mod requests {
     /// restart them as it does the others, unless a handler is about to run.
     pub fn hide_interruption(thread: Pid) {
         const ERESTARTNOHAND: i64 = 514;
-        use libc::*;
-        let affected = [
-            SYS_epoll_wait,
-            SYS_epoll_pwait,
-            SYS_rt_sigtimedwait,
-            SYS_semop,
-            SYS_semtimedop,
-            SYS_io_getevents,
-        ];
-        let on_sockets = [
-            SYS_read,
-            SYS_recvfrom,
-            SYS_recvmsg,
-            SYS_accept,
-            SYS_accept4,
-            SYS_sendto,
-            SYS_sendmsg,
-            SYS_write,
-        ];
         let Some(mut words) = user_regs(thread) else { return };
         let call = words[SYSTEM_CALL] as i64;
-        if words[RESULT] as i64 == -i64::from(EINTR)
-            && (affected.contains(&call) || on_sockets.contains(&call))
+        if words[RESULT] as i64 == -i64::from(libc::EINTR)
+            && (call == libc::SYS_epoll_wait || crate::ptrace::FAIL_AFTER_STOP.contains(&call))
         {
             words[RESULT] = -ERESTARTNOHAND as u64;
             set_user_regs(thread, words);

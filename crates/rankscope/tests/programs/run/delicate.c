@@ -10,6 +10,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -76,6 +78,14 @@ static int blocked(void) {
 }
 
 static int ignored_child(void) {
+  int ends[2];
+  struct iovec room = {&(char){0}, 1};
+  socketpair(AF_UNIX, SOCK_DGRAM, 0, ends);
+  setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 200000}, sizeof(struct timeval));
+  if (!fork()) _exit(usleep(20000));
+  if (readv(ends[0], &room, 1) != -1 || errno != EAGAIN) return 1;
+  if (!fork()) _exit(usleep(20000));
+  if (recvmmsg(ends[0], &(struct mmsghdr){{.msg_iov = &room, .msg_iovlen = 1}}, 1, 0, 0) != -1 || errno != EAGAIN) return 1;
   if (!fork()) _exit(usleep(20000));
   return epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, 200);
 }
