@@ -107,9 +107,9 @@ fn the_components_of_a_heterogeneous_job_are_one_job() {
             step() { srun --mpi=pmix \"$@\" : \"$@\"; }
             step rankscope run -o inside.json ./openmpi deadlock 1
             rankscope run -o outer.json srun --mpi=pmix ./openmpi deadlock 1 : ./openmpi deadlock 1
-            step ./openmpi linger 1' > script
+            mkdir last && cd last && step ../openmpi linger 1' > script
         job=$(sbatch --parsable -N1 -n1 : -N2 -n2 script)
-        await test -e ready && sleep 2
+        await test -e last/ready && sleep 2
         rankscope stacks --job $job+1 -o look.json";
     let options = "--nodes 3 --set SchedulerParameters=batch_sched_delay=0,bf_interval=1";
     let Some(session) = Session::of(options, script) else { return };
