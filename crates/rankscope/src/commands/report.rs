@@ -38,7 +38,10 @@ pub enum ReadError {
 
 pub fn read(path: &Path) -> Result<Report, ReadError> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_REPORT).read_to_end(&mut bytes));
+    let read = std::fs::File::open(path).and_then(|file| match file.metadata()?.len() > LARGEST_REPORT {
+        true => Err(std::io::Error::other("it is larger than 1 GB, and no report is")),
+        false => file.take(LARGEST_REPORT).read_to_end(&mut bytes),
+    });
     read.map_err(|error| ReadError::Unreadable(path.to_owned(), error))?;
     let refuse = |why: &dyn ToString| ReadError::NotAReport(path.to_owned(), why.to_string());
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
