@@ -87,6 +87,12 @@ impl Namer<'_> {
         {
             (frame.location.file, frame.location.line) = (None, None);
         }
+        // A sanitizer that is linked statically has put its own `strdup` and the like into the program.
+        for frame in frames.iter_mut().filter(|it| it.owner == Owner::User && it.location.file.is_none()) {
+            if self.target.symbol(&format!("__interceptor_{}", frame.function()), |_| false).is_some() {
+                frame.owner = Owner::Runtime;
+            }
+        }
         frames
     }
 

@@ -226,8 +226,8 @@ fn fortrans_allocatables_do_not_leak_but_its_pointers_do() {
 
 #[test]
 fn sanitized_ranks_are_merged_and_mpis_own_leaks_do_not_fail_the_job() {
-    for mpi in MPIS {
-        let sandbox = exchange(mpi, "-fsanitize=address");
+    for (mpi, linking) in [("openmpi", ""), ("openmpi", "-static-libasan"), ("mpich", "")] {
+        let sandbox = exchange(mpi, &format!("-fsanitize=address {linking}"));
         let launch = |letters| sandbox.rankscope(&format!("mpirun.{mpi} -n 2 ./app {letters}"));
         assert_eq!(launch("-").is_clean().stdout, "1199640\n");
         has(launch("l").report(), &sandbox, EXCHANGE, &[(Kind::Leak, "0-1", "@lost")]);
