@@ -36,7 +36,11 @@ pub fn would_load_from_strangers(options: &Options, probe: &Path) -> bool {
         // A script may call the launcher.
         Some(true) => true,
         Some(false) => has_word(&["srun", "mpirun", "mpiexec"]),
-        None => has_word(&["srun", "-hosts"]) || scheduled_hosts().len() > 1,
+        None => {
+            let has_host_file =
+                has_word(&["mpirun", "mpiexec"]) && has_word(&["-f", "-hostfile", "-machinefile"]);
+            has_word(&["srun", "-hosts"]) || has_host_file || scheduled_hosts().len() > 1
+        }
     };
     is_in_local_scratch && is_spread
 }
