@@ -1,7 +1,6 @@
 //! What is known of a job: where each rank is, and what the user has set.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rankscope_debug::{
@@ -60,7 +59,6 @@ pub struct Debugger {
     policies: BTreeMap<i32, SignalPolicy>,
     /// `cuda on` has been given.
     pub(crate) wants_gpus: bool,
-    subscribers: Vec<Sender<Event>>,
     pub(crate) focus: RankSet,
     pub(crate) groups: BTreeMap<String, RankSet>,
     pub(crate) breakpoints: BTreeMap<BreakpointId, Entry>,
@@ -110,7 +108,6 @@ impl Debugger {
             repeats: Vec::new(),
             policies: BTreeMap::new(),
             wants_gpus: false,
-            subscribers: Vec::new(),
             groups: BTreeMap::new(),
             breakpoints: BTreeMap::new(),
             last_breakpoint: 0,
@@ -287,13 +284,6 @@ impl Debugger {
         self.origin == Origin::Launched && self.has_detached
     }
 
-    /// Every event from now on, but for the stops between the steps of a repeated motion.
-    pub fn subscribe(&mut self) -> Receiver<Event> {
-        let (sender, receiver) = mpsc::channel();
-        self.subscribers.push(sender);
-        receiver
-    }
-
     /// Takes in what has happened, and waits no longer than `patience` for something to. True if it had.
     pub fn pump(&mut self, patience: Duration) -> bool {
         let Some(first) = self.job.next_event(patience) else { return false };
@@ -305,49 +295,40 @@ impl Debugger {
         true
     }
 
-    fn take_in(&mut self, mut event: Event) {
-        match &mut event {
+    fn take_in(&mut self, event: Event) {
+        match event {
             Event::Ranks(changes) => {
-                let mut kept = Merged::default();
-                for (ranks, change) in changes.groups() {
-                    let ranks = match change {
-                        Change::Became(state) => self.enter_state(ranks, state),
-                        _ => ranks.clone(),
-                    };
+                let mut rest = Merged::default();
+                for (ranks, change) in Vec::from(changes) {
                     match change {
-                        Change::Placed { breakpoint, places } => self.note_places(*breakpoint, places),
-                        Change::Counted(hits) => {
-                            assign(&mut self.last_hits, &ranks, Ok(Reply::Hits(hits.clone())));
-                            continue;
+                        Change::Became(state) => self.enter_state(&ranks, &state),
+                        Change::Counted(hits) => assign(&mut self.last_hits, &ranks, Ok(Reply::Hits(hits))),
+                        Change::Placed { breakpoint, ref places } => {
+                            self.note_places(breakpoint, places);
+                            rest.add(ranks, change);
                         }
-                        _ => {}
+                        _ => rest.add(ranks, change),
                     }
-                    kept.add(ranks, change.clone());
                 }
-                *changes = kept;
-                let rest = changes.filter_map(|it| (!matches!(it, Change::Became(_))).then(|| it.clone()));
                 self.untold.extend((!rest.is_empty()).then_some(Event::Ranks(rest)));
             }
             Event::Over(status) => {
-                self.over = Some(*status);
-                self.untold.push_back(event.clone());
+                self.over = Some(status);
+                self.untold.push_back(event);
             }
-            _ => self.untold.push_back(event.clone()),
+            _ => self.untold.push_back(event),
         }
         if self.untold.len() > MOST_UNTOLD {
             self.untold.pop_front();
             self.dropped += 1;
         }
-        self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
     }
 
-    /// Gives the ranks that stay in the state.
-    fn enter_state(&mut self, ranks: &RankSet, state: &State) -> RankSet {
+    fn enter_state(&mut self, ranks: &RankSet, state: &State) {
         let mut ranks = ranks.without(&self.ranks_that(|known| *known == State::Lent));
         if *state == State::Running {
             self.changed = self.changed.without(&ranks);
-            assign(&mut self.states, &ranks, State::Running);
-            return ranks;
+            return assign(&mut self.states, &ranks, State::Running);
         }
         let cause = if let State::Stopped(stop) = state { Some(&stop.cause) } else { None };
         for (them, motion, times) in self.take_repeats(&ranks) {
@@ -364,7 +345,6 @@ impl Debugger {
         }
         self.changed.add(&news);
         assign(&mut self.states, &ranks, state.clone());
-        ranks
     }
 
     fn take_repeats(&mut self, ranks: &RankSet) -> Vec<(RankSet, Motion, u32)> {
