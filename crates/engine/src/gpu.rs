@@ -25,6 +25,8 @@ pub enum Helper {
     Off,
     /// It starts when the program loads the driver.
     Wanted,
+    /// It starts when the driver has its first context. The rank had so many threads at the last look.
+    Deferred(usize),
     On(Rc<RefCell<Link>>),
     Failed(String),
 }
@@ -64,6 +66,7 @@ impl Gpu {
     fn why_not(&self) -> Refusal {
         Refusal::because(match &self.helper {
             Helper::Failed(why) => why,
+            Helper::Deferred(_) => "the program has not used a GPU yet",
             _ => "the program has not loaded the CUDA driver yet",
         })
     }
@@ -140,6 +143,10 @@ impl Process {
             return self.give_up_on_gpus(why);
         }
         self.gpu.is_unsettled = true;
+        self.hand_over_breakpoints();
+    }
+
+    pub fn hand_over_breakpoints(&self) {
         self.gpu.breakpoints.values().for_each(|it| _ = self.gpu.ask(&Order::Set(it.clone())));
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rankscope_control::Pid;
-use rankscope_debug::{Cause, Request};
+use rankscope_debug::{Cause, Change, Request};
 use rankscope_inquire::Halted;
 use rankscope_inspect::Stack;
 use rankscope_inspect::stack::Entry;
@@ -16,6 +16,7 @@ use rankscope_model::{Owner, Rank};
 use crate::Engine;
 use crate::gpu::Helper;
 use crate::process::{Phase, Process};
+use crate::space::Known;
 
 /// The argument that makes the driver's function attach. The one that detaches takes none.
 const ATTACH: u64 = 2;
@@ -27,6 +28,10 @@ const SLOW_CALLS: [&str; 5] = ["cuInit", "cuCtxCreate", "cuDevicePrimaryCtx", "c
 const TIME_ALONE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_micros(200);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
+const MAY_ATTACH: Known = Known("cudbgAttachHandlerAvailable", &["libcuda.so"]);
+const DEFERRED: &str = "GPU code can be debugged once the program has made a context, so a kernel that follows \
+    at once may be missed; `run` starts with GPU debugging on";
 /// Every thread starts in these.
 const THREAD_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "libstdc++"];
 
@@ -71,6 +76,24 @@ impl Process {
         is_aborted || self.has_frame(|it| it.frame.owner == Owner::Runtime && it.frame.function() == "exit")
     }
 
+    /// The driver looks for a debugger only in `cuInit`, and lets one attach only once it has a context.
+    /// One that announces itself in between makes the rank hang.
+    fn has_started_driver(&self) -> bool {
+        let files = std::fs::read_dir(self.pid.path("fd")).into_iter().flatten().flatten();
+        let mut paths = files.filter_map(|it| std::fs::read_link(it.path()).ok());
+        let mut threads = self.own_threads().filter(|it| it.tid != self.pid);
+        !self.space.addresses_of(MAY_ATTACH).is_empty()
+            && (threads.any(|it| {
+                it.number().and_then(|it| self.thread(it)).is_some_and(|it| is_drivers_thread(&it.stack))
+            }) || paths.any(|it| it.as_os_str() == "/dev/nvidiactl"))
+    }
+
+    fn has_context(&self) -> bool {
+        let mut flags =
+            self.space.addresses_of(MAY_ATTACH).into_iter().filter_map(|it| self.space.code.word(it));
+        flags.any(|it| it as u32 != 0)
+    }
+
     /// Of the threads that are held.
     fn has_frame(&self, is_it: impl Fn(&Entry) -> bool) -> bool {
         let mut threads = self.own_threads().filter_map(|it| self.thread(it.number()?));
@@ -107,6 +130,25 @@ impl Engine {
         let asked = self.processes.values_mut().filter(|it| request.ranks.contains(it.rank));
         let ranks: Vec<Rank> =
             asked.filter_map(|it| it.needs_helper(&request.action).then_some(it.rank)).collect();
+        self.start_helpers_of(ranks);
+    }
+
+    /// The driver starts threads as it makes a context, which gives us time to be there before a launch.
+    pub(crate) fn start_deferred_helpers(&mut self) {
+        let is_due = |it: &&Process| match (&it.gpu.helper, &it.phase) {
+            (Helper::Deferred(threads), Phase::Running) => *threads < it.threads.len() || it.has_context(),
+            _ => false,
+        };
+        self.start_helpers_of(self.processes.values().filter(is_due).map(|it| it.rank).collect());
+    }
+
+    /// When to look for their contexts again.
+    pub(crate) fn next_look_at_drivers(&self) -> Option<Instant> {
+        let is_waiting = |it: &Process| it.is_running() && matches!(it.gpu.helper, Helper::Deferred(_));
+        self.processes.values().any(is_waiting).then(|| Instant::now() + BETWEEN_LOOKS)
+    }
+
+    fn start_helpers_of(&mut self, ranks: Vec<Rank>) {
         for rank in ranks {
             let was_frozen = self.processes[&rank].is_frozen;
             self.freeze_where(|it| it.rank == rank);
@@ -114,6 +156,8 @@ impl Engine {
             process.refresh();
             if !process.is_past_its_kernels() {
                 self.start_helper(rank);
+            } else if matches!(process.gpu.helper, Helper::Deferred(_)) {
+                process.gpu.helper = Helper::Off;
             }
             let Some(process) = self.alive(rank) else { continue };
             process.is_frozen = was_frozen;
@@ -123,16 +167,33 @@ impl Engine {
 
     /// The rank is held.
     fn start_helper(&mut self, rank: Rank) {
+        let was_deferred = self.alive(rank).is_some_and(|it| matches!(it.gpu.helper, Helper::Deferred(_)));
         let has_moved = self.quietly(rank, |engine| {
             let has_left = engine.leave_driver(rank)?;
             let process = engine.alive(rank)?;
             process.refresh();
+            if process.has_started_driver() && !process.has_context() {
+                process.gpu.helper = Helper::Deferred(process.threads.len());
+                if !was_deferred {
+                    process.tell(Change::Remark(DEFERRED.to_owned()));
+                }
+                return Some(has_left);
+            }
             process.want_helper();
             let call =
                 process.start_helper().and_then(|it| engine.call_driver(rank, it, Process::connect_helper));
             Some(has_left || call == Some(true))
         });
         let Some(process) = self.alive(rank) else { return };
+        if was_deferred && process.is_running() {
+            // As at a stop, since a driver that is attaching may not have taken the traps.
+            process.gpu.ask(&Order::Halt { wants_thread: false });
+            process.hand_over_breakpoints();
+            process.hear_gpus();
+            if process.gpu.cause_due().is_none() {
+                process.let_gpus_run();
+            }
+        }
         match process.phase {
             Phase::Stopped(_) if has_moved => process.announce_stop(Cause::Interrupted, None, None),
             Phase::Stopped(_) => _ = process.gpu.ask(&Order::Halt { wants_thread: false }),

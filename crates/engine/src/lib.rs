@@ -140,6 +140,7 @@ impl Engine {
         }
         let now = Instant::now();
         self.processes.values_mut().for_each(|process| process.settle(now));
+        self.start_deferred_helpers();
         self.shared.changes.take()
     }
 
@@ -151,6 +152,7 @@ impl Engine {
         self.processes
             .values()
             .filter_map(Process::deadline)
+            .chain(self.next_look_at_drivers())
             .min()
             .map(|it| it.saturating_duration_since(Instant::now()))
     }

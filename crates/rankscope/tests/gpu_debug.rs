@@ -198,6 +198,17 @@ fn a_rank_that_is_stopped_on_the_host_stays_there_as_debugging_starts() {
 }
 
 #[test]
+fn a_driver_without_a_context_is_attached_to_once_it_has_one() {
+    let sandbox = sandbox();
+    let line = sandbox.line_of("host.c", "@context");
+    let input = format!("break host.c:{line}\ncontinue\nbreak @store\ncontinue\nprint i\ndelete\ncontinue\n");
+    let output = replay(&sandbox, "host", "rankscope debug -- ./host late no-context", &input);
+    let expected =
+        ["once the program has made a context", "@store in smooth, GPU", "i = 0", "exited with status 0"];
+    says_in_order(&sandbox, &output, &expected);
+}
+
+#[test]
 fn the_driver_of_an_exiting_rank_is_left_alone() {
     let sandbox = sandbox();
     sandbox.sh("sed -i '/@launched/c\\  return 3;' host.c");

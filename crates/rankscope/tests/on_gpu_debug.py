@@ -298,8 +298,21 @@ def cases(check: Check) -> dict[str, Callable[[], list[str]]]:
             *("about to exit", "ended with status 1\n"),
         ),
         "as the driver starts": lambda: [
-            problem for delay in (0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3) for problem in check.comes_after(delay)
+            problem
+            for delay in (0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.1, 0.2)
+            for problem in check.comes_after(delay)
         ],
+        "other motions": lambda: says(
+            "-- ./smooth",
+            "tbreak @load; continue; nexti; advance @call; print *in@3; print $UR4; print $P0; set var $R9 = $R9; "
+            "across block t < 40; continue",
+            *("@call in smooth", "{0, 1, 2}", "UR4 = ", "P0 = ", "R9 = ", "32-39 +true", RIGHT),
+        ),
+        "before a context": lambda: says(
+            "-- ./busy 1",
+            placed("break @counted; continue; break count; continue; quit", "busy.cu"),
+            *("has made a context", "in count, GPU"),
+        ),
         "arrays and code": lambda: says(
             "-- ./smooth",
             "break @store; continue; disassemble; x/2fw in; export in[0:128] in.csv; delete; "

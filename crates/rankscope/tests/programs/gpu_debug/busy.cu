@@ -30,7 +30,9 @@ static void work() {
 }
 
 int main(int argc, char **argv) {
-  int threads = atoi(argv[1]);
+  int devices;
+  cudaGetDeviceCount(&devices);
+  int threads = atoi(argv[1]);  // @counted
   if (!threads) pause_here<<<1, 32>>>(1), launched++;
   launch(1);
   puts("launching");

@@ -37,9 +37,22 @@ void cudbgApiInit(uint32_t how) { cudbgResumeForAttachDetach = how == 2 && cudbg
 
 void cudbgApiDetach(void) { cudbgResumeForAttachDetach = 3; }
 
+static void *idle(void *unused) {
+  for (;;) pause();
+  return unused;
+}
+
+// From here until a context is made, the real driver has a thread, and takes no debugger.
+static int has_no_context;
+void start_without_context(void) {
+  pthread_t thread;
+  has_no_context = !pthread_create(&thread, 0, idle, 0);
+}
+
 // Says whether a debugger listens.
 int start_driver(void) {
   pthread_t thread;
+  if (has_no_context && cudbgIpcFlag) abort();
   cudbgUseExternalDebugger = cudbgIpcFlag;
   cudbgAttachHandlerAvailable = 1;
   if (cudbgIpcFlag) touch("started", cudbgApiClientPid);
