@@ -68,6 +68,11 @@ impl Maps {
         self.0.split_at(self.0.partition_point(|mapping| mapping.start <= address))
     }
 
+    /// The last address that is mapped, or 0.
+    pub fn highest(&self) -> u64 {
+        self.all().last().map_or(0, |mapping| mapping.end.saturating_sub(1))
+    }
+
     pub fn at(&self, address: u64) -> Option<&Mapping> {
         self.split_at(address).0.last().filter(|mapping| address < mapping.end)
     }

@@ -25,10 +25,10 @@ pub fn blank_registers() -> UserRegs {
 }
 
 /// With their owners and types. GDB needs the masks to unwind through signed return addresses.
-pub fn further_notes(thread: &ThreadState) -> Vec<(&'static [u8], u32, Vec<u8>)> {
+pub fn further_notes(target: &Target, thread: &ThreadState) -> Vec<(&'static [u8], u32, Vec<u8>)> {
     vec![
         (b"LINUX", NT_ARM_TLS, thread.thread_pointer.unwrap_or(0).to_le_bytes().to_vec()),
-        (b"LINUX", NT_ARM_PAC_MASK, registers::SIGNATURE_BITS.to_le_bytes().repeat(2)),
+        (b"LINUX", NT_ARM_PAC_MASK, registers::signature_bits(target.maps.highest()).to_le_bytes().repeat(2)),
     ]
 }
 

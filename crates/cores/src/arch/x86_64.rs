@@ -53,7 +53,7 @@ fn extended_state(state: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// With their owners and types.
-pub fn further_notes(thread: &ThreadState) -> Vec<(&'static [u8], u32, Vec<u8>)> {
+pub fn further_notes(_: &Target, thread: &ThreadState) -> Vec<(&'static [u8], u32, Vec<u8>)> {
     let Some(extended) = extended_state(&thread.vector_state) else { return Vec::new() };
     vec![
         (b"LINUX", object::elf::NT_X86_XSTATE, extended),

@@ -89,7 +89,7 @@ pub fn of(snapshot: &Snapshot) -> Vec<u8> {
         if let Some(basic) = thread.vector_state.get(..arch::BASIC_VECTOR_STATE) {
             push(&mut notes, b"CORE", NT_FPREGSET, basic);
         }
-        for (owner, kind, contents) in arch::further_notes(thread) {
+        for (owner, kind, contents) in arch::further_notes(snapshot.target, thread) {
             push(&mut notes, owner, kind, &contents);
         }
     }

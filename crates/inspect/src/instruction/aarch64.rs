@@ -6,7 +6,7 @@ use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder, Operand as Part, SIMDSizeCode, ShiftStyle, SizeCode};
 
 use super::{Operand, at};
-use crate::registers::{LINK, Registers, SIGNATURE_BITS, ThreadState};
+use crate::registers::{LINK, Registers, ThreadState, signature_bits};
 use crate::target::Target;
 
 pub const LONGEST: usize = 4;
@@ -266,9 +266,9 @@ pub fn call_before(target: &Target, address: u64) -> Option<Instruction> {
 }
 
 /// Where an indirect call or jump is about to go.
-pub fn destination(_: &Target, it: &Instruction, registers: &Registers) -> Option<u64> {
+pub fn destination(target: &Target, it: &Instruction, registers: &Registers) -> Option<u64> {
     matches!(it.flow_control(), FlowControl::IndirectCall | FlowControl::IndirectBranch)
-        .then(|| Some(registers.get(it.field(5, 5) as u16)? & !SIGNATURE_BITS))?
+        .then(|| Some(registers.get(it.field(5, 5) as u16)? & !signature_bits(target.maps.highest())))?
 }
 
 fn vector_bytes(size: SIMDSizeCode) -> u64 {

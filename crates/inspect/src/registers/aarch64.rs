@@ -37,10 +37,15 @@ pub const THREAD_POINTER: usize = 34;
 /// From the stack pointer to which a signal's handler returns: to x0, and to the record of the vector registers.
 pub const IN_SIGNAL_FRAME: u64 = 312;
 pub const VECTORS_IN_SIGNAL_FRAME: u64 = 592;
-/// The bits of a return address that pointer authentication fills with a signature, where addresses have 48.
-pub const SIGNATURE_BITS: u64 = 0x007f << 48;
 
 pub(super) const SLOTS: usize = NAMES.len() + 8;
+
+/// The bits of a return address that pointer authentication fills with a signature. They lie above those of
+/// addresses, whose number depends on the kernel, and shows in any address near the top, as the stack's.
+pub fn signature_bits(highest: u64) -> u64 {
+    let width = highest.checked_ilog2().map_or(48, |top| top + 1).clamp(39, 48);
+    (1 << 55) - (1 << width)
+}
 
 /// Its place among those that an unwinder follows.
 pub fn slot_of(number: u16) -> Option<usize> {

@@ -15,8 +15,8 @@ pub const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 const WORDS_TO_RECORD: u64 = 32;
 const LARGEST_FUNCTION: u64 = 256 * 1024;
 
-pub fn without_signature(address: u64) -> u64 {
-    address & !(SIGNATURE_BITS | 0xff << 56)
+pub fn without_signature(target: &Target, address: u64) -> u64 {
+    address & !(signature_bits(target.maps.highest()) | 0xff << 56)
 }
 
 fn made_up(above_sp: i64, rules: Vec<(u16, Rule)>, is_signal_frame: bool) -> Rc<Row> {
@@ -76,15 +76,15 @@ pub fn caller(target: &Target, row: &Row, frame_address: u64, registers: &Regist
     let mut caller = row.caller(frame_address, registers, &target.memory);
     if !row.is_signal_frame {
         let link = if row.rule_of(LINK).is_some() { caller.get(LINK) } else { Some(registers.get(LINK)?) };
-        caller.set(PC, link.map(without_signature));
+        caller.set(PC, link.map(|address| without_signature(target, address)));
         caller.set(LINK, None);
     }
     Some(caller)
 }
 
 /// Whether the thread came to its program counter by `ret`, which leaves x30 as it is.
-pub fn has_just_returned(_: &Target, registers: &Registers) -> bool {
-    registers.get(LINK).map(without_signature) == Some(without_signature(registers.pc()))
+pub fn has_just_returned(target: &Target, registers: &Registers) -> bool {
+    registers.get(LINK).is_some_and(|link| without_signature(target, link ^ registers.pc()) == 0)
 }
 
 /// Of a call that has only just been made.

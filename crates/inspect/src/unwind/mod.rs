@@ -105,7 +105,7 @@ fn return_address_in(target: &Target, slot: u64) -> Option<u64> {
     target
         .memory
         .word(slot)
-        .map(arch::without_signature)
+        .map(|word| arch::without_signature(target, word))
         .filter(|&address| is_return_address(target, address))
 }
 
@@ -132,7 +132,8 @@ fn search(target: &Target, registers: &Registers, has_rules: bool) -> Option<Reg
 /// has left its return address below it.
 fn last_caller_below(target: &Target, registers: &Registers) -> Option<PhysicalFrame> {
     let slots = (2..SEARCHED_WORDS).map_while(|words| registers.sp().checked_sub(8 * words));
-    let mut words = slots.map_while(|slot| target.memory.word(slot)).map(arch::without_signature);
+    let mut words =
+        slots.map_while(|slot| target.memory.word(slot)).map(|word| arch::without_signature(target, word));
     let address = words.find(|&word| is_return_address(target, word))?;
     Some(PhysicalFrame { is_caller: true, guessed: true, ..PhysicalFrame::at(address) })
 }

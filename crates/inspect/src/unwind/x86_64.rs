@@ -13,7 +13,7 @@ use crate::target::Target;
 pub const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 const LONGEST_PROLOGUE: u64 = 256;
 
-pub fn without_signature(address: u64) -> u64 {
+pub fn without_signature(_: &Target, address: u64) -> u64 {
     address
 }
 

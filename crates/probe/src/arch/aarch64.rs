@@ -45,8 +45,10 @@ pub fn page_size() -> usize {
 
 /// Pointer authentication signs a return address in the bits above it.
 #[inline(always)]
-pub fn without_signature(address: u64) -> u64 {
-    address & ((1 << ADDRESS_BITS) - 1)
+pub fn without_signature(mut address: u64) -> u64 {
+    // SAFETY: `xpaclri` changes only x30, and nothing at all on a processor that signs nothing.
+    unsafe { asm!("hint #7", inout("x30") address, options(pure, nomem, nostack, preserves_flags)) };
+    address
 }
 
 // Stable Rust has no thread-locals without `std`. A preloaded library may use the initial-exec

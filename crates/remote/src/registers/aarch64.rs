@@ -9,8 +9,6 @@ pub const PC_IN_PACKET: usize = 32 * 8;
 /// Where the packet's parts are in [`Loan::Registers`](rankscope_debug::Loan::Registers): x0 to the flags, the vector
 /// registers with their two control registers, and the thread pointer.
 const PARTS: [Range<usize>; 3] = [0..33 * 8 + 4, 35 * 8..35 * 8 + 520, 34 * 8..35 * 8];
-/// The two registers that end the packet tell GDB which bits of a return address are a signature.
-const SIGNATURE_BITS: u64 = 0x007f << 48;
 
 pub static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
     let register = |name: &str, bits: u32, kind: &str| {
@@ -55,7 +53,12 @@ pub static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
 impl Packet {
     pub fn from_kernel(bytes: &[u8]) -> Option<Self> {
         let parts = PARTS.into_iter().map(|part| bytes.get(part)).collect::<Option<Vec<_>>>()?;
-        Some(Self([parts.concat(), SIGNATURE_BITS.to_le_bytes().repeat(2)].concat()))
+        // The two registers that end it tell GDB which bits of a return address are a signature. Those lie above
+        // the addresses, and the stack pointer or the thread pointer is near the top of these.
+        let word = |index: usize| Some(u64::from_le_bytes(*bytes.get(8 * index..)?.first_chunk()?));
+        let width = (word(31)? | word(34)?).checked_ilog2().map_or(48, |top| top + 1).clamp(39, 48);
+        let signature_bits: u64 = (1 << 55) - (1 << width);
+        Some(Self([parts.concat(), signature_bits.to_le_bytes().repeat(2)].concat()))
     }
 
     pub fn store_in_kernel(&self, bytes: &mut [u8]) -> Option<()> {
