@@ -93,7 +93,7 @@ impl Code {
     fn plant(&self, address: u64) {
         // The program's own trap stays the program's.
         let is_usable =
-            |bytes: &traps::Bytes| *bytes != traps::INSTRUCTION && address.is_multiple_of(bytes.len() as u64);
+            |bytes: &traps::Bytes| !traps::is_trap(*bytes) && address.is_multiple_of(bytes.len() as u64);
         let Some(original) = bytes_at(&self.file, address).filter(is_usable) else { return };
         let mut all = self.traps.borrow_mut();
         let trap = all.entry(address).or_insert(Trap { original, is_planted: false, slot: None });

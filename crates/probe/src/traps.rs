@@ -53,6 +53,6 @@ pub fn heal(code: c_int, context: &mut ucontext_t) -> bool {
         Some(_) => false,
         // The debugger had moved the thread on already, unless this is a trap of the program's own.
         // SAFETY: the thread has just run, or is about to run, code that follows these bytes on their page.
-        None => address % 4096 == 4095 || unsafe { *(address as *const traps::Bytes) } != traps::INSTRUCTION,
+        None => address % 4096 == 4095 || !traps::is_trap(unsafe { *(address as *const traps::Bytes) }),
     }
 }

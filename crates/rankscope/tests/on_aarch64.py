@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ PROGRAMS = {
     "faults": ("run/faults.c", "gcc -O0 -fno-stack-protector -lm"),
     "faults_signed": ("run/faults.c", f"gcc -O2 {SIGNED} -fno-stack-protector -lm"),
     "faults_static": ("run/faults.c", "gcc -O1 -static -lm"),
+    "faults_clang": ("run/faults.c", f"clang -O2 {SIGNED} -lm"),
+    "library.so": ("aarch64/library.c", "gcc -shared -fPIC"),
     "throws": ("run/throws.cpp", f"g++ -O2 {SIGNED}"),
     "ends": ("run/ends.f90", "gfortran -O0 -fopenmp"),
     "handlers": ("cores/handlers.c", f"gcc -O1 {SIGNED}"),
@@ -42,7 +45,8 @@ def build(folder: Path, system: Path) -> None:
     mpi = f"{system}/usr/lib/aarch64-linux-gnu/libmpich.so.12 -Wl,--allow-shlib-undefined"
     for name, (source, command) in PROGRAMS.items():
         compiler, *flags = command.format(usr=system / "usr", mpi=mpi).split()
-        words = [f"aarch64-linux-gnu-{compiler}", "-g", "-w", "-pthread", str(SOURCES / source), *flags]
+        front = [compiler, "--target=aarch64-linux-gnu"] if compiler == "clang" else [f"aarch64-linux-gnu-{compiler}"]
+        words = [*front, "-g", "-w", "-pthread", str(SOURCES / source), *flags]
         subprocess.run([*words, "-o", name], cwd=folder, check=True, stdin=subprocess.DEVNULL)
 
 
@@ -129,6 +133,11 @@ def faults_unoptimised() -> None:
 @test
 def faults_with_signed_return_addresses() -> None:
     check_faults("faults_signed")
+
+
+@test
+def faults_from_clang() -> None:
+    check_faults("faults_clang")
 
 
 @test
@@ -265,6 +274,43 @@ def calls() -> None:
     }
     text = debug("./machine steps", "break steps", "run", *[f"print {it}" for it in calls], "continue")
     says(text, *calls.values(), "30 6")
+
+
+@test
+def thread_locals_of_a_library() -> None:
+    commands = [
+        "set breakpoint pending on",
+        f"break library.c:{line_of('library.so', '@counted')}",
+        "run",
+        "print calls",
+    ]
+    for tunables in ["", "glibc.rtld.optional_static_tls=0"]:
+        says(debug(f"env GLIBC_TUNABLES={tunables} ./machine library", *commands), "calls = 101")
+
+
+@test
+def a_trap_of_the_program_stays_its_own() -> None:
+    says(
+        debug("./faults trap", "break trap", "run", "continue", "continue"), "SIGTRAP|ran into a trap", "SIGTRAP|ended"
+    )
+
+
+@test
+def the_probe_removes_the_traps_of_a_killed_debugger() -> None:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        "exec rankscope run --trace-at square,n ./machine orphan", shell=True, stdin=pipe, stdout=pipe, text=True
+    ) as job:
+        try:
+            assert job.stdout and job.stdout.readline() == "ready\n"
+            statuses = [path.read_text() for path in Path("/proc").glob("[0-9]*/status")]
+            status = next(it for it in statuses if it.startswith("Name:\tmachine\n"))
+            tracer = int(status.split("TracerPid:")[1].split()[0])
+            assert tracer > 0, status
+            os.kill(tracer, signal.SIGKILL)
+        finally:
+            rest = job.communicate("\n", timeout=DEADLINE)[0]
+        assert rest.endswith("30 6\n") and job.returncode == 0, rest
 
 
 @test

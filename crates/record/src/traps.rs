@@ -2,6 +2,8 @@
 //!
 //! The first word is not 0 once a debugger has come. An entry follows for each trap.
 
+pub use crate::arch::is_trap;
+
 pub const SYMBOL: &str = "rankscope_traps";
 pub const MOST: usize = 1024;
 pub const INSTRUCTION: Bytes = crate::arch::TRAP;

@@ -1,4 +1,5 @@
 // What the debugger must get right in aarch64's own way.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -131,6 +132,8 @@ int main(int argc, char **argv) {
   if (!strcmp(what, "vector")) store_vector();
   if (!strcmp(what, "keeps")) keeps(argc + 0.5);
   if (!strcmp(what, "mended")) mended();
+  if (!strcmp(what, "library")) ((void (*)(void))dlsym(dlopen("./library.so", RTLD_NOW), "count_call"))();
+  if (!strcmp(what, "orphan")) waits(), steps();
   if (!strcmp(what, "waits")) waits();
   if (!strcmp(what, "cross")) {
     pthread_barrier_init(&both, 0, 2);
