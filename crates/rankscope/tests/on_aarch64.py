@@ -35,7 +35,9 @@ PROGRAMS = {
     # Without its library, which is written in x86-64's intrinsics.
     "heap": ("heap/faults.c", f"gcc -O0 {SIGNED} -Wl,--defsym=library_sum=main"),
     "heap_cpp": ("heap/faults.cpp", "g++ -O0"),
-    "job": ("slurm/job.c", f"gcc -O0 {SIGNED} -I{{usr}}/include/aarch64-linux-gnu/mpich {{mpi}}"),
+    "job": ("slurm/job.c", f"gcc -O0 {SIGNED} {{mpi}}"),
+    "misuse": ("check_mpi/faults.c", f"gcc -O1 {SIGNED} {{mpi}}"),
+    "correct": ("check_mpi/correct.c", f"gcc -O1 {SIGNED} {{mpi}}"),
 }
 TESTS: list[Callable[[], None]] = []
 BUILT = Path.cwd()
@@ -43,8 +45,9 @@ BUILT = Path.cwd()
 
 def build(folder: Path, system: Path) -> None:
     mpi = f"{system}/usr/lib/aarch64-linux-gnu/libmpich.so.12 -Wl,--allow-shlib-undefined"
+    mpi += f" -I{system}/usr/include/aarch64-linux-gnu/mpich"
     for name, (source, command) in PROGRAMS.items():
-        compiler, *flags = command.format(usr=system / "usr", mpi=mpi).split()
+        compiler, *flags = command.format(mpi=mpi).split()
         front = [compiler, "--target=aarch64-linux-gnu"] if compiler == "clang" else [f"aarch64-linux-gnu-{compiler}"]
         words = [*front, "-g", "-w", "-pthread", str(SOURCES / source), *flags]
         subprocess.run([*words, "-o", name], cwd=folder, check=True, stdin=subprocess.DEVNULL)
@@ -56,7 +59,7 @@ def test(function: Callable[[], None]) -> None:
 
 def line_of(program: str, marker: str) -> int:
     lines = (SOURCES / PROGRAMS[program][0]).read_text().splitlines()
-    return next(number for number, text in enumerate(lines, 1) if text.endswith(marker))
+    return next(number for number, text in enumerate(lines, 1) if text.rstrip().endswith(marker))
 
 
 def shell(command: str) -> str:
@@ -347,7 +350,7 @@ def the_heap_check() -> None:
     blames(f"{check} ./heap stale", "use-after-free", line_of("heap", "@stale"), "read `old`")
     blames(f"{check} ./heap leak", "leak", line_of("heap", "@node"), "160 bytes in 10 blocks")
     blames(f"{check} ./heap_cpp reference", "use-after-free", line_of("heap_cpp", "@reference"))
-    says(shell(f"rankscope {check} ./heap_cpp mismatch"), "caught", rf"faults\.cpp:{line_of('heap_cpp', '@single')}")
+    says(shell(f"rankscope {check} ./heap_cpp mismatch"), r"with delete, but it is from new\[\]", "caught")
 
 
 @test
@@ -361,15 +364,28 @@ def python() -> None:
 def mpi() -> None:
     job = "run -- mpirun.mpich -n 2 ./job"
     says(shell(f"rankscope {job} nothing; echo status $?"), r"\A2 ranks\nstatus 0")
-    for what, kind, marker in [
-        ("crash", "segfault", "@crash"),
-        ("abort", "mpi-abort", "@abort"),
-        ("deadlock", "deadlock", "@receive"),
-    ]:
+    blames(
+        f"{job} deadlock 1",
+        "deadlock",
+        None,
+        f"rank 1 waits for rank 0 in MPI_Recv .*job.c:{line_of('job', '@receive')}",
+    )
+    for what, kind, marker in [("crash", "segfault", "@crash"), ("abort", "mpi-abort", "@abort")]:
         finding = blames(f"{job} {what} 1", kind, line_of("job", marker))
         values = {it["name"]: it["value"] for it in finding["variables"]}
         assert finding["ranks"] == "1" and values.get("rank", values.get("is_odd")) == "1", finding
-    says(shell("rankscope run --check mpi -- mpirun.mpich -n 2 ./job nothing"), "2 ranks", "no error|nothing")
+
+
+@test
+def the_mpi_check() -> None:
+    def lines_found(job: str) -> set[int]:
+        says(shell(f"rankscope run --check mpi --output report.json -- mpirun.mpich {job}; echo status $?"), "status 0")
+        return {it["location"]["line"] for it in json.loads(Path("report.json").read_text())["findings"]}
+
+    assert lines_found("-n 3 ./correct") == set()
+    markers = "put changed heap global local freed returned lost overlap written aliased"
+    found = lines_found("-n 4 ./misuse buffers")
+    assert found == {line_of("misuse", f"@{marker}") for marker in markers.split()}, found
 
 
 @test

@@ -27,6 +27,7 @@ const TOP_OF_STACK: u64 = 256 * 1024;
 const AROUND_THREAD_POINTER: u64 = 16 * 1024;
 const LARGEST_BLOCK: u64 = 2 << 20;
 const MOST_LIBRARIES: usize = 4096;
+const MOST_IN_GAP: usize = 12;
 
 /// By address. A page of zeros is empty.
 pub type Pages = BTreeMap<u64, Vec<u8>>;
@@ -116,6 +117,12 @@ impl Selection<'_> {
             let changed: Vec<&Mapping> =
                 own.take(data + 1).filter(|it| it.writable || !it.executable).collect();
             changed.iter().rev().for_each(|it| self.take(it.start..it.end, DATA_OF_BINARY));
+            // The loader's segments may be so far apart that the kernel has put the vDSO between them.
+            let is_cut_off = |it: &&Mapping| it.path == module.path() && it.offset != 0 && !it.executable;
+            for rest in above.iter().take(MOST_IN_GAP).filter(is_cut_off) {
+                self.take(rest.start..rest.end, DATA_OF_BINARY);
+                self.take_near(rest.end, rest.end..rest.end.saturating_add(4 * PAGE), DATA_OF_BINARY);
+            }
             if let Some(zeroed) = above.first().filter(|it| it.start == module.end && it.path.is_empty()) {
                 let size = target.load(module).map_or(DATA_OF_BINARY, |it| it.binary.size_in_memory());
                 let end = zeroed.end.min(module.start.saturating_add(size));
