@@ -42,6 +42,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "equal ranks share one, and most are stopped")]
 pub enum State {
     Running,
     Stopped(Stop),

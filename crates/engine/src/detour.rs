@@ -18,7 +18,7 @@ use crate::code::Code;
 use crate::thread::*;
 
 const SLOT: u64 = 32;
-const AREA: u64 = 64 << 10;
+const AREA: u64 = traps::AREA as u64;
 
 #[allow(clippy::large_enum_variant, reason = "it is used at once")]
 pub enum Passage {
@@ -64,6 +64,7 @@ fn find_syscall_instruction(target: &Target) -> Option<u64> {
 }
 
 /// Has the thread call `mmap`, with every signal held back but the one that tells us that it is done.
+/// If we die meanwhile, so does the rank. Hence the probe reserves what most ranks need.
 fn map_area(thread: &Thread, target: &Target, hint: u64) -> Result<Option<u64>, Status> {
     let Some(entry) = find_syscall_instruction(target) else { return Ok(None) };
     let Some(mask) = ptrace::swap_signal_mask(thread.tid, !(1 << (libc::SIGTRAP - 1))) else {
@@ -101,11 +102,19 @@ fn map_area(thread: &Thread, target: &Target, hint: u64) -> Result<Option<u64>, 
 }
 
 impl Detours {
+    pub fn has_areas(&self) -> bool {
+        !self.areas.is_empty()
+    }
+
+    pub fn add_area(&mut self, start: u64) {
+        self.areas.push(start..start + AREA);
+    }
+
     fn slot_near(&mut self, address: u64, thread: &Thread, target: &Target) -> Result<Option<u64>, Status> {
         let is_near = |area: &std::ops::Range<u64>| !area.is_empty() && area.start.abs_diff(address) < REACH;
         if !self.areas.iter().any(is_near) && !self.has_no_room {
             let hint = room_near(&thread.tid.maps(), address).unwrap_or(0);
-            self.areas.extend(map_area(thread, target, hint)?.map(|start| start..start + AREA));
+            map_area(thread, target, hint)?.into_iter().for_each(|start| self.add_area(start));
             self.has_no_room = !self.areas.iter().any(is_near);
         }
         Ok(self.areas.iter_mut().find(|area| is_near(area)).map(|area| {

@@ -370,6 +370,7 @@ impl Process {
     /// False if the thread has been dealt with in another way than by letting it go.
     fn pass_trap(&mut self, tid: Pid) -> bool {
         let Some(thread) = self.threads.get_mut(&tid) else { return false };
+        self.space.adopt_areas();
         let Space { detours, code, target, .. } = &mut self.space;
         match detours.passage(thread, code, target) {
             Passage::Through(slot) => thread.assume_words(thread.words().with(PC_WORD, slot)),

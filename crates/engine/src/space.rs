@@ -31,6 +31,7 @@ pub const LONG_JUMPS: [Known; 2] = [Known("siglongjmp", C), Known("__longjmp_chk
 pub const THROW: Known = Known("__cxa_throw", CPP);
 pub const CATCH: Known = Known("__cxa_begin_catch", CPP);
 const TRAP_TABLE: Known = Known(rankscope_record::traps::SYMBOL, &[PROBE_PREFIX]);
+const PROBES_AREAS: Known = Known(rankscope_record::traps::AREAS_SYMBOL, &[PROBE_PREFIX]);
 
 /// Shared by all ranks, since a search by name goes through a whole symbol table.
 #[derive(Default)]
@@ -74,6 +75,16 @@ impl Space {
         if let Some(&table) = self.addresses_of(TRAP_TABLE).first().filter(|_| !self.code.has_table()) {
             self.code.use_table(table);
         }
+    }
+
+    /// The probe has none until it has started.
+    pub fn adopt_areas(&mut self) {
+        if self.detours.has_areas() {
+            return;
+        }
+        let words = self.addresses_of(PROBES_AREAS).into_iter().flat_map(|at| [at, at + 8]);
+        let starts = words.filter_map(|at| self.code.word(at)).filter(|&start| start != 0 && start < 1 << 63);
+        starts.for_each(|start| self.detours.add_area(start));
     }
 
     pub fn read_through(&mut self, thread: Pid) {

@@ -22,9 +22,12 @@ pub struct Windows {
     pub parameters: u64,
 }
 
+/// `None` if it cannot be read.
+type Page = Option<Vec<u8>>;
+
 /// The evaluator reads a number at a time, and each call to the driver takes 30 µs.
 #[derive(Default)]
-pub struct Pages(RefCell<HashMap<(Space, u64), Option<Vec<u8>>>>);
+pub struct Pages(RefCell<HashMap<(Space, u64), Page>>);
 
 impl Pages {
     pub fn forget(&self) {

@@ -6,6 +6,7 @@ use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering::*};
 
 use rankscope_record::channel::{Connection, Descriptor};
+use rankscope_record::debuggee;
 use rankscope_record::layout::Record;
 use rankscope_record::message::{Answer, Header, Topic};
 use rankscope_record::placement::Placement;
@@ -144,8 +145,9 @@ pub fn start() -> bool {
 }
 
 pub fn present() {
-    if let Some(settings) = settings() {
-        rankscope_record::debuggee::present(settings.agent(), header(Topic::Debuggee));
+    if let Some(settings) = settings().filter(|it| debuggee::is_debugged(it.agent())) {
+        crate::traps::reserve_areas();
+        debuggee::present(settings.agent(), header(Topic::Debuggee));
     }
 }
 

@@ -15,6 +15,23 @@ const WORDS: usize = 1 + ENTRY_WORDS * traps::MOST;
 #[unsafe(export_name = "rankscope_traps")]
 static TABLE: [AtomicU64; WORDS] = [const { AtomicU64::new(0) }; WORDS];
 
+#[unsafe(export_name = "rankscope_areas")]
+static AREAS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// One below the program, and one among the libraries. The debugger could have a thread map them,
+/// but a thread that it left halfway through that, by dying, would crash.
+pub fn reserve_areas() {
+    // SAFETY: no pointers.
+    let program = unsafe { libc::getauxval(libc::AT_PHDR) } as usize & !(traps::AREA - 1);
+    for (area, hint) in AREAS.iter().zip([program.saturating_sub(traps::AREA), 0]) {
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: without `MAP_FIXED` nothing is replaced.
+        let start = unsafe { libc::syscall(libc::SYS_mmap, hint, traps::AREA, protection, flags, -1, 0) };
+        area.store(start.max(0) as u64, Relaxed);
+    }
+}
+
 /// Through this file, even code can be written.
 fn restore(address: u64, bytes: traps::Bytes) -> bool {
     let _errno = KeepErrno::new();

@@ -1,6 +1,7 @@
 //! A healthy job comes to no harm, whatever happens to us at whatever moment.
 //!
 //! The moments are seeded. `SOAK_ROUNDS=1000 scripts/test --test soak` is the whole soak, and `SOAK_SEED` gives another.
+//! `SOAK_OPTIONS` are used in every round instead of those that are drawn.
 
 mod support;
 
@@ -58,6 +59,7 @@ fn a_healthy_job_keeps_its_result_when_our_processes_are_killed_or_frozen() {
         let mut dice = Dice(round);
         let mpi = *dice.pick(&["mpich", "mpich", "mpich", "openmpi"]);
         let options = *dice.pick(&["", "", "--hang-after 60", "--check mpi", "--check memory", &trace]);
+        let options = &std::env::var("SOAK_OPTIONS").unwrap_or(options.to_owned());
         let is_outer = dice.below(2) == 0;
         let line = match is_outer {
             true => format!("exec rankscope run {options} -- mpirun.{mpi} -n 2 ./{mpi}"),

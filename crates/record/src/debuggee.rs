@@ -45,10 +45,14 @@ fn hand_over(agent: &[u8], header: Header, stream: c_int) -> Option<()> {
     Some(())
 }
 
+pub fn is_debugged(agent: &[u8]) -> bool {
+    agent.ends_with(AGENT_SUFFIX.as_bytes())
+}
+
 /// Waits while the agent takes this process under the debugger, if it wants to. If it wants the output
 /// too, that goes to terminals of the agent's from now on, which also makes it come line by line.
 pub fn present(agent: &[u8], header: Header) {
-    if agent.ends_with(AGENT_SUFFIX.as_bytes()) && ask(agent, header, PRESENTED, &[]).is_some() {
+    if is_debugged(agent) && ask(agent, header, PRESENTED, &[]).is_some() {
         hand_over(agent, header, libc::STDOUT_FILENO);
         hand_over(agent, header, libc::STDERR_FILENO);
     }

@@ -5,6 +5,9 @@
 pub use crate::arch::is_trap;
 
 pub const SYMBOL: &str = "rankscope_traps";
+/// Two words with the addresses of areas for copies of instructions, or 0.
+pub const AREAS_SYMBOL: &str = "rankscope_areas";
+pub const AREA: usize = 64 << 10;
 pub const MOST: usize = 1024;
 pub const INSTRUCTION: Bytes = crate::arch::TRAP;
 pub const ENTRY_WORDS: usize = if LENGTH == 1 { 1 } else { 2 };

@@ -174,13 +174,14 @@ fn print(turn: &mut Turn, arguments: &str) -> Done {
     {
         return change(turn, expression, false);
     }
-    let number = Some(turn.memory.last_value.saturating_add(1));
+    let next = turn.memory.last_value.saturating_add(1);
+    let number = Some(next);
     let answers = turn.query(Query::Print { expression: expression.to_owned(), format, number })?;
     let callers = answers.filter_map(|answer| (*answer == Err(Refusal::NeedsCall)).then_some(())).ranks();
     let others = among(&answers, &answers.ranks().without(&callers));
     if callers.is_empty() || !accepted(&others).is_empty() {
         turn.answer(&others, value_of, |turn, values| {
-            turn.memory.last_value = number.unwrap_or_default();
+            turn.memory.last_value = next;
             turn.say(Item::Values(Values { number, ..Values::of(expression, &values) }))
         });
     }

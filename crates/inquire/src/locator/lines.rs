@@ -89,6 +89,7 @@ pub(super) fn find(target: &Target, loaded: Loaded, file: &str, line: u32) -> Fo
     let line = all.iter().map(|it| it.line).min();
     all.retain(|it| Some(it.line) == line && target.maps.is_code(loaded.live(it.address)));
     all.sort_by_key(|it| (it.is_cold(loaded), it.address));
+    #[allow(clippy::mutable_key_type, reason = "an entry's identity is not in its unit's caches")]
     let mut blocks = HashSet::new();
     all.retain(|it| blocks.insert(it.block(loaded)));
     for candidate in &mut all {

@@ -30,8 +30,7 @@ fn open(target: &Target, launches: bool) -> Result<Debugger, String> {
     } else {
         let pid = |text: &String| text.trim().parse().map_err(|_| format!("`{text}` is not a process id"));
         debuggee.attach = target.pid.as_ref().map(pid).transpose()?;
-        debuggee.job =
-            target.job.as_deref().map(str::parse).transpose().map_err(|error| format!("{error}"))?;
+        debuggee.job = target.job.as_deref().map(str::parse).transpose()?;
         debuggee.core = near(&target.cores)?;
         if debuggee.attach.is_none() && debuggee.job.is_none() && debuggee.core.is_empty() {
             return Err("`attach` needs a `pid`, a `job` or `cores`".to_owned());

@@ -173,7 +173,7 @@ impl Scope<'_> {
     pub(crate) fn binary(&self, operator: &str, left: &Value, right: &Value) -> Result<Value> {
         let is_comparison = holds(operator, None).is_some();
         let moved = |pointer: &Value, to: &Type, steps: i64| {
-            let distance = steps.wrapping_mul(if let Type::Void | Type::Function { .. } = to {
+            let distance = steps.wrapping_mul(if let Type::Void | Type::Function = to {
                 1
             } else {
                 self.size_of(to)? as i64
@@ -199,8 +199,7 @@ impl Scope<'_> {
             }
             ("-", Type::Pointer(to), Type::Pointer(_)) => {
                 let distance = self.word(&left.place)?.wrapping_sub(self.word(&right.place)?) as i64;
-                let size =
-                    if let Type::Void | Type::Function { .. } = **to { 1 } else { self.size_of(to)?.max(1) };
+                let size = if let Type::Void | Type::Function = **to { 1 } else { self.size_of(to)?.max(1) };
                 return Ok(Number::Integer(i128::from(distance) / i128::from(size)).value(Scalar::LONG));
             }
             ("+", Type::Pointer(to), _) => return moved(left, to, self.integer(right)?),

@@ -206,7 +206,7 @@ impl Log {
 
     pub fn add_obstacle(&self, seen: &mut Observation) {
         let is_valgrind = !matches!(self.writer, Writer::Sanitizer);
-        let text = is_valgrind.then(|| read_from(&self.file, 0)).unwrap_or_default();
+        let text = if is_valgrind { read_from(&self.file, 0) } else { Default::default() };
         if let Some(cause) = valgrind::obstacle(&String::from_utf8_lossy(&text)) {
             let obstacle = Obstacle { program: self.program.clone(), cause };
             seen.checkers.obstacles.entry(obstacle).or_default().add(&self.rank.into());

@@ -49,7 +49,7 @@ impl Scope<'_> {
             Type::Scalar(part) | Type::Complex(part) if part.is_real() => (part.size <= 8).then_some(())?,
             _ => {
                 let size = self.size_of(ty).ok()?.max(1);
-                (offset % size.min(8) == 0 || ty.scalar().is_none()).then_some(())?;
+                (offset.is_multiple_of(size.min(8)) || ty.scalar().is_none()).then_some(())?;
                 lanes
                     .get_mut((offset / 8) as usize..offset.checked_add(size)?.div_ceil(8) as usize)?
                     .fill(Lane::Integer);
