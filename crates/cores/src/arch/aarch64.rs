@@ -13,6 +13,7 @@ use crate::signal_frame::SignalFrame;
 pub const STATUS_WORDS: usize = 34;
 pub const BASIC_VECTOR_STATE: usize = registers::VECTOR_STATE_BYTES;
 pub const SP_IN_SIGNAL_FRAME: u64 = IN_SIGNAL_FRAME + 8 * registers::SP as u64;
+const NT_ARM_SVE: u32 = 0x405;
 const NT_ARM_PAC_MASK: u32 = 0x406;
 
 pub struct Exception {
@@ -24,12 +25,23 @@ pub fn blank_registers() -> UserRegs {
     [0; registers::USER_WORDS]
 }
 
+/// Where the processor has SVE, so do signal frames, and GDB 13 never gets past those unless the core says so.
+/// The note has the kernel's form for a thread that uses only the basic registers.
+fn sve_note(thread: &ThreadState) -> Option<Vec<u8>> {
+    let text = std::fs::read_to_string("/proc/sys/abi/sve_default_vector_length").ok()?;
+    let (length, size) = (text.trim().parse::<u32>().ok()?, 16 + BASIC_VECTOR_STATE as u32);
+    let header = [size, size, length << 16 | length, 0].map(u32::to_le_bytes);
+    Some([header.as_flattened(), thread.vector_state.get(..BASIC_VECTOR_STATE)?].concat())
+}
+
 /// With their owners and types. GDB needs the masks to unwind through signed return addresses.
 pub fn further_notes(target: &Target, thread: &ThreadState) -> Vec<(&'static [u8], u32, Vec<u8>)> {
-    vec![
-        (b"LINUX", NT_ARM_TLS, thread.thread_pointer.unwrap_or(0).to_le_bytes().to_vec()),
-        (b"LINUX", NT_ARM_PAC_MASK, registers::signature_bits(target.maps.highest()).to_le_bytes().repeat(2)),
-    ]
+    let notes = [
+        (NT_ARM_TLS, Some(thread.thread_pointer.unwrap_or(0).to_le_bytes().to_vec())),
+        (NT_ARM_SVE, sve_note(thread)),
+        (NT_ARM_PAC_MASK, Some(registers::signature_bits(target.maps.highest()).to_le_bytes().repeat(2))),
+    ];
+    notes.into_iter().filter_map(|(kind, contents)| Some((&b"LINUX"[..], kind, contents?))).collect()
 }
 
 /// Every frame has the syndrome and the address of the thread's last fault, so they must fit the instruction.
