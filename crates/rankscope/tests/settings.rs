@@ -70,7 +70,7 @@ fn a_bad_setting_costs_one_warning_and_never_the_job_or_the_other_settings() {
         ("hang-after = [1, 2]", "`hang-after` at", "not a list"),
         ("hang-after = 1979-05-27", "`hang-after` at", "give true, false"),
         ("rnu.check = 'mpi'", "`rnu.check` at", "did you mean `run`?"),
-        ("check = ['everything']", "`check` at", "possible values: mpi"),
+        ("check = ['everything']", "`check` at", "possible values: memory, mpi"),
         ("save-cores = '/proc/nowhere'", "`save-cores` at", "cannot write /proc/nowhere"),
         ("check = 'gpu'", "`check` at", "which is not a program"),
         ("gpu-tool = 'racecheck'", "`gpu-tool` at", "belong to --check gpu"),
