@@ -27,10 +27,10 @@ BENCHMARKS = {
     "debug": "",
     "heap": "--rounds 3",
     "heap_faults": "--count 5",
-    "endurance": "--minutes 1",
     "gpu_overhead": "--rounds 3",
     "gpu_dump": "",
     "gpu_debug": "",
+    "endurance": "--minutes 1",
 }
 
 
