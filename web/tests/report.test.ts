@@ -144,7 +144,7 @@ test("a GPU's fault shows its block, its lane and its instruction", async () => 
 
 test("reports of earlier versions open", async () => {
   const folder = `${ROOT}/crates/rankscope/tests/reports`;
-  for (const name of readdirSync(folder)) {
+  for (const name of readdirSync(folder).filter((it) => it.endsWith(".json"))) {
     const text = await sandbox.sh(
       `rankscope report ${folder}/${name} -o old.html && rankscope report old.html`,
     );

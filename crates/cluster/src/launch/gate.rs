@@ -52,12 +52,13 @@ impl Witness {
 /// Returns in the process that is to become the rank.
 pub fn stand_in_front(agent: &str, status_if_found: u8) {
     let signals = Signals::take();
+    // Before the rank, which may signal its group at once.
+    let witness = Witness::start();
     let Ok(Some(rank)) = fork() else {
         // SAFETY: no pointers. A SIGKILL for the waiter is meant for the rank.
         unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
         return signals.restore();
     };
-    let witness = Witness::start();
     let status = loop {
         if let Some(status) = reap(rank, libc::WNOHANG) {
             break status;
