@@ -252,7 +252,7 @@ fn programs_that_cannot_start() {
 #[test]
 fn scripts_that_were_saved_on_windows_are_named_as_such() {
     let sandbox = Sandbox::with(&[]);
-    sandbox.write("job.sh", "./app\r\n");
+    sandbox.write("job.sh", "exec ./app\r\n");
     sandbox.write("marked.sh", "\u{feff}#!/bin/sh\ntrue\n");
     sandbox.sh("chmod +x marked.sh; cp /bin/true app");
     sandbox.rankscope("sh job.sh").blames(Kind::LaunchFailure, "0").says("Windows line endings");
