@@ -37,7 +37,10 @@ void cudbgApiInit(uint32_t how) { cudbgResumeForAttachDetach = how == 2 && cudbg
 
 void cudbgApiDetach(void) { cudbgResumeForAttachDetach = 3; }
 
+static volatile int is_idling;
+
 static void *idle(void *unused) {
+  is_idling = 1;
   for (;;) pause();
   return unused;
 }
@@ -47,6 +50,8 @@ static int has_no_context;
 void start_without_context(void) {
   pthread_t thread;
   has_no_context = !pthread_create(&thread, 0, idle, 0);
+  // Only a thread that has got as far as our code is known for the driver's.
+  while (!is_idling) usleep(100);
 }
 
 // Says whether a debugger listens.
