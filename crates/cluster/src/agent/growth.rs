@@ -48,7 +48,10 @@ impl Trend {
     fn outlook(&self, limit: u64, used: u64, ms_left: Option<u64>) -> Option<(u64, u64)> {
         let (rate, age) = (self.rate()?, self.samples.last()?.ms);
         let until = limit.saturating_sub(used).saturating_mul(1000) / rate;
-        let is_near = used >= limit / 3 * 2 && until <= age;
+        // In a young job, one tooth of a saw fills all parts. It rises no higher than the one before.
+        let (earlier, latest) = self.samples.split_at(self.samples.len().saturating_sub(PARTS));
+        let is_highest = earlier.iter().all(|it| Some(it.bytes) < latest.last().map(|last| last.bytes));
+        let is_near = used >= limit / 3 * 2 && until <= age && is_highest;
         let is_foreseen = age >= 2 * LONG_MS && until <= ms_left.unwrap_or(FORESIGHT * age);
         ((is_near || is_foreseen) && ms_left.is_none_or(|left| until < left)).then_some((rate, until))
     }
