@@ -1,9 +1,7 @@
 //! Deadlocks and hangs among the threads of a rank, and correct programs that only look like them.
 
-mod support;
-
+use crate::support::{MPIS, Run, Sandbox};
 use rankscope_model::Kind;
-use support::{MPIS, Run, Sandbox};
 
 /// The library's own tests go through all the cases of these programs.
 fn of_library(file: &str) -> String {

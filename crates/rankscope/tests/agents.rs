@@ -1,11 +1,9 @@
 //! Many agents of one job, without a cluster: who reads debug info, and who reports when the root is lost.
 
-mod support;
-
 use std::fs;
 
+use crate::support::{Job, Sandbox, signal, wait_until};
 use rankscope_model::{Kind, Report};
-use support::{Job, Sandbox, signal, wait_until};
 
 /// The program has its debug info in a file of its own. `None` where namespaces cannot be made.
 fn built() -> Option<Sandbox> {

@@ -1,13 +1,11 @@
 //! `rankscope stacks` on jobs that were started without it.
 
-mod support;
-
 use std::fs;
 
+use crate::support::{Job, MPIS, Run, Sandbox, signal, wait_until};
 use rankscope_control::Pid;
 use rankscope_model::glimpse::{Glimpse, State};
 use rankscope_model::{Report, frame};
-use support::{Job, MPIS, Run, Sandbox, signal, wait_until};
 
 /// The job runs in one folder and we look from another, so that their outputs stay apart.
 struct Scene {

@@ -1,9 +1,7 @@
 //! `--check mpi` on real jobs: each fault is found once, with its lines, and nothing else is.
 
-mod support;
-
+use crate::support::{MPIS, Run, Sandbox, signal, wait_until};
 use rankscope_model::{Confidence, Finding, Kind};
-use support::{MPIS, Run, Sandbox, signal, wait_until};
 
 use Kind::{Deadlock, MpiMismatch, MpiMisuse};
 

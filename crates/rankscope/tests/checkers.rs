@@ -1,9 +1,7 @@
 //! Valgrind's tools, the compilers' sanitizers, suppressions and `--error-exitcode`.
 
-mod support;
-
+use crate::support::{MPIS, Run, Sandbox};
 use rankscope_model::{Finding, Kind, Report};
-use support::{MPIS, Run, Sandbox};
 
 const BLUNDERS: &str = "blunders.c";
 const EXCHANGE: &str = "exchange.c";

@@ -1,14 +1,12 @@
 //! `rankscope core` and `run --save-cores`, on cores from the kernel, from GDB and from ourselves.
 
-mod support;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
+use crate::support::{Run, Sandbox};
 use rankscope_model::Kind;
-use support::{Run, Sandbox};
 
 /// With `program` built from `source`.
 fn built(compiler: &str, source: &str) -> Sandbox {
@@ -306,7 +304,7 @@ fn debuginfod_is_asked_only_where_it_is_set_up() {
 
 #[test]
 fn saved_cores_are_small_and_give_the_same_verdict_and_open_in_gdb() {
-    for mpi in support::MPIS {
+    for mpi in crate::support::MPIS {
         let sandbox = built(&format!("mpicc.{mpi}"), "ranks.c");
         let live = sandbox.run(&format!(
             "ulimit -c 0; rankscope run --output report.json --save-cores=cores mpirun.{mpi} -n 4 ./program 100"

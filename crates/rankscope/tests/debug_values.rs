@@ -3,10 +3,8 @@
 //! Each program in `programs/inquire` has a session of lines `command => answer`. There `@name` is a marked
 //! line of the program, and `...` in an answer is any text.
 
-mod support;
-
+use crate::support::Sandbox;
 use serde_json::Value;
-use support::Sandbox;
 
 fn text(value: &Value) -> String {
     value.as_str().map_or(value.to_string(), str::to_owned)
@@ -173,7 +171,7 @@ fn a_core_answers_and_does_not_run() {
 #[test]
 fn a_breakpoint_on_an_mpi_function_stops_once_for_each_call() {
     let sandbox = Sandbox::with(&["inquire/barriers.f90", "inquire/barrier.c"]);
-    for mpi in support::MPIS {
+    for mpi in crate::support::MPIS {
         sandbox
             .sh(&format!("mpicc.{mpi} -g -c barrier.c && mpif90.{mpi} -g barriers.f90 barrier.o -o program"));
         let script = "break MPI_Barier => error: ...did you mean `MPI_Barrier`?...

@@ -1,8 +1,6 @@
 //! `rankscope doctor`, with abilities that are really taken away.
 
-mod support;
-
-use support::{MPIS, Run, Sandbox};
+use crate::support::{MPIS, Run, Sandbox};
 
 /// Everything that a trial may write to is below `home`.
 const HOME: &str = "mkdir -p home/tmp; unset RANKSCOPE_CACHE XDG_CACHE_HOME XDG_CONFIG_HOME; \
@@ -121,8 +119,8 @@ fn a_launcher_that_hangs_is_ended_by_the_deadline_or_by_a_signal() {
     let before = "chmod +x bin/*; PATH=$PWD/bin:$PATH exec";
     let is_gone = || !std::path::Path::new("/proc").join(sandbox.read("pid").trim()).join("stat").exists();
     let job = sandbox.start(&format!("{HOME} {before} rankscope doctor launcher"));
-    support::wait_until("the launcher", || sandbox.path("pid").exists().then_some(()));
-    support::signal(job.pid(), libc::SIGINT);
+    crate::support::wait_until("the launcher", || sandbox.path("pid").exists().then_some(()));
+    crate::support::signal(job.pid(), libc::SIGINT);
     assert_eq!(job.finish().status, 130);
     assert!(is_gone());
     has_left_nothing(&sandbox);

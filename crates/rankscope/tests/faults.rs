@@ -1,9 +1,7 @@
 //! Every way in which one process ends is told apart and explained.
 
-mod support;
-
+use crate::support::Sandbox;
 use rankscope_model::Kind;
-use support::Sandbox;
 
 /// A mode of `faults.c`, its kind, and words that the verdict must have.
 const FAULTS: [(&str, Kind, &str); 21] = [

@@ -1,9 +1,7 @@
 //! `--check gpu`, with a stand-in for compute-sanitizer that replays logs recorded on an H100.
 
-mod support;
-
+use crate::support::{MPIS, Run, Sandbox, signal, wait_until};
 use rankscope_model::{Confidence, Finding, Kind};
-use support::{MPIS, Run, Sandbox, signal, wait_until};
 
 const CHECK: &str = "rankscope run --output report.json --check gpu";
 

@@ -1,8 +1,6 @@
 //! Debugging GPU code, against a driver that replays what an H100's said. `on_gpu_debug.py` records it.
 
-mod support;
-
-use support::Sandbox;
+use crate::support::Sandbox;
 
 const SCRIPTS: [&str; 5] = ["step", "look", "launch", "fault", "late"];
 

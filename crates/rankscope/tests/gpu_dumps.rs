@@ -4,17 +4,15 @@
 //! `shared`. `G` stands for `-g -G`, `O` for `-O3 -lineinfo`, `N` for `-O3` alone,
 //! and `12` for nvcc 12.9 in place of 13.0.
 
-#[path = "gpu_dumps/old_driver.rs"]
 mod old_driver;
-mod support;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::support::{Run, Sandbox};
 use old_driver::Device;
 use rankscope_model::gpu::{Details, Dim};
 use rankscope_model::{Confidence, Kind};
-use support::{Run, Sandbox};
 
 const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 

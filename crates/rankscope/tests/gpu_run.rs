@@ -1,12 +1,10 @@
 //! `rankscope run` on programs that use a GPU. The driver is a stand-in that replays recorded dumps;
 //! `tests/on_gpu.py` runs the like on a real one.
 
-mod support;
-
 use std::os::unix::fs::PermissionsExt;
 
+use crate::support::{MPIS, Run, Sandbox};
 use rankscope_model::Kind;
-use support::{MPIS, Run, Sandbox};
 
 /// The guilty lines in the recorded dumps.
 const SCATTER_LINE: u32 = 16;

@@ -1,9 +1,7 @@
 //! The command lines of DDT and padb, and the ways to install a release.
 
-mod support;
-
+use crate::support::{Sandbox, wait_until};
 use rankscope_model::Kind;
-use support::{Sandbox, wait_until};
 
 const PROGRAM: &str = r#"
 #include <mpi.h>

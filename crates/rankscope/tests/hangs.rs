@@ -1,9 +1,7 @@
 //! Deadlocks are proven and ended, hangs are followed to their cause, and slow jobs are left alone.
 
-mod support;
-
+use crate::support::{MPIS, Run, Sandbox, signal, wait_until};
 use rankscope_model::{Confidence, Kind};
-use support::{MPIS, Run, Sandbox, signal, wait_until};
 
 /// Long enough for every rank to reach its place on a loaded machine.
 const HANG_AFTER: &str = "--hang-after 3";

@@ -1,12 +1,10 @@
 //! `--check memory` and the heap profile, on real programs.
 
-mod support;
-
 use std::collections::BTreeSet;
 
+use crate::support::{MPIS, Run, Sandbox, signal, wait_until};
 use Kind::{HeapOverflow, InvalidFree, Leak, Uninitialized, UseAfterFree};
 use rankscope_model::{Finding, Kind, Rank, Report};
-use support::{MPIS, Run, Sandbox, signal, wait_until};
 
 /// The kind, the ranks, the markers of the location and of related places, and words that it says.
 type Expected = (Kind, &'static str, &'static [&'static str], &'static str);

@@ -1,9 +1,7 @@
 //! Real MPI jobs give one merged verdict, with each MPI and in both forms.
 
-mod support;
-
+use crate::support::{Job, MPIS, Run, Sandbox, signal, wait_until};
 use rankscope_model::{Confidence, Kind};
-use support::{Job, MPIS, Run, Sandbox, signal, wait_until};
 
 const RANKSCOPE: &str = "rankscope run --output report.json --";
 

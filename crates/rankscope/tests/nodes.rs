@@ -1,9 +1,7 @@
 //! One verdict for a job on several nodes, on the private cluster.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::{Kind, Report};
-use support::{Run, Sandbox};
 
 const RUN: &str = "rankscope run -o report.json";
 /// Each puts two ranks on each of three nodes, and comes with the program for its MPI.

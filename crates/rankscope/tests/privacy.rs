@@ -1,10 +1,8 @@
 //! What another user of the node can get of a job, and what a job leaves behind.
 
-mod support;
-
 use std::os::unix::fs::PermissionsExt;
 
-use support::Sandbox;
+use crate::support::Sandbox;
 
 #[test]
 fn whatever_the_umask_others_can_neither_change_the_probe_nor_read_an_unasked_report() {

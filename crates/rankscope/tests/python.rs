@@ -1,9 +1,7 @@
 //! Python scripts, under Debian's interpreter and each one in `RANKSCOPE_TEST_PYTHONS`.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::{Frame, Kind, Owner};
-use support::{Run, Sandbox};
 
 const SYSTEM_PYTHON: &str = "/usr/bin/python3";
 

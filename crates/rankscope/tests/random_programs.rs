@@ -2,13 +2,10 @@
 //!
 //! `RANKSCOPE_SEEDS=0..1000` runs those seeds instead of the first few.
 
-mod generator;
-mod support;
-
 use std::sync::Mutex;
 
+use crate::support::{MPIS, Sandbox};
 use rankscope_model::{Confidence, Kind, Rank};
-use support::{MPIS, Sandbox};
 
 /// The ranks mostly wait.
 const AT_ONCE: usize = 6;
@@ -21,7 +18,7 @@ fn seeds() -> std::ops::Range<u64> {
 
 fn check(built: &Sandbox, seed: u64) -> Result<(), String> {
     let (program, sandbox, mpi) =
-        (generator::generate(seed), Sandbox::with(&[]), MPIS[seed as usize / 2 % 2]);
+        (crate::generator::generate(seed), Sandbox::with(&[]), MPIS[seed as usize / 2 % 2]);
     sandbox.write("program", &program.text);
     // A missed deadlock is ended as a hang, which is then the wrong finding.
     let launch = format!("mpirun.{mpi} -n {} {} program", program.size, built.path(mpi).display());

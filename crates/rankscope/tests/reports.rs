@@ -1,8 +1,6 @@
 //! Saved reports, and mistakes on the command line.
 
-mod support;
-
-use support::Sandbox;
+use crate::support::Sandbox;
 
 fn crashed() -> Sandbox {
     let sandbox = Sandbox::with(&["run/nested.c"]);

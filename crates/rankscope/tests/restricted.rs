@@ -1,9 +1,7 @@
 //! Jobs at a site that forbids ptrace, and ranks in containers.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::Kind;
-use support::{Run, Sandbox};
 
 const NO_PTRACE: &str = "./forbid ptrace";
 const NO_READING: &str = "./forbid all";

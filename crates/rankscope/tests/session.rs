@@ -1,9 +1,7 @@
 //! How jobs come under the debugger and leave it, and what `run` logs without a prompt.
 
-mod support;
-
+use crate::support::{Run, Sandbox, signal, wait_until};
 use rankscope_model::Kind;
-use support::{Run, Sandbox, signal, wait_until};
 
 fn relax(builds: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(&["session/relax.c"]);

@@ -1,9 +1,7 @@
 //! Defaults from files and variables, and what a report says of its job.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::Kind;
-use support::{Run, Sandbox};
 
 const FILES: &str = "export XDG_CONFIG_HOME=$PWD RANKSCOPE_SITE_SETTINGS=$PWD/site.toml;";
 

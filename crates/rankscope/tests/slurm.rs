@@ -1,10 +1,8 @@
 //! Jobs under real Slurm, on the private cluster; and ranks from the variables of other launchers.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::{Kind, RankSet, Report};
 use rankscope_record::placement::{self, Placement};
-use support::{Run, Sandbox};
 
 const HELPERS: &str = r#"
 await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "gave up on $*" >&2; exit 1; }

@@ -1,15 +1,13 @@
 //! A healthy job comes to no harm, whatever happens to us at whatever moment.
 //!
-//! The moments are seeded. `SOAK_ROUNDS=1000 scripts/test --test soak` is the whole soak, and `SOAK_SEED` gives another.
+//! The moments are seeded. `SOAK_ROUNDS=1000 scripts/test soak::` is the whole soak, and `SOAK_SEED` gives another.
 //! `SOAK_OPTIONS` are used in every round instead of those that are drawn.
-
-mod support;
 
 use std::fs;
 use std::ops::Range;
 use std::time::Duration;
 
-use support::{Sandbox, signal, wait_until};
+use crate::support::{Sandbox, signal, wait_until};
 
 fn rounds() -> Range<u64> {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());

@@ -1,9 +1,7 @@
 //! Stacks are right whatever the compiler, its flags and the form of the debug info.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::{Kind, Owner};
-use support::{Run, Sandbox};
 
 fn check_nested(sandbox: &Sandbox, run: &Run) {
     run.blames(Kind::Segfault, "0");

@@ -1,9 +1,7 @@
 //! Run control: steps beside GDB's, breakpoints under threads and signals, and other debuggers as guests.
 
-mod support;
-
+use crate::support::{Sandbox, wait_until};
 use serde_json::Value;
-use support::{Sandbox, wait_until};
 
 /// What a batch of commands has said.
 struct Transcript {
@@ -216,7 +214,7 @@ fn the_job_outlives_an_agent_that_is_killed_among_its_breakpoints() {
         };
         wait_until("the tracepoint", || switches().filter(|&count| count > 4));
         std::thread::sleep(std::time::Duration::from_millis(100 + 7 * round));
-        support::signal(agent, libc::SIGKILL);
+        crate::support::signal(agent, libc::SIGKILL);
         let run = job.finish();
         assert_eq!((run.status, run.stdout.as_str()), (0, "right\n"), "{run}");
     }

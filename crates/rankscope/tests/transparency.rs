@@ -1,11 +1,9 @@
 //! A job behaves as it does without us, whatever happens to our own processes.
 
-mod support;
-
 use std::os::unix::process::ExitStatusExt;
 
+use crate::support::{Sandbox, signal, wait_until};
 use rankscope_model::Kind;
-use support::{Sandbox, signal, wait_until};
 
 const WAITS: &str = "#include <stdio.h>\n#include <unistd.h>\n#include <signal.h>\nvolatile int count;\nvoid note(int s) { count++; }\n\
     int main(int n, char **v) {\n  signal(SIGUSR1, note); signal(SIGALRM, note); fclose(fopen(\"ready\", \"w\"));\n\

@@ -1,10 +1,8 @@
 //! The values in a verdict: those that it shows unasked, and those of `--print`.
 
-mod support;
-
+use crate::support::{Run, Sandbox};
 use rankscope_model::Kind;
 use rankscope_model::report::Variable;
-use support::{Run, Sandbox};
 
 #[track_caller]
 fn variable<'a>(run: &'a Run, name: &str) -> &'a Variable {

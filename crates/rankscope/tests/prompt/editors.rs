@@ -1,7 +1,7 @@
 //! `rankscope dap`, started as our settings for editors start it, and driven by a public client.
 
 use super::ROOT;
-use super::support::Sandbox;
+use crate::support::Sandbox;
 
 #[test]
 fn microsofts_client_launches_and_attaches() {

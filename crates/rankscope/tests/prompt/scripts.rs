@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::support::Sandbox;
 use super::{ROOT, ring};
+use crate::support::Sandbox;
 
 /// The text has these passages, in this order.
 #[track_caller]

@@ -1,5 +1,4 @@
 //! Builds real programs in a folder of their own, and runs the real binary on them.
-#![allow(dead_code, reason = "each test file uses another part")]
 
 mod cluster;
 

@@ -2,11 +2,9 @@
 
 mod editors;
 mod scripts;
-#[path = "../support/mod.rs"]
-mod support;
 mod terminal;
 
-use support::Sandbox;
+use crate::support::Sandbox;
 use terminal::Terminal;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");

@@ -1,0 +1,37 @@
+//! One program for all tests of the binary, so that they are linked once and their waits overlap.
+
+mod activity;
+mod agents;
+mod attach;
+mod check_mpi;
+mod checkers;
+mod cores;
+mod debug_values;
+mod doctor;
+mod faults;
+mod generator;
+mod gpu_check;
+mod gpu_debug;
+mod gpu_dumps;
+mod gpu_run;
+mod habits;
+mod hangs;
+mod heap;
+mod mpi;
+mod nodes;
+mod privacy;
+mod prompt;
+mod python;
+mod random_programs;
+mod reports;
+mod restricted;
+mod session;
+mod settings;
+mod slurm;
+mod soak;
+mod stacks;
+mod stepping;
+mod support;
+mod transparency;
+mod values;
+mod values_against_gdb;
