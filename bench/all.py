@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from overhead import HERE
+from common import HERE, RELEASE, ROOT
 
 PACKAGES = (
     "gcc g++ gfortran gdb elfutils time iproute2 openmpi-bin libopenmpi-dev mpich libmpich-dev "
@@ -25,7 +25,7 @@ BENCHMARKS = {
     "scale": "",
     "tree": "",
     "debug": "",
-    "heap": "--rounds 3",
+    "heap": "--rounds 1",
     "heap_faults": "--count 5",
     "gpu_overhead": "--rounds 3",
     "gpu_dump": "",
@@ -49,10 +49,10 @@ def main() -> None:
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {min(unknown)}")
     if shutil.which("apt-get"):
-        subprocess.run([HERE.parent / "scripts/install-packages", *PACKAGES.split()], check=True)
+        subprocess.run([ROOT / "scripts/install-packages", *PACKAGES.split()], check=True)
     if not arguments.bin:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=HERE.parent, check=True)
-    binary = (arguments.bin or HERE.parent / "target/release/rankscope").resolve()
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    binary = (arguments.bin or RELEASE).resolve()
     failed = []
     for name in arguments.names:
         print(f"\n## {name}", flush=True)
@@ -61,7 +61,7 @@ def main() -> None:
             continue
         options, start = BENCHMARKS[name].split() if arguments.quick else [], time.monotonic()
         command = [sys.executable, str(HERE / f"{name}.py"), "--bin", str(binary), *options]
-        if subprocess.run(command, cwd=HERE.parent, check=False).returncode:
+        if subprocess.run(command, cwd=ROOT, check=False).returncode:
             failed.append(name)
         print(f"({time.monotonic() - start:.0f} s)", flush=True)
     if failed:

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Measure what `--check mpi` costs, against the same job alone in the same run."""
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -9,13 +8,13 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from overhead import ENVIRONMENT, HERE, paired, spread
+from common import ENVIRONMENT, HERE, command_line, paired, spread
 
 STEPS = {"exchange": 50_000, "reduce": 50_000, "halo": 5_000, "allocate": 2_000_000}
 
 
-def microseconds(binary: Path, folder: Path, ranks: int, pattern: str, checked: bool) -> float:
-    ours = [str(binary), "run", "--check", "mpi", "--output", "report.json", "--"] if checked else []
+def microseconds(binary: str, folder: Path, ranks: int, pattern: str, checked: bool) -> float:
+    ours = [binary, "run", "--check", "mpi", "--output", "report.json", "--"] if checked else []
     command = [*ours, "mpirun.openmpi", "-n", str(ranks), "./app", pattern, str(STEPS[pattern])]
     output = subprocess.check_output(command, cwd=folder, env=ENVIRONMENT, text=True)
     if checked and any(json.loads((folder / "report.json").read_text())[key] for key in ("findings", "notes")):
@@ -24,15 +23,14 @@ def microseconds(binary: Path, folder: Path, ranks: int, pattern: str, checked: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="pairs of jobs for each pattern")
     parser.add_argument("--ranks", type=int, choices=(1, 2), default=2, help="1 measures the rank's own CPU time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["mpicc.openmpi", "-g", "-O2", HERE / "check_mpi.c", "-o", "app"], cwd=folder, check=True)
         for pattern in STEPS:
-            measure = partial(microseconds, arguments.bin.resolve(), Path(folder), arguments.ranks, pattern)
+            measure = partial(microseconds, arguments.bin, Path(folder), arguments.ranks, pattern)
             alone, checked = paired(arguments.rounds, measure)
             ratio = statistics.median(checked) / statistics.median(alone)
             print(f"{pattern}: alone {spread(alone)} us, checked {spread(checked)} us, ratio {ratio:.1f}")

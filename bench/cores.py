@@ -1,12 +1,9 @@
 #!/usr/bin/env python3
 """Time `rankscope core` against GDB on the cores of a C++ program with 200 MB of debug info.
 
-    bench/cores.py [--bin PATH] [--keep FOLDER] [--gdb-cores N]
-
 Needs g++, gdb, readelf, GNU time, and a kernel that writes cores into the working folder.
 """
 
-import argparse
 import json
 import os
 import re
@@ -19,6 +16,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from common import command_line
 
 DEBUG_BYTES = 200 << 20
 RANKS = 64
@@ -189,15 +188,14 @@ def compare(rankscope: str, folder: Path, gdb_cores: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", default="target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--keep", type=Path, help="build the program and its cores here, or use those that are")
     parser.add_argument("--gdb-cores", type=int, default=RANKS, help="run GDB on so many cores, and scale its time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder: Path = (arguments.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        compare(os.path.abspath(arguments.bin), folder, max(1, arguments.gdb_cores))
+        compare(arguments.bin, folder, max(1, arguments.gdb_cores))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,10 @@
 #!/usr/bin/env python3
 """Time `next` and `print` over many ranks, and a breakpoint whose condition is false beside GDB's.
 
-    bench/debug.py [--bin PATH] [--ranks N]
-
 Needs Debian's Open MPI and gdb. The program times its own loop, so neither debugger's start counts.
 """
 
-import argparse
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -17,22 +13,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from overhead import ENVIRONMENT, HERE
+from common import ENVIRONMENT, HERE, command_line, place
 
 SOURCE = HERE / "debug.c"
 STEPS = 60
 RUNS = 5
 
 
-def place(marker: str) -> str:
-    lines = SOURCE.read_text().splitlines()
-    return f"{SOURCE.name}:{next(number for number, line in enumerate(lines, 1) if line.endswith(marker))}"
-
-
 def steps(rankscope: str, program: Path, ranks: int) -> list[float]:
     command = [rankscope, "debug", "--json", "--", "mpirun.openmpi", "-n", str(ranks), str(program)]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdin=pipe, stdout=pipe, text=True) as prompt:
+    with subprocess.Popen(command, env=ENVIRONMENT, stdin=pipe, stdout=pipe, text=True) as prompt:
 
         def ask(line: str) -> None:
             assert prompt.stdin and prompt.stdout
@@ -41,7 +32,7 @@ def steps(rankscope: str, program: Path, ranks: int) -> list[float]:
             if not answer["ok"] or any(item["kind"] in ("waits", "skipped") for item in answer["items"]):
                 sys.exit(f"not all ranks have answered `{line}`: {answer}")
 
-        ask(f"tbreak {place('@step')}")
+        ask(f"tbreak {place(SOURCE, '@step')}")
         ask("run")
         seconds = []
         for _ in range(STEPS):
@@ -62,14 +53,13 @@ def microseconds_a_pass(command: list[str], passes: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", default=str(HERE.parent / "target/release/rankscope"))
+    parser = command_line(__doc__)
     parser.add_argument("--ranks", type=int, default=64)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "debug"
         subprocess.run(["mpicc.openmpi", "-g", str(SOURCE), "-o", str(program)], check=True)
-        script = ["-batch", "-ex", f"break {place('@pass')} if i < 0", "-ex", "run"]
+        script = ["-batch", "-ex", f"break {place(SOURCE, '@pass')} if i < 0", "-ex", "run"]
         ours = [arguments.bin, "debug", *script, "--", str(program)]
         theirs = ["gdb", "-nx", *script, "--args", str(program)]
         pairs = [(microseconds_a_pass(ours, 50_000), microseconds_a_pass(theirs, 5_000)) for _ in range(RUNS)]

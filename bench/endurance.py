@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
 """Follow the agent's memory and descriptors through a long job that churns processes, threads and messages."""
 
-import argparse
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from overhead import ENVIRONMENT, HERE, agent_in
+from common import ENVIRONMENT, HERE, agent_in, command_line
 
 PARTS = 6
 
@@ -18,8 +17,7 @@ def sample(agent: Path) -> tuple[int, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--minutes", type=float, default=60)
     arguments = parser.parse_args()
     seconds = 60 * arguments.minutes
@@ -27,7 +25,7 @@ def main() -> None:
         folder = Path(name).resolve()
         subprocess.run(["mpicc.openmpi", "-g", HERE / "endurance.c", "-o", "endurance"], cwd=folder, check=True)
         launch = ["mpirun.openmpi", "-n", "2", "./endurance", str(seconds + 10)]
-        with subprocess.Popen([arguments.bin.resolve(), "run", "--", *launch], cwd=folder, env=ENVIRONMENT) as job:
+        with subprocess.Popen([arguments.bin, "run", "--", *launch], cwd=folder, env=ENVIRONMENT) as job:
             for part in range(1, PARTS + 1):
                 time.sleep(max(0, seconds / PARTS - 2))
                 agent = agent_in(folder)

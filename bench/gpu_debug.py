@@ -1,13 +1,10 @@
 #!/usr/bin/env python3
 """Time `rankscope debug` against cuda-gdb in a kernel: to its first breakpoint, and for one `next`.
 
-    bench/gpu_debug.py [--bin PATH]
-
 Needs an NVIDIA GPU, nvcc and cuda-gdb. Further runs record rankscope's calls to the driver with their
 times, which shows how much of each figure is the driver's.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -16,8 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-SOURCE = ROOT / "crates/rankscope/tests/programs/gpu_debug/smooth.cu"
+from common import TEST_PROGRAMS, command_line
+
+SOURCE = TEST_PROGRAMS / "gpu_debug/smooth.cu"
 RUNS = 5
 STEPS = 12
 # Positions in the Debugger API's table. Before these calls, rankscope sleeps until the driver in the
@@ -80,9 +78,7 @@ def alone(program: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", default=str(ROOT / "target/release/rankscope"))
-    binary = parser.parse_args().bin
+    binary = command_line(__doc__).parse_args().bin
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/smooth"
         subprocess.run(["nvcc", "-g", "-G", "-arch=native", SOURCE, "-o", program], check=True)

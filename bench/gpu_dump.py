@@ -1,13 +1,10 @@
 #!/usr/bin/env python3
 """Time `rankscope core` against cuda-gdb on the GPU dumps of one warp and of a full GPU.
 
-    bench/gpu_dump.py [--bin PATH] [--keep FOLDER]
-
 Needs cuda-gdb, and an NVIDIA GPU and nvcc unless FOLDER has the dumps from an earlier run.
 nvdisasm is switched off for rankscope, so the time is that of our own code.
 """
 
-import argparse
 import os
 import re
 import statistics
@@ -17,8 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-PROGRAMS = ROOT / "crates/rankscope/tests/programs/gpu_dumps"
+from common import TEST_PROGRAMS, command_line, place
+
+PROGRAMS = TEST_PROGRAMS / "gpu_dumps"
 RUNS = 5
 SMALL_DUMP = "skip_nonrelocated_elf_images,skip_global_memory,skip_constbank_memory"
 # A name, the program, its arguments, and the marker of the guilty line.
@@ -60,20 +58,17 @@ def compare(binary: str, folder: Path) -> None:
     for name, program, arguments, marker in CASES:
         source = PROGRAMS / program
         dump = make_dump(source, arguments, folder)
-        lines = source.read_text().splitlines()
-        line = next(number for number, text in enumerate(lines, 1) if text.endswith(marker))
         ours = [binary, "core", str(dump)]
         theirs = ["cuda-gdb", "-nx", "-batch", "-ex", f"target cudacore {dump}"]
         # The first pair fills the page cache, and does not count.
-        pairs = [(seconds(ours, f"{program}:{line}"), seconds(theirs, "CUDA Exception")) for _ in range(RUNS + 1)]
+        pairs = [(seconds(ours, place(source, marker)), seconds(theirs, "CUDA Exception")) for _ in range(RUNS + 1)]
         own, peer = (statistics.median(times) for times in zip(*pairs[1:], strict=True))
         size = dump.stat().st_size / (1 << 20)
         print(f"| {name} | {size:.1f} MB | {own * 1000:.1f} ms | {peer * 1000:.0f} ms | {peer / own:.0f} |")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", default=str(ROOT / "target/release/rankscope"))
+    parser = command_line(__doc__)
     parser.add_argument("--keep", type=Path, help="make the dumps in this folder, or take them from it")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

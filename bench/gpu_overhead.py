@@ -4,7 +4,6 @@
 Needs an NVIDIA GPU, nvcc, cuda-gdb and compute-sanitizer. Start-up is timed apart from the launches.
 """
 
-import argparse
 import re
 import statistics
 import subprocess
@@ -12,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+from common import HERE, command_line
+
 # What each row is called, and the program's arguments: the manner, microseconds and count.
 JOBS = [
     ("empty kernels, queued", "queued", 0, 100_000),
@@ -35,11 +35,10 @@ def measure(tool: list[str], folder: Path, manner: str, microseconds: int, count
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    run = [str(options.bin.resolve()), "run"]
+    run = [options.bin, "run"]
     ours = {"alone": [], "`run`": run, "`run --hang-after`": [*run, "--hang-after", "60"]}
     peers = {
         "cuda-gdb": ["cuda-gdb", "-nx", "-batch", "-ex", "run", "--args"],

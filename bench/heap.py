@@ -5,7 +5,6 @@ It needs Debian's lammps, hpcc, python3-numpy, valgrind and heaptrack. A checked
 results of the bare one, and no finding. Each time is the least of its rounds.
 """
 
-import argparse
 import json
 import math
 import re
@@ -17,7 +16,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from overhead import ENVIRONMENT, HERE
+from common import ENVIRONMENT, HERE, command_line
 
 MELT = """
 lattice fcc 0.8442
@@ -94,15 +93,14 @@ def prepare(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="the peers run only once")
     parser.add_argument("--patience", type=int, default=16, help="end memcheck at so many times our checked run")
     parser.add_argument("--no-peers", action="store_true", help="leave out memcheck and heaptrack")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help=", ".join(PROGRAMS))
     arguments = parser.parse_args()
-    ours = [str(arguments.bin.resolve()), "run", "--output", "report.json"]
+    ours = [arguments.bin, "run", "--output", "report.json"]
     tools = {"bare": [], "sampled": ours, "checked": [*ours, "--check", "memory"]}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments.clock)

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Generate heap faults from a seed, and count those that `--check memory`, memcheck and ASan find."""
 
-import argparse
 import json
 import os
 import random
@@ -11,7 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+from common import command_line
+
 LANGUAGES = {"c": "gcc", "cpp": "g++", "f90": "gfortran"}
 TYPES = {1: ("char", "integer(1)"), 4: ("int", "integer(4)"), 8: ("double", "real(8)")}
 CROWD = 100_000
@@ -108,7 +108,7 @@ def program(language: str, cases: list[Case]) -> str:
     )
 
 
-def verdicts(binary: Path, folder: Path, number: int, case: Case) -> list[bool]:
+def verdicts(binary: str, folder: Path, number: int, case: Case) -> list[bool]:
     """Whether each of TOOLS finds the fault, or anything at all in a correct program."""
     kind, best = FAULTS[case.fault]
 
@@ -119,7 +119,7 @@ def verdicts(binary: Path, folder: Path, number: int, case: Case) -> list[bool]:
 
     def ours(guard: str, crowd: int) -> bool:
         job = [f"./{case.language}", str(number), str(crowd)]
-        errors(str(binary), "run", "--guard", guard, "--output", "report.json", *job)
+        errors(binary, "run", "--guard", guard, "--output", "report.json", *job)
         findings = json.loads((folder / "report.json").read_text())["findings"]
         return any(kind in ("", finding["kind"]) for finding in findings)
 
@@ -130,8 +130,7 @@ def verdicts(binary: Path, folder: Path, number: int, case: Case) -> list[bool]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=10, help="cases of each fault")
     parser.add_argument("--misses", action="store_true", help="list the cases that we miss")
@@ -148,7 +147,7 @@ def main() -> None:
                     [compiler, "-g", "-w", *flags, f"cases.{language}", "-o", output], cwd=folder, check=True
                 )
         for number, case in enumerate(cases):
-            for tool, has_found in zip(TOOLS, verdicts(arguments.bin.resolve(), folder, number, case), strict=True):
+            for tool, has_found in zip(TOOLS, verdicts(arguments.bin, folder, number, case), strict=True):
                 found[case.fault, tool] += has_found
                 if arguments.misses and tool.startswith("ours") and has_found != bool(FAULTS[case.fault][0]):
                     print(f"{tool}: {case}", flush=True)

@@ -1,20 +1,18 @@
 #!/usr/bin/env python3
 """Measure what recording adds to an MPI call, against the same call made directly in the same process."""
 
-import argparse
 import statistics
 import subprocess
 import tempfile
-from pathlib import Path
 
-from overhead import ENVIRONMENT, HERE
+from common import ENVIRONMENT, HERE, command_line
 
 # Two ranks have a core each, and need not yield.
-SETTINGS = ENVIRONMENT | {"OMPI_MCA_mpi_yield_when_idle": "0", "HYDRA_IFACE": "lo", "UCX_TLS": "self,sm"}
+SETTINGS = ENVIRONMENT | {"OMPI_MCA_mpi_yield_when_idle": "0"}
 
 
-def measure(binary: Path, mpi: str, arguments: list[str], runs: int, folder: str) -> None:
-    command = [str(binary), "run", "--", f"mpirun.{mpi}", "-n", "2", f"./{mpi}", *arguments]
+def measure(binary: str, mpi: str, arguments: list[str], runs: int, folder: str) -> None:
+    command = [binary, "run", "--", f"mpirun.{mpi}", "-n", "2", f"./{mpi}", *arguments]
     pairs: dict[str, list[tuple[float, float]]] = {}
     for _ in range(runs):
         for line in subprocess.check_output(command, cwd=folder, env=SETTINGS, text=True).splitlines():
@@ -28,15 +26,14 @@ def measure(binary: Path, mpi: str, arguments: list[str], runs: int, folder: str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for mpi in ("openmpi", "mpich"):
             subprocess.run([f"mpicc.{mpi}", "-O2", str(HERE / "mpi_calls.c"), "-o", mpi, "-ldl"], cwd=folder, check=True)
             for arguments in ([], ["threads"]):
-                measure(options.bin.resolve(), mpi, arguments, options.runs, folder)
+                measure(options.bin, mpi, arguments, options.runs, folder)
 
 
 if __name__ == "__main__":

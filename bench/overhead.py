@@ -1,8 +1,6 @@
 #!/usr/bin/env python3
 """Measure what `rankscope run` costs, against the same job alone in the same run."""
 
-import argparse
-import contextlib
 import os
 import resource
 import statistics
@@ -13,36 +11,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-# Lets many ranks share a few cores, on loopback only.
-ENVIRONMENT = os.environ | {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-}
-
-
-def agent_in(folder: Path) -> Path | None:
-    """The folder in /proc of the agent that runs there."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if (process / "comm").read_text().strip() == "rankscope-agent" and (process / "cwd").readlink() == folder:
-                return process
-    return None
+from common import ENVIRONMENT, HERE, agent_in, command_line, paired, spread
 
 
 @dataclass
 class Bench:
-    binary: Path
+    binary: str
     folder: Path
 
     def command(self, watched: bool, ranks: int, *arguments: str) -> list[str]:
-        ours = [str(self.binary), "run", "--output", "report.json", "--"] if watched else []
+        ours = [self.binary, "run", "--output", "report.json", "--"] if watched else []
         return [*ours, "mpirun.openmpi", "-n", str(ranks), "./overhead", *arguments]
 
     def output(self, command: list[str]) -> str:
@@ -73,19 +51,6 @@ class Bench:
         return verdict - fault, megabytes
 
 
-def paired(rounds: int, measure: Callable[[bool], float]) -> tuple[list[float], list[float]]:
-    """Measure alone and watched in turns, changing who goes first, so that drift cancels."""
-    results: dict[bool, list[float]] = {False: [], True: []}
-    for index in range(rounds):
-        for watched in (False, True) if index % 2 == 0 else (True, False):
-            results[watched].append(measure(watched))
-    return results[False], results[True]
-
-
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.3f} ({min(values):.3f} to {max(values):.3f})"
-
-
 def compute(bench: Bench, rounds: int, seconds: float) -> None:
     ranks = len(os.sched_getaffinity(0))
     short, long = (bench.seconds(bench.command(False, ranks, "compute", steps)) for steps in ("1", "5001"))
@@ -113,15 +78,14 @@ def verdict(bench: Bench) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("parts", nargs="*", help="compute, start, allocate or verdict; all by default")
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
     parser.add_argument("--seconds", type=float, default=60, help="the length of the compute-bound job")
     parser.add_argument("--rounds", type=int, default=3, help="pairs of compute-bound jobs")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(arguments.bin.resolve(), Path(folder).resolve())
+        bench = Bench(arguments.bin, Path(folder).resolve())
         bench.output(["mpicc.openmpi", "-g", "-O2", str(HERE / "overhead.c"), "-o", "overhead"])
         parts: dict[str, Callable[[], None]] = {
             "compute": lambda: compute(bench, arguments.rounds, arguments.seconds),

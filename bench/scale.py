@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Measure a verdict and `stacks` at ten times the ranks, threads, libraries and debug info."""
 
-import argparse
 import json
 import os
 import signal
@@ -12,7 +11,7 @@ import time
 from pathlib import Path
 
 import cores
-from overhead import HERE
+from common import HERE, command_line
 
 # Ranks, threads in each, and libraries in each.
 SIZES = {
@@ -64,9 +63,7 @@ def debug_info(binary: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/rankscope")
-    binary = str(parser.parse_args().bin.resolve())
+    binary = command_line(__doc__).parse_args().bin
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         gcc = ["gcc", "-g", str(HERE / "scale.c"), "-o"]

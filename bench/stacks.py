@@ -1,13 +1,10 @@
 #!/usr/bin/env python3
 """Time `rankscope stacks` against GDB and eu-stack on polling MPI ranks, and measure how long each holds one.
 
-    bench/stacks.py [--bin PATH] [--ranks N] [--mpi openmpi|mpich] [--peer-ranks N]
-
 Needs Debian's MPI packages, gdb and elfutils. The peers run on as many ranks at a time as there are cores.
 The ranks measure their own holds, from the kernel's accounts: see stacks.c.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -20,12 +17,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from overhead import ENVIRONMENT, HERE
+from common import ENVIRONMENT, HERE, TEST_PROGRAMS, command_line
 
-FORBID = HERE.parent / "crates/rankscope/tests/programs/attach/forbid.c"
+FORBID = TEST_PROGRAMS / "attach/forbid.c"
 RUNS = 5
 START_SECONDS = 300
-LOCAL_MPI = ENVIRONMENT | {"HYDRA_IFACE": "lo", "UCX_TLS": "self,sm", "DEBUGINFOD_URLS": ""}
+OFFLINE = ENVIRONMENT | {"DEBUGINFOD_URLS": ""}
 
 
 @dataclass
@@ -56,7 +53,7 @@ def measure(folder: Path, look: Callable[[], None], runs: int) -> Cost:
 
 
 def run(command: list[str], expected: str) -> None:
-    done = subprocess.run(command, env=os.environ | LOCAL_MPI, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, env=OFFLINE, capture_output=True, text=True, check=False)
     if expected not in done.stdout:
         sys.exit(f"{command[0]} did not show {expected}:\n{done.stdout}{done.stderr}")
 
@@ -96,8 +93,7 @@ def compare(rankscope: str, folder: Path, launcher: int, ranks: int, peer_ranks:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", default="target/release/rankscope")
+    parser = command_line(__doc__)
     parser.add_argument("--ranks", type=int, default=64)
     parser.add_argument("--mpi", choices=["openmpi", "mpich"], default="openmpi", help="only Open MPI yields its core")
     parser.add_argument("--peer-ranks", type=int, help="run the peers on so many ranks, and scale their times")
@@ -108,14 +104,14 @@ def main() -> None:
         subprocess.run(["gcc", FORBID, "-o", folder / "forbid"], check=True)
         (folder / "holds").touch()
         launch, quiet = [f"mpirun.{mpi}", "-n", str(ranks), "./app"], subprocess.DEVNULL
-        with subprocess.Popen(launch, cwd=folder, env=os.environ | LOCAL_MPI, stdin=quiet, stdout=quiet) as job:
+        with subprocess.Popen(launch, cwd=folder, env=OFFLINE, stdin=quiet, stdout=quiet) as job:
             try:
                 deadline = time.monotonic() + START_SECONDS
                 while log(folder).count("ready") < ranks:
                     if job.poll() is not None or time.monotonic() > deadline:
                         sys.exit("the job did not start")
                     time.sleep(0.2)
-                compare(os.path.abspath(arguments.bin), folder, job.pid, ranks, max(1, arguments.peer_ranks or ranks))
+                compare(arguments.bin, folder, job.pid, ranks, max(1, arguments.peer_ranks or ranks))
             finally:
                 job.terminate()
 

@@ -1,8 +1,6 @@
 #!/usr/bin/env python3
 """How the tree of agents scales: 128 real ones, and a SIMULATED job of 1,048,576 ranks on 8,192 nodes.
 
-    bench/tree.py [--bin PATH] [--agents N] [--no-simulation]
-
 The first figure is the time from a crash until the report has all ranks' stacks, against the same job on
 one node. It includes the 150 ms for which a failure settles. Each agent has one rank, a host name and a
 network namespace of its own, and all share one bridge and this machine's cores.
@@ -20,6 +18,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from common import ROOT, command_line
 
 RUNS = 3
 SECONDS_TO_MEET = 120
@@ -52,7 +52,7 @@ def lay_out_network(nodes: int) -> None:
         ip(["link set eth0 addrgenmode none", f"address add {address} dev eth0", "link set eth0 up"], "-n", name)
 
 
-def start(binary: Path, folder: Path, rank: int, size: int, agents: int) -> subprocess.Popen[bytes]:
+def start(binary: str, folder: Path, rank: int, size: int, agents: int) -> subprocess.Popen[bytes]:
     node = rank * agents // size
     as_from_open_mpi = {
         "OMPI_COMM_WORLD_RANK": str(rank),
@@ -63,7 +63,7 @@ def start(binary: Path, folder: Path, rank: int, size: int, agents: int) -> subp
         "RANKSCOPE_CACHE": str(folder / "cache"),
     }
     line = f'ulimit -c 0; hostname node{node}; exec "$0" run --output report.json ./rank'
-    command = ["nsenter", f"--net=/run/netns/node{node}", "unshare", "--uts", "sh", "-c", line, str(binary)]
+    command = ["nsenter", f"--net=/run/netns/node{node}", "unshare", "--uts", "sh", "-c", line, binary]
     return subprocess.Popen(command, cwd=folder, env=os.environ | as_from_open_mpi, stderr=subprocess.DEVNULL)
 
 
@@ -73,7 +73,7 @@ def ranks_with_stacks(report: Path) -> int:
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 
 
-def measure(binary: Path, size: int, agents: int) -> float:
+def measure(binary: str, size: int, agents: int) -> float:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         report = folder / "report.json"
@@ -101,8 +101,7 @@ def measure(binary: Path, size: int, agents: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--bin", type=Path, default=Path("target/release/rankscope"))
+    parser = command_line(__doc__)
     parser.add_argument("--agents", type=int, default=128)
     parser.add_argument("--no-simulation", action="store_true")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
@@ -112,11 +111,11 @@ def main() -> None:
         subprocess.run([*apart, sys.executable, *sys.argv, "--isolated"], check=True)
         for name in () if options.no_simulation else ("tree", "waits"):
             example = ["cargo", "run", "--quiet", "--release", "-p", f"rankscope-{name}", "--example", name]
-            subprocess.run(example, cwd=Path(__file__).parent.parent, check=True)
+            subprocess.run(example, cwd=ROOT, check=True)
         return
     lay_out_network(options.agents)
     for agents, runs in ((1, 1), (options.agents, RUNS)):
-        times = [measure(options.bin.resolve(), options.agents, agents) for _ in range(runs)]
+        times = [measure(options.bin, options.agents, agents) for _ in range(runs)]
         print(f"{options.agents} ranks under {agents:>4} agents: {statistics.median(times) * 1000:.0f} ms")
 
 
