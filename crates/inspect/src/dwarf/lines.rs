@@ -1,6 +1,7 @@
 //! A unit's table of source lines.
 
 use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
 
 use super::Unit;
 use super::ranges::RangeMap;
@@ -113,14 +114,18 @@ pub(super) fn join(folder: &str, path: &str) -> String {
 }
 
 /// Resolves `.` and `..` in the text alone, since the files may be on another machine.
-pub fn normalize(path: &str) -> String {
-    let mut parts: Vec<&str> = Vec::new();
-    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part == ".." && parts.last().is_some_and(|last| *last != "..") {
-            parts.pop();
-        } else {
-            parts.push(part);
+pub fn normalize_path(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::with_capacity(path.as_os_str().len());
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if plain.has_root() || plain.file_name().is_some() => _ = plain.pop(),
+            _ => plain.push(part),
         }
     }
-    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
+    plain
+}
+
+pub fn normalize(path: &str) -> String {
+    normalize_path(Path::new(path)).to_string_lossy().into_owned()
 }

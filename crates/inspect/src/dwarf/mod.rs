@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 pub use die::Die;
 use file::DwarfFile;
 pub use functions::SourceFrame;
-pub use lines::{Line, Row, SourceFile, normalize};
+pub use lines::{Line, Row, SourceFile, normalize, normalize_path};
 use ranges::RangeMap;
 pub use thread_local::ThreadBlock;
 pub use unit::{Language, Unit};
