@@ -108,6 +108,7 @@ AT(PyObject, ob_type, 8);
 AT(PyVarObject, ob_size, 16);
 AT(PyTypeObject, tp_name, 24);
 AT(PyTypeObject, tp_basicsize, 32);
+AT(PyTypeObject, tp_str, 136);
 AT(PyTypeObject, tp_flags, 168);
 AT(PyTypeObject, tp_members, 240);
 AT(PyTypeObject, tp_base, 256);

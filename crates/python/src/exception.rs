@@ -1,10 +1,13 @@
 //! The exception that has ended a script.
 
 use rankscope_inspect::ThreadState;
+use rankscope_model::units::file_name;
 
 use crate::frame::{MOST_FRAMES, ScriptFrame};
 use crate::interpreter::Interpreter;
-use crate::layout::{TRACEBACK_FRAME, TRACEBACK_INSTRUCTION, TRACEBACK_LINE, TRACEBACK_NEXT};
+use crate::layout::{
+    TRACEBACK_FRAME, TRACEBACK_INSTRUCTION, TRACEBACK_LINE, TRACEBACK_NEXT, TYPE_DICT, TYPE_STR,
+};
 use crate::object::{Kind, Object};
 use crate::render;
 use crate::value::Value;
@@ -23,21 +26,66 @@ fn inherits(object: Object, name: &str) -> bool {
     object.lineage().any(|class| !class.is_heap_type() && class.type_name().as_deref() == Some(name))
 }
 
-/// What `str()` gives for the built-in exceptions. A class's own `__str__` cannot be run.
+/// As a traceback names it: with its module, unless that is the script or `builtins`.
+fn class_name(exception: Object) -> String {
+    let name = exception.class_name();
+    let class = exception.class().filter(|class| class.is_heap_type() && !name.contains('.'));
+    let module = class.and_then(|class| class.field(TYPE_DICT)?.get("__module__")?.name());
+    match module.filter(|it| !matches!(it.as_str(), "__main__" | "builtins")) {
+        Some(module) => format!("{module}.{name}"),
+        None => name,
+    }
+}
+
+/// The built-in class whose `__str__` the exception has, if it has that of any.
+fn worded_by(exception: Object) -> Option<String> {
+    let own = exception.class()?.word(TYPE_STR)?;
+    let sharing = exception.lineage().filter(|it| !it.is_heap_type() && it.word(TYPE_STR) == Some(own));
+    sharing.last()?.type_name()
+}
+
+/// The verdict is made before Python prints the message, and we run none of its code.
+fn in_place_of_message(exception: Object, arguments: Object) -> String {
+    const ELSEWHERE: &str = "Python's traceback has its message";
+    let has_arguments = arguments.length() != Some(0);
+    let facts = match has_arguments {
+        true => render::listed(arguments),
+        false => render::attributes(exception),
+    };
+    match (facts.as_str(), has_arguments) {
+        ("()", _) => ELSEWHERE.to_owned(),
+        (_, true) => format!("its arguments are {facts}, and {ELSEWHERE}"),
+        (_, false) => format!("its attributes are {facts}, and {ELSEWHERE}"),
+    }
+}
+
+/// What `str()` gives, for the classes whose way of doing that we know.
 fn message(exception: Object) -> Option<String> {
     let shown = |object| render::full(&Value::of(object));
     let text = |object: Object| object.of_kind(Kind::Str)?.text(LONGEST_MESSAGE);
     let member = |name| exception.members().find(|(it, _)| it == name).map(|(_, member)| member);
-    if let Some((number, reason)) = member("errno").zip(member("strerror").and_then(text)) {
-        let file = member("filename").map(|file| format!(": {}", shown(file))).unwrap_or_default();
-        return Some(format!("[Errno {}] {reason}{file}", shown(number)));
-    }
     let arguments =
         exception.python.object_in(exception.address, exception.python.layout.exception_arguments)?;
-    match (arguments.length()?, arguments.item(0)?) {
-        (1, key) if inherits(exception, "KeyError") => Some(shown(key)),
+    let plain = || match (arguments.length()?, arguments.item(0)?) {
         (1, only) => Some(text(only).unwrap_or_else(|| shown(only))).filter(|it| !it.is_empty()),
         _ => Some(shown(arguments)),
+    };
+    let of_system = || {
+        let files = [(": ", "filename"), (" -> ", "filename2")].into_iter();
+        let files: String =
+            files.filter_map(|(mark, it)| Some(format!("{mark}{}", shown(member(it)?)))).collect();
+        Some(format!("[Errno {}] {}{files}", shown(member("errno")?), text(member("strerror")?)?))
+    };
+    let of_syntax = || {
+        let (file, line) = (text(member("filename")?)?, shown(member("lineno")?));
+        Some(format!("{} ({}, line {line})", text(member("msg")?)?, file_name(&file)))
+    };
+    match worded_by(exception).as_deref() {
+        Some("KeyError") if arguments.length() == Some(1) => arguments.item(0).map(shown),
+        Some("BaseException" | "KeyError" | "ImportError") => plain(),
+        Some("OSError") => of_system().or_else(plain),
+        Some("SyntaxError") => of_syntax().or_else(plain),
+        _ => Some(in_place_of_message(exception, arguments)),
     }
 }
 
@@ -55,7 +103,7 @@ fn message_with_cause(exception: Object) -> Option<String> {
         return message(exception);
     };
     let detail = message(first).map(|it| format!(": {it}")).unwrap_or_default();
-    let cause = format!("(after {}{detail})", first.class_name());
+    let cause = format!("(after {}{detail})", class_name(first));
     Some(message(exception).map_or(cause.clone(), |own| format!("{own} {cause}")))
 }
 
@@ -99,6 +147,6 @@ impl<'a> Interpreter<'a> {
             std::iter::successors(Some(first), |entry| entry.field(TRACEBACK_NEXT)).take(MOST_FRAMES);
         let mut frames: Vec<_> = entries.filter_map(|entry| self.traceback_frame(entry)).collect();
         frames.reverse();
-        Some(Exception { type_name: exception.class_name(), message: message_with_cause(exception), frames })
+        Some(Exception { type_name: class_name(exception), message: message_with_cause(exception), frames })
     }
 }

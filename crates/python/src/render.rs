@@ -23,6 +23,20 @@ pub fn full(value: &Value) -> String {
     writer.text
 }
 
+/// A tuple's items, as the arguments of a call.
+pub fn listed(tuple: Object) -> String {
+    let mut writer = Writer::default();
+    writer.items(["(", ")"], None, tuple.items(), Writer::item);
+    writer.text
+}
+
+/// What a script has stored in the object, as keyword arguments.
+pub fn attributes(object: Object) -> String {
+    let mut writer = Writer::default();
+    writer.items(["(", ")"], None, object.attributes(), Writer::named);
+    writer.text
+}
+
 #[derive(Default)]
 struct Writer {
     text: String,

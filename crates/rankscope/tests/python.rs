@@ -283,6 +283,26 @@ fn an_uncaught_exception_is_a_finding() {
 }
 
 #[test]
+fn the_arguments_of_an_exception_do_not_pass_for_its_message() {
+    let sandbox = Sandbox::with(&["python/exceptions.py"]);
+    for python in pythons() {
+        for (way, words) in [
+            ("worded", "uncaught Diverged: its arguments are (15), and Python's traceback has its message"),
+            ("bare", "uncaught Diverged: its attributes are (step=7), and"),
+            ("inherited", "uncaught Stalled: [Errno 11] Try again"),
+            ("from_library", "uncaught json.decoder.JSONDecodeError: Expecting property name"),
+            ("decoded", "uncaught UnicodeDecodeError: its arguments are ('utf-8', b'\\xff', 0, 1,"),
+            ("compiled", "uncaught SyntaxError: invalid syntax (input.py, line 1)"),
+        ] {
+            sandbox
+                .rankscope(&format!("{python} exceptions.py {way}"))
+                .blames(Kind::Exception, "0")
+                .says(words);
+        }
+    }
+}
+
+#[test]
 fn a_traceback_that_the_script_survives_is_no_finding() {
     let sandbox = Sandbox::with(&["python/exceptions.py"]);
     for python in pythons() {

@@ -53,6 +53,7 @@ pub const OBJECT_TYPE: u64 = 8;
 pub const OBJECT_BODY: u64 = 16;
 pub const TYPE_NAME: u64 = 24;
 pub const TYPE_BASIC_SIZE: u64 = 32;
+pub const TYPE_STR: u64 = 136;
 pub const TYPE_FLAGS: u64 = 168;
 pub const TYPE_MEMBERS: u64 = 240;
 pub const TYPE_BASE: u64 = 256;

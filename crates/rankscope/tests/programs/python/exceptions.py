@@ -26,6 +26,43 @@ def chained():
         raise RuntimeError("no mesh") from error  # @chained
 
 
+class Diverged(ArithmeticError):
+    def __str__(self):
+        return "the solver has diverged"
+
+
+class Stalled(OSError):
+    pass
+
+
+def worded():
+    raise Diverged(15)
+
+
+def bare():
+    error = Diverged()
+    error.step = 7
+    raise error
+
+
+def inherited():
+    raise Stalled(11, "Try again")
+
+
+def from_library():
+    import json
+
+    json.loads("{")
+
+
+def decoded():
+    b"\xff".decode()
+
+
+def compiled():
+    compile("1 +* 2", "/deck/input.py", "eval")
+
+
 def hooked():
     sys.excepthook = traceback.print_exception
     uncaught()
