@@ -67,7 +67,7 @@ fn object(words: &str) -> Option<Object> {
 /// Compilers add a number to a function's static variables, and its module to a Fortran variable.
 pub(crate) fn variable_name(symbol: &str) -> String {
     let name = rankscope_inspect::names::demangle_cpp(symbol).unwrap_or(symbol.to_owned());
-    let name = name.rsplit_once("_MOD_").map_or(&name[..], |(_, name)| name);
+    let name = rankscope_inspect::names::in_fortran(&name).map_or(&name[..], |(_, name)| name);
     name.split('.').rfind(|part| !part.starts_with(|it: char| it.is_ascii_digit())).unwrap_or(name).to_owned()
 }
 

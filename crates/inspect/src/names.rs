@@ -54,10 +54,25 @@ pub fn mpi_function(symbol: &str) -> Option<String> {
     Some(format!("MPI_{}{}", rest.get(..1)?.to_ascii_uppercase(), rest.get(1..)?))
 }
 
+/// What is around a procedure or a variable, which is mostly its module, and its name, in a symbol of
+/// gfortran or flang.
+pub fn in_fortran(symbol: &str) -> Option<(&str, &str)> {
+    let gfortran = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
+    // flang puts a capital before each name: `M` for a module, `P` for a procedure, `E` for a variable.
+    gfortran.or_else(|| {
+        let path = symbol.strip_prefix("_Q").filter(|it| it.starts_with(['M', 'F', 'P']))?;
+        let (around, last) = path.split_at(path.rfind(|it: char| it.is_ascii_uppercase())?);
+        Some((around.trim_start_matches('M'), last.strip_prefix(['P', 'E'])?))
+    })
+}
+
 /// The name of a function or variable for which there is no debug info.
 pub fn of_symbol(symbol: &str) -> String {
     // Optimisers name their copies `f.cold`, `f.constprop.0` and so on.
     let symbol = symbol.split('.').next().filter(|stem| !stem.is_empty()).unwrap_or(symbol);
+    if let Some((_, name)) = in_fortran(symbol) {
+        return name.to_owned();
+    }
     // glibc has a version of each string function for each CPU, such as `__strlen_evex`.
     let is_version =
         |rest: &str| ["sse", "ssse", "avx", "evex", "erms", "fma"].iter().any(|it| rest.starts_with(it));
@@ -66,8 +81,7 @@ pub fn of_symbol(symbol: &str) -> String {
     {
         return name.to_owned();
     }
-    let in_module = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
-    demangle_cpp(symbol).unwrap_or_else(|| in_module.map_or(symbol, |(_, name)| name).to_owned())
+    demangle_cpp(symbol).unwrap_or_else(|| symbol.to_owned())
 }
 
 #[cfg(test)]
@@ -96,5 +110,11 @@ mod tests {
         assert_eq!(of_symbol("_ZN4grid4Tile4fillEd.cold"), "grid::Tile::fill");
         assert_eq!(of_type_info("St12out_of_range"), "std::out_of_range");
         assert_eq!(of_type_info("i"), "int");
+        for symbol in
+            ["__kernels_avx_MOD_step", "_QMmeshPstep", "_QPstep", "_QMmeshFrunPstep", "_QMmeshEstep"]
+        {
+            assert_eq!(of_symbol(symbol), "step", "{symbol}");
+        }
+        assert_eq!(of_symbol("_QQmain"), "_QQmain");
     }
 }

@@ -15,11 +15,12 @@ use crate::paths;
 use crate::target::Target;
 
 /// Libraries whose insides never help a user, by the start of their file's name.
-const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec libpthread libdl librt. librt- libgcc_s \
-    libstdc++ libc++ libunwind libgfortran libquadmath libflang libFortran libifcore libifport libimf libsvml libintlc \
-    libirc libnvf libnvc libgomp libomp libiomp libnvomp libmpi libopen-rte libopen-pal libopen-orted libprrte libpmi \
-    libmca_ mca_ libevent libhwloc libucp libucs libuct libucm libfabric libpsm libibverbs libasan libtsan libubsan \
-    liblsan libclang_rt libpython libffi libcuda rankscope-probe- vgpreload_ [vdso] linux-vdso";
+const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec libpthread libdl. libdl- librt. \
+    librt- libgcc_s libstdc++ libc++ libunwind libgfortran libquadmath libflang libFortran libifcore libifport \
+    libimf libsvml libintlc libirc libnvf libnvc libgomp libomp libiomp libnvomp libmpi libopen-rte libopen-pal \
+    libopen-orted libprrte libpmi libmca_ mca_ libevent. libevent- libevent_ libhwloc libucp libucs libuct libucm \
+    libfabric libpsm libibverbs libasan libtsan libubsan liblsan libclang_rt libpython libffi libcuda. libcudart \
+    libcudadebugger rankscope-probe- vgpreload_ [vdso] linux-vdso";
 
 /// The same for functions that were linked in statically, by the start of their name.
 const RUNTIME_PREFIXES: &str = "_ std:: MPI_ MPIR_ MPID MPII_ MPL_ PMPI_ PMI ompi_ opal_ orte_ mca_ GOMP_ gomp_ pthread_ \
@@ -191,6 +192,21 @@ impl UserCode {
             }
             None if (is_program && !self.is_given) || self.contains(module) => Owner::User,
             _ => Owner::Library,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_is_no_runtime_for_starting_like_one() {
+        for name in ["libcuda.so.1", "libcudart.so.12", "libdl-2.17.so", "libevent_core-2.1.so.7"] {
+            assert!(is_runtime_library(name), "{name}");
+        }
+        for name in ["libcuda_kernels.so", "libdlaf.so", "libeventgen.so"] {
+            assert!(!is_runtime_library(name), "{name}");
         }
     }
 }

@@ -56,12 +56,9 @@ fn stem(name: &str) -> &str {
     if name.starts_with("operator") { name } else { name.split('<').next().unwrap_or(name) }
 }
 
-/// The module and the name in a symbol of gfortran or flang.
+/// The module, if there is one, and the name of a Fortran procedure.
 fn fortran_name(symbol: &str) -> Option<(&str, &str)> {
-    let gfortran = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
-    let flang = || symbol.strip_prefix("_Q")?.rsplit_once('P');
-    let in_flang_module = |(outer, name)| (str::trim_start_matches(outer, 'M'), name);
-    gfortran.or_else(|| flang().map(in_flang_module)).or_else(|| Some(("", symbol.strip_suffix('_')?)))
+    names::in_fortran(symbol).or_else(|| Some(("", symbol.strip_suffix('_')?)))
 }
 
 /// Whether a compiler has split it off a function, so that no call of that function starts there.

@@ -86,6 +86,37 @@ impl Scope<'_> {
         find().unwrap_or(value)
     }
 
+    /// The address of `object` itself, or of its base class, by the name of the class.
+    fn base_in(&self, object: Value, class: &str) -> Option<u64> {
+        let mut pending = vec![object];
+        for _ in 0..16 * MOST_NESTING {
+            let Value { ty: Type::Record(die), place } = pending.pop()? else { continue };
+            if die.name() == Some(class) {
+                return place.address();
+            }
+            let Ok(record) = self.record(die) else { continue };
+            let bases = record.fields.iter().filter(|field| field.is_base);
+            pending.extend(bases.filter_map(|base| self.field(&record, &place, base).ok()));
+        }
+        None
+    }
+
+    /// C++ moves a pointer that is converted to a base class, or from one. Other values stay as they are.
+    pub(crate) fn within_object(&self, pointer: Value, to: &Type) -> Value {
+        let moved = || {
+            let (Type::Pointer(from), Type::Pointer(to)) = (&pointer.ty, to) else { return None };
+            let (&Type::Record(from), &Type::Record(to)) = (&**from, &**to) else { return None };
+            let address = self.word(&pointer.place).ok().filter(|&it| it != 0)?;
+            let at = |class, address| Value { ty: Type::Record(class), place: Place::Memory(address) };
+            let moved = (self.base_in(at(from, address), to.name()?))
+                .or_else(|| Some(address.wrapping_sub(self.base_in(at(to, 0), from.name()?)?)))
+                // Only the whole object knows where a virtual base is.
+                .or_else(|| self.base_in(self.most_derived(at(from, address)), to.name()?))?;
+            Some(Value::pointer(Type::Record(to), moved))
+        };
+        moved().unwrap_or(pointer)
+    }
+
     /// gfortran names the table of type `disc` in module `shapes` `__shapes_MOD___vtab_shapes_Disc`.
     fn type_with_vtab(&self, table: u64) -> Option<Type> {
         let loaded = self.target.load(self.target.module_below(table)?)?;

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use gimli::{AttributeValue, Reader as _, constants as dw};
+use gimli::{Operation, constants as dw};
 use rankscope_inspect::dwarf::{Die, Language};
+use rankscope_inspect::registers::{FP, SP};
 use rankscope_inspect::{Binary, ElfAddr, Target, names};
 
+use crate::location::{self, only_operation};
 use crate::types::{MOST_NESTING, type_entry};
 
 const MOST_ENTRIES: usize = 1 << 16;
@@ -43,10 +45,7 @@ struct Slot {
 }
 
 fn constant(die: Die, name: gimli::DwAt) -> Option<i64> {
-    match die.attribute(name)? {
-        AttributeValue::Sdata(number) => Some(number),
-        other => other.udata_value()?.try_into().ok(),
-    }
+    location::constant(&die.attribute(name)?)?.try_into().ok()
 }
 
 fn fixed_size(owner: Die, depth: usize) -> Option<u64> {
@@ -73,15 +72,20 @@ fn fixed_size(owner: Die, depth: usize) -> Option<u64> {
     })
 }
 
+fn base_in(register: gimli::Register) -> Option<Base> {
+    match register.0 {
+        FP => Some(Base::Fp),
+        SP => Some(Base::Sp),
+        _ => None,
+    }
+}
+
 fn place(variable: Die, frame_base: Option<Base>) -> Option<(Base, i64)> {
-    let mut code = variable.attribute(dw::DW_AT_location)?.exprloc_value()?.0;
-    let base = match gimli::DwOp(code.read_u8().ok()?) {
-        dw::DW_OP_fbreg => frame_base?,
-        dw::DW_OP_breg6 => Base::Fp,
-        dw::DW_OP_breg7 => Base::Sp,
-        _ => return None,
-    };
-    Some((base, code.read_sleb128().ok()?)).filter(|_| code.is_empty())
+    match only_operation(variable, variable.attribute(dw::DW_AT_location)?.exprloc_value()?)? {
+        Operation::FrameOffset { offset } => Some((frame_base?, offset)),
+        Operation::RegisterOffset { register, offset, .. } => Some((base_in(register)?, offset)),
+        _ => None,
+    }
 }
 
 #[derive(Default)]
@@ -103,12 +107,12 @@ fn may_hide_array(die: Die) -> bool {
 
 fn read_layout(binary: &'static Binary, address: ElfAddr) -> Option<Layout> {
     let function = binary.debug_info()?.unit_at(address)?.function_at(address)?;
-    let frame_base = match function.attribute(dw::DW_AT_frame_base)?.exprloc_value()?.0.slice() {
-        [code] if *code == dw::DW_OP_call_frame_cfa.0 => Some(Base::Top),
-        [code] if *code == dw::DW_OP_reg6.0 => Some(Base::Fp),
-        [code] if *code == dw::DW_OP_reg7.0 => Some(Base::Sp),
-        _ => None,
-    };
+    let frame_base =
+        match only_operation(function, function.attribute(dw::DW_AT_frame_base)?.exprloc_value()?) {
+            Some(Operation::CallFrameCFA) => Some(Base::Top),
+            Some(Operation::Register { register }) => base_in(register),
+            _ => None,
+        };
     let mut layout =
         Layout { slots: Vec::new(), shows_temporaries: function.unit.language() == Language::Fortran };
     let mut left = Vec::from_iter(function.children().into_iter().map(|it| (it, true)));

@@ -188,8 +188,12 @@ impl Printer<'_> {
         {
             let limit = count.unwrap_or(u64::MAX).min(self.width as u64);
             let (bytes, has_end) = scope.terminated(place, limit as usize)?;
-            // Arrays of bytes have the same type as strings.
+            // Arrays of bytes have the same type as strings. Only in a plain `char` is there no data after a NUL.
+            let hides_data = matches!(array.element, Type::Scalar(it) if it != Scalar::CHAR)
+                && (bytes.len() as i64..limit as i64)
+                    .any(|at| scope.unsigned(&place.offset(at), 1).is_ok_and(|it| it != 0));
             if !bytes.is_empty()
+                && !hides_data
                 && str::from_utf8(&bytes)
                     .is_ok_and(|it| !it.contains(|c: char| c.is_control() && !c.is_whitespace()))
             {

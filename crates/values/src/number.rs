@@ -148,12 +148,8 @@ impl Scalar {
 
 impl Scope<'_> {
     pub fn number(&self, value: &Value) -> Result<Number> {
-        Ok(self.typed_number(value)?.0)
-    }
-
-    pub(crate) fn typed_number(&self, value: &Value) -> Result<(Number, Scalar)> {
         let Some(scalar) = value.ty.scalar() else { return invalid("a number is needed here") };
-        Ok((Number::from_bits(scalar, self.unsigned(&value.place, scalar.size)?), scalar))
+        Ok(Number::from_bits(scalar, self.unsigned(&value.place, scalar.size)?))
     }
 
     pub(crate) fn integer(&self, value: &Value) -> Result<i64> {

@@ -90,13 +90,16 @@ impl Scope<'_> {
             let Some(ty) = pending.pop() else { break };
             let own = match ty {
                 Type::Scalar(part) | Type::Enum(_, part) | Type::Complex(part) => part.size,
+                Type::Dynamic(die) if die.flag(dw::DW_AT_GNU_vector) => self.size_of(&ty).unwrap_or(1),
                 Type::Dynamic(die) => {
                     pending.push(Type::of(die));
                     1
                 }
                 Type::Record(die) if StringAbi::of(die).is_none() => self.record(die).map_or(8, |record| {
                     pending.extend(record.fields.iter().map(|field| field.ty.clone()));
-                    record.die.number(dw::DW_AT_alignment).unwrap_or(1)
+                    // Clang states an `alignas` only where it is written.
+                    let entries = record.fields.iter().map(|field| field.die).chain([record.die]);
+                    entries.filter_map(|die| die.number(dw::DW_AT_alignment)).max().unwrap_or(1)
                 }),
                 _ => 8,
             };

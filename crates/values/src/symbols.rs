@@ -22,10 +22,9 @@ thread_local! {
     static MANGLED: RefCell<HashMap<*const Binary, Rc<Mangled>>> = RefCell::default();
 }
 
-/// The module and the name in a symbol of gfortran or flang.
+/// The module and the name. flang's capitals mark what belongs to a procedure.
 fn module_variable(symbol: &str) -> Option<(&str, &str)> {
-    let gfortran = symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
-    gfortran.or_else(|| symbol.strip_prefix("_QM")?.split_once('E'))
+    names::in_fortran(symbol).filter(|(module, _)| !module.contains(char::is_uppercase))
 }
 
 impl Mangled {

@@ -19,6 +19,7 @@ use rankscope_inspect::dwarf::Die;
 use rankscope_inspect::registers::FP;
 
 use crate::Scope;
+use crate::location::only_operation;
 use crate::types::{Type, type_entry};
 
 const LARGEST_FUNCTION: u64 = 1 << 16;
@@ -75,12 +76,8 @@ fn before(code: &[Instruction], current: usize) -> Option<Vec<bool>> {
 impl Scope<'_> {
     /// Where the variable lies from `rbp`, if it has one fixed place in such a frame.
     fn slot(&self, variable: Die) -> Option<Range<i64>> {
-        let mut code = variable.attribute(dw::DW_AT_location)?.exprloc_value()?.0;
-        let first = Operation::parse(&mut code, variable.unit.reference().encoding()).ok()?;
-        let frame = self
-            .frame()
-            .ok()
-            .filter(|_| matches!(first, Operation::FrameOffset { .. }) && code.is_empty())?;
+        let operation = only_operation(variable, variable.attribute(dw::DW_AT_location)?.exprloc_value()?)?;
+        let frame = self.frame().ok().filter(|_| matches!(operation, Operation::FrameOffset { .. }))?;
         let base =
             frame.registers.get(FP).filter(|base| Some(base.wrapping_add(16)) == frame.frame_address)?;
         let start = self.place_of(variable).ok()?.address()?.wrapping_sub(base) as i64;

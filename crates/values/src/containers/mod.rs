@@ -14,6 +14,9 @@ use crate::types::Type;
 use crate::value::Place;
 use crate::{Absent, Result, Scope, Value};
 
+/// How far a list or a map is walked for one of its elements.
+pub const MOST_ITEMS: u64 = 1 << 20;
+
 pub struct Item {
     pub key: Option<Value>,
     pub value: Result<Value>,
@@ -123,7 +126,8 @@ impl Scope<'_> {
                 self.hash_table(value, template.ends_with("map"), limit)
             }
             "unique_ptr" => self.unique_pointer(value),
-            "shared_ptr" | "weak_ptr" => self.inner(value, &["_M_ptr", "__ptr_"]).map(Contents::Plain),
+            "shared_ptr" => self.shared_pointer(value),
+            "weak_ptr" => self.weak_pointer(value),
             "optional" => self.optional(value),
             "variant" => self.variant(value),
             "tuple" => self.tuple(value),

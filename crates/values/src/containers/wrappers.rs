@@ -23,6 +23,23 @@ impl Scope<'_> {
         }))
     }
 
+    pub(super) fn shared_pointer(&self, value: &Value) -> Result<Contents> {
+        self.inner(value, &["_M_ptr", "__ptr_"]).map(Contents::Plain)
+    }
+
+    /// It keeps its address when the object is gone. The count of owners follows its block's vtable pointer.
+    pub(super) fn weak_pointer(&self, value: &Value) -> Result<Contents> {
+        // libc++ counts from -1.
+        let (block, none) = match self.inner_word(value, &["_M_pi"]) {
+            Err(why) if why == UNFAMILIAR => (self.inner_word(value, &["__cntrl_"])?, -1),
+            block => (block?, 0),
+        };
+        if block != 0 && self.word_at(block, 8)? as i32 == none {
+            return Err(Absent::Lost("expired"));
+        }
+        self.shared_pointer(value)
+    }
+
     pub(super) fn optional(&self, value: &Value) -> Result<Contents> {
         match self.integer(&self.inner(value, &["_M_engaged", "__engaged_"])?)? {
             0 => Ok(Contents::Maybe(None)),

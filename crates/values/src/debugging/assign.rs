@@ -105,7 +105,9 @@ impl Scope<'_> {
                     8 * scalar.size
                 )),
             },
-            (Type::Pointer(_), _) => Ok(self.integer(value)?.to_le_bytes().to_vec()),
+            (Type::Pointer(_), _) => {
+                Ok(self.integer(&self.within_object(value.clone(), ty))?.to_le_bytes().to_vec())
+            }
             (Type::Complex(part), Type::Complex(given)) => {
                 let at = |offset| Value { ty: Type::Scalar(*given), place: value.place.offset(offset) };
                 let [real, imaginary] =

@@ -2,12 +2,14 @@
 
 use gimli::{Operation, constants as dw};
 use rankscope_inspect::dwarf::{Die, Language};
+use rankscope_inspect::names;
 
 use super::convention::{Lane, convention_of};
 use super::functions::declaration;
 use super::visible::is_hidden;
 use crate::array::{Array, NO_EXTENT};
 use crate::expression::{Expression, Node, Subscript};
+use crate::location::only_operation;
 use crate::types::{Class, Scalar, Type};
 use crate::value::{Place, invalid};
 use crate::{Absent, Number, Result, Scope, Value};
@@ -56,13 +58,12 @@ fn has_hidden_parameter_first(function: Die) -> bool {
 /// Fortran's `value` attribute shows only in that the parameter's location is not behind a pointer.
 fn is_by_value(function: Die, parameter: Die) -> bool {
     let own = function.children().into_iter().find(|it| it.with_origins().any(|origin| origin == parameter));
-    let only_operation = || {
+    let operation = || {
         let (unit, location) = (own?.unit.reference(), own?.attribute(dw::DW_AT_location)?);
         let listed = || Some(unit.attr_locations(location).ok()??.next().ok()??.data);
-        let mut code = location.exprloc_value().or_else(listed)?.0;
-        Operation::parse(&mut code, unit.encoding()).ok().filter(|_| code.is_empty())
+        only_operation(own?, location.exprloc_value().or_else(listed)?)
     };
-    matches!(only_operation(), Some(Operation::FrameOffset { .. } | Operation::Register { .. }))
+    matches!(operation(), Some(Operation::FrameOffset { .. } | Operation::Register { .. }))
         && !matches!(Type::of(parameter), Type::Dynamic(_) | Type::Reference(_))
 }
 
@@ -323,7 +324,7 @@ impl Scope<'_> {
             let (binary, address) = self.target.binary_at(address)?;
             binary
                 .function_at(address)
-                .map(|symbol| symbol.name.ends_with('_') || symbol.name.contains("_MOD_"))
+                .map(|symbol| symbol.name.ends_with('_') || names::in_fortran(symbol.name).is_some())
         };
         let is_fortran =
             function.map_or(by_symbol() == Some(true), |it| it.unit.language() == Language::Fortran);

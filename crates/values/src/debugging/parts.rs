@@ -5,7 +5,7 @@ use std::ops::Range;
 use rankscope_inspect::dwarf::Die;
 
 use crate::array::{Array, Pick};
-use crate::containers::Contents;
+use crate::containers::{Contents, MOST_ITEMS};
 use crate::expression::Node;
 use crate::record::Field;
 use crate::types::{Type, type_entry};
@@ -14,8 +14,6 @@ use crate::{Result, Scope, Value};
 
 const MOST_FIELDS: usize = 4096;
 const MOST_RECORDS: usize = 256;
-/// How far a list or a map is walked.
-const MOST_ITEMS: u64 = 1 << 20;
 
 pub struct Part {
     pub name: String,

@@ -11,7 +11,7 @@ use rankscope_inspect::{Stack, Target, ThreadState};
 
 use super::Kept;
 use crate::expression::{Expression, Node, is_built_in};
-use crate::location::{Inputs, constant};
+use crate::location::{Inputs, constant, only_operation};
 use crate::types::{MOST_NESTING, Type};
 use crate::value::{Place, invalid};
 use crate::{Absent, Effort, Reader, Result, Scope, Value};
@@ -37,11 +37,6 @@ pub struct Prepared {
     loaded: Option<Loaded>,
     /// It takes something from a caller's frame, such as the bounds of an array.
     pub needs_callers: bool,
-}
-
-fn only_operation(owner: Die, mut code: gimli::Expression<Reader>) -> Option<Operation<Reader>> {
-    let operation = Operation::parse(&mut code.0, owner.unit.reference().encoding()).ok()?;
-    code.0.is_empty().then_some(operation)
 }
 
 /// Whether an array's extent is the same for every object, at every time.

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::evaluate::truth;
 use crate::array::{Array, NO_EXTENT};
 use crate::types::{Class, Scalar, Type};
-use crate::value::{Place, invalid};
+use crate::value::{Home, Place, invalid};
 use crate::{Number, Result, Scope, Value};
 
 /// A computed array is held in our own memory.
@@ -84,8 +84,14 @@ pub(super) fn apply(operator: &str, a: Number, b: Number) -> Result<Number> {
 impl Scope<'_> {
     /// The type of a number, or of an array's numbers.
     pub(super) fn scalar_in(&self, value: &Value) -> Result<Scalar> {
-        let scalar =
-            if let Type::Array(array) = &value.ty { array.element.scalar() } else { value.ty.scalar() };
+        let scalar = match (&value.ty, &value.place) {
+            (Type::Array(array), _) => array.element.scalar(),
+            // C computes with a narrow bit field as with an `int`, whatever its declared type.
+            (_, Place::Held(held, _)) if matches!(held.home, Some(Home::Bits { width: ..32, .. })) => {
+                Some(Scalar::INT)
+            }
+            (other, _) => other.scalar(),
+        };
         scalar.map_or_else(|| invalid("a number or an array of numbers is needed here"), Ok)
     }
 
@@ -191,6 +197,11 @@ impl Scope<'_> {
                 if !self.is_fortran() && !step.is_real() && is_array(left) =>
             {
                 return self.binary(operator, &self.decayed(left.clone()), right);
+            }
+            ("+", Type::Scalar(step), Type::Array(_))
+                if !self.is_fortran() && !step.is_real() && is_array(right) =>
+            {
+                return self.binary(operator, right, left);
             }
             (_, Type::Pointer(_), Type::Array(_)) | (_, Type::Array(_), Type::Pointer(_))
                 if is_array(left) || is_array(right) =>

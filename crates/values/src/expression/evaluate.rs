@@ -4,13 +4,10 @@ use rankscope_inspect::registers::{self, FP, NAMES, PC, SP};
 
 use super::{Expression, Node, Subscript};
 use crate::array::{Array, Dimension, Pick};
-use crate::containers::Contents;
+use crate::containers::{Contents, MOST_ITEMS};
 use crate::types::{Scalar, Type};
 use crate::value::{Home, Place, invalid};
 use crate::{Absent, Number, Result, Scope, Value};
-
-/// How far a list or a map is walked for one element.
-const MOST_ITEMS: u64 = 1 << 20;
 
 impl Scope<'_> {
     pub(crate) fn value_of(&self, expression: &Expression) -> Result<Value> {
@@ -138,7 +135,7 @@ impl Scope<'_> {
         let Some(scalar) = ty.scalar() else {
             return invalid("only casts to numbers and pointers are possible");
         };
-        let converted = self.number(&self.decayed(value))?.value(scalar);
+        let converted = self.number(&self.within_object(self.decayed(value), ty))?.value(scalar);
         Ok(if scalar.is_real() { converted } else { Value { ty: ty.clone(), ..converted } })
     }
 
@@ -194,9 +191,11 @@ impl Scope<'_> {
             Subscript::One(index) => Ok(Pick::One(integer(index)?)),
             Subscript::Range(parts) => {
                 let part = |index: usize| parts[index].as_ref().map(integer).transpose();
+                let step = part(2)?.unwrap_or(1);
                 // In C the end is left out, as in a loop.
-                let last = part(1)?.map(|end| if self.is_fortran() { end } else { end.saturating_sub(1) });
-                Ok(Pick::Range { first: part(0)?, last, step: part(2)?.unwrap_or(1) })
+                let last = part(1)?
+                    .map(|end| if self.is_fortran() { end } else { end.saturating_sub(step.signum()) });
+                Ok(Pick::Range { first: part(0)?, last, step })
             }
         };
         subscripts.iter().map(pick).collect()
@@ -204,21 +203,31 @@ impl Scope<'_> {
 
     fn item(&self, container: &Value, subscript: &Expression) -> Result<Value> {
         let wanted = self.operand(subscript)?;
-        let items = |limit| match self.contents(container, limit) {
-            Some(Ok(Contents::Items { items, .. })) => Ok(items),
+        let walk = |limit| match self.contents(container, limit) {
+            Some(Ok(Contents::Items { items, count, damage })) => Ok((items, count, damage)),
             Some(Err(why)) => Err(why),
             _ => invalid("it cannot be indexed"),
         };
-        let found = if items(1)?.first().is_some_and(|item| item.key.is_some()) {
-            let is_it = |key: &Value| self.number(&self.binary("==", &self.plain(key.clone())?, &wanted)?);
-            items(MOST_ITEMS)?
-                .into_iter()
-                .find(|it| it.key.as_ref().is_some_and(|key| is_it(key).is_ok_and(Number::is_true)))
-        } else {
-            let index = self.integer(&wanted)? as u64;
-            items(index.saturating_add(1).min(MOST_ITEMS))?.into_iter().nth(index as usize)
-        };
-        found.map_or_else(|| invalid("no such element was found"), |item| item.value)
+        let is_keyed = walk(1)?.0.first().is_some_and(|item| item.key.is_some());
+        let index = if is_keyed { None } else { self.integer(&wanted).ok().map(|index| index as u64) };
+        let (items, count, damage) =
+            walk(index.map_or(MOST_ITEMS, |it| it.saturating_add(1).min(MOST_ITEMS)))?;
+        let is_cut = items.len() as u64 == MOST_ITEMS
+            && count.is_none_or(|count| count > MOST_ITEMS && index.is_none_or(|index| index < count));
+        for (item, position) in items.into_iter().zip(0..) {
+            let is_it = match item.key {
+                Some(key) => self.number(&self.binary("==", &self.plain(key)?, &wanted)?)?.is_true(),
+                None => self.integer(&wanted)? == position,
+            };
+            if is_it {
+                return item.value;
+            }
+        }
+        match damage {
+            Some(why) => Err(why),
+            None if is_cut => invalid(format!("only the first {MOST_ITEMS} elements can be reached")),
+            None => invalid("no such element was found"),
+        }
     }
 
     /// A pointer, an array or a string, as an array.

@@ -121,7 +121,7 @@ impl Scope<'_> {
         {
             return Ok(Value {
                 ty: Type::Text(message.len() as u64),
-                place: crate::value::Place::holding(message.into_bytes()),
+                place: Place::holding(message.into_bytes()),
             });
         }
         let unknown = || match self.knows_functions {
@@ -177,6 +177,10 @@ impl Scope<'_> {
     fn inquire(&self, name: &str, value: &Value, which: Option<&Value>) -> Result<Value> {
         let Type::Array(array) = &value.ty else { return invalid(format!("`{name}` needs an array")) };
         let answers = array.dimensions.iter().map(|dimension| match name {
+            // Fortran gives every empty dimension the bounds 1:0.
+            "lbound" | "ubound" if array.column_major && dimension.count == Some(0) => {
+                Some((name == "lbound").into())
+            }
             "lbound" => Some(dimension.lower),
             "ubound" => dimension.upper(),
             _ => dimension.count.map(|count| count as i64),
@@ -240,6 +244,10 @@ impl Scope<'_> {
                 }
             }
             ("real", [value]) => self.map(value, Scalar::FLOAT, Ok),
+            ("len", [Value { ty: Type::Array(array), place }]) if self.is_fortran() => {
+                let first = self.target_of(self.object(array.element.clone(), place.clone())?)?;
+                Ok(long(self.length(&first)?))
+            }
             ("size" | "len", [value]) => Ok(long(self.length(value)?)),
             ("strlen" | "len_trim", [value]) => Ok(long(self.string_in(value)?.len() as u64)),
             ("strcmp", [a, b]) => Ok(long(self.string_in(a)?.cmp(&self.string_in(b)?) as i8)),
@@ -269,7 +277,8 @@ impl Scope<'_> {
             _ => match (of_one_real(name), of_two_reals(name), values) {
                 (Some(function), _, [value]) => {
                     let to = match name {
-                        "int" | "nint" | "floor" | "ceiling" if self.is_fortran() => Scalar::LONG,
+                        "int" | "nint" => Scalar::LONG,
+                        "floor" | "ceiling" if self.is_fortran() => Scalar::LONG,
                         "dble" => Scalar::DOUBLE,
                         _ => real(value)?.unwrap_or(Scalar::DOUBLE),
                     };

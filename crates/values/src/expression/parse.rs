@@ -204,7 +204,12 @@ impl<'a> Parser<'a> {
             Some(Kind::Name(name)) if matches!(name.as_str(), "static_cast" | "reinterpret_cast") => {
                 self.next += 1;
                 let Some(ty) = self.enclosed_type("<", ">") else { return self.unexpected("a known type") };
-                Node::Cast(ty, self.primary()?.into())
+                let mut operand = self.primary()?;
+                // By way of `void *`, a pointer does not move to a base class or from one.
+                if name == "reinterpret_cast" && matches!(ty, Type::Pointer(_)) {
+                    operand = self.made(first, Node::Cast(Type::Pointer(Type::Void.into()), operand.into()));
+                }
+                Node::Cast(ty, operand.into())
             }
             Some(Kind::Name(_) | Kind::Symbol("::")) => Node::Name(self.qualified_name()?),
             Some(Kind::Symbol("(")) => {

@@ -69,9 +69,10 @@ fn number(text: &str, is_fortran: bool) -> Option<Kind> {
     let real = |digits: &str, scalar| Some(Kind::Number(Number::Real(digits.parse().ok()?), scalar));
     if is_fortran {
         let (digits, kind) = text.split_once('_').unwrap_or((&text, ""));
-        let scalar =
-            if digits.contains('d') || !matches!(kind, "" | "4") { Scalar::DOUBLE } else { Scalar::FLOAT };
-        let whole = digits.parse::<u64>().ok().map(|whole| integer(whole.into(), false, kind == "8"));
+        // A kind whose name the standard does not fix is taken for the wide one.
+        let is_narrow = matches!(kind, "" | "1" | "2" | "4" | "int32" | "real32" | "c_int" | "c_float");
+        let scalar = if digits.contains('d') || !is_narrow { Scalar::DOUBLE } else { Scalar::FLOAT };
+        let whole = digits.parse::<u64>().ok().map(|whole| integer(whole.into(), false, !is_narrow));
         return whole.or_else(|| real(&digits.replace('d', "e"), scalar));
     }
     let digits = text.trim_end_matches(['u', 'l']);
@@ -85,23 +86,40 @@ fn number(text: &str, is_fortran: bool) -> Option<Kind> {
         }
         _ => (if digits.starts_with('0') { 8 } else { 10 }, digits),
     };
-    let suffix = &text[digits.len()..];
-    Some(integer(
-        u64::from_str_radix(figures, radix).ok()?.into(),
-        suffix.contains('u'),
-        suffix.contains('l'),
-    ))
+    let (suffix, number) = (&text[digits.len()..], u64::from_str_radix(figures, radix).ok()?);
+    let is_long = suffix.contains('l');
+    // Unless it is decimal, a constant is an `unsigned` before it is a `long`.
+    let is_unsigned = suffix.contains('u') || (radix != 10 && !is_long && number >> 31 == 1);
+    Some(integer(number.into(), is_unsigned, is_long))
+}
+
+/// The byte that C means by what follows a backslash, and the length of that.
+fn escape(rest: &[u8]) -> Option<(u8, usize)> {
+    let number = |digits: &[u8], radix: u32, most| {
+        let digits = digits.iter().take(most).map_while(|&it| char::from(it).to_digit(radix));
+        digits.fold((0, 0), |(sum, count), digit| ((u32::from(sum) * radix + digit) as u8, count + 1))
+    };
+    Some(match rest {
+        [b'0'..=b'7', ..] => number(rest, 8, 3),
+        [b'x', first, ..] if first.is_ascii_hexdigit() => {
+            let (byte, length) = number(&rest[1..], 16, 2);
+            (byte, length + 1)
+        }
+        [letter, ..] => {
+            let named = b"abefnrtv".iter().position(|it| it == letter);
+            (named.map_or(*letter, |index| b"\x07\x08\x1b\x0c\n\r\t\x0b"[index]), 1)
+        }
+        [] => return None,
+    })
 }
 
 fn quoted(text: &str, is_fortran: bool) -> (Kind, usize) {
     let (bytes, mut inside, mut at) = (text.as_bytes(), Vec::new(), 1);
     while let Some(&byte) = bytes.get(at) {
         let next = bytes.get(at + 1).copied();
-        let (byte, length) = match (byte, next) {
-            (b'\\', Some(b'n')) if !is_fortran => (b'\n', 2),
-            (b'\\', Some(b't')) if !is_fortran => (b'\t', 2),
-            (b'\\', Some(b'0')) if !is_fortran => (0, 2),
-            (b'\\', Some(next)) if !is_fortran => (next, 2),
+        let escaped = (byte == b'\\' && !is_fortran).then(|| escape(&bytes[at + 1..])).flatten();
+        let (byte, length) = match escaped {
+            Some((byte, length)) => (byte, length + 1),
             _ if byte != bytes[0] => (byte, 1),
             _ if is_fortran && next == Some(byte) => (byte, 2),
             _ if !is_fortran && byte == b'\'' && inside.len() == 1 => {

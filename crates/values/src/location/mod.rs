@@ -5,7 +5,7 @@ mod machine;
 
 use std::cell::OnceCell;
 
-use gimli::{AttributeValue, DwAt, Expression, constants as dw};
+use gimli::{AttributeValue, DwAt, Expression, Operation, constants as dw};
 use rankscope_inspect::dwarf::Die;
 
 use crate::types::Type;
@@ -18,6 +18,12 @@ pub(crate) fn constant(value: &AttributeValue<Reader>) -> Option<i128> {
         AttributeValue::Sdata(number) => Some((*number).into()),
         other => other.udata_value().map(i128::from),
     }
+}
+
+/// The operation that is all of an expression of `owner`.
+pub(crate) fn only_operation(owner: Die, mut code: Expression<Reader>) -> Option<Operation<Reader>> {
+    let operation = Operation::parse(&mut code.0, owner.unit.reference().encoding()).ok()?;
+    code.0.is_empty().then_some(operation)
 }
 
 impl Scope<'_> {

@@ -16,7 +16,7 @@ int main() {
   // Both links precede the element. Those of the last node now lead to the first.
   words(cyclic.back())[-1] = words(cyclic.back())[-2] = words(cyclic.front()) - 2;
   //? cyclic => {1, 2, 3} <damaged or not yet constructed: its links form a cycle>
-  //? cyclic[1000000000] => <no such element was found>
+  //? cyclic[1000000000] => <damaged or not yet constructed: its links form a cycle>
   std::forward_list<long> endless{4, 5};
   words(*++endless.begin())[-1] = words(endless.front()) - 1;
   //? endless => {4, 5, ...} <damaged or not yet constructed: its links form a cycle>

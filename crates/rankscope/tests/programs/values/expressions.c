@@ -21,6 +21,17 @@ int main(void) {
   //? *(flat + 4) + (&grid[1][1] - flat) => 9
   //? sum(grid) + max(grid) + min(flat[2:4]) + count(grid > 2) => 34
   //? grid[2][0] => <index 2 is outside the bounds 0:1>
+  //? *(1 + grid[1]) => 5
+  //? flat[5:2:-1] => {6, 5, 4}
+  int handle = (int)0x84000000;
+  struct { unsigned level : 3; } packed = {2};
+  unsigned char mask[4] = {65, 0, 66}, word[4] = "AB";
+  //? handle == 0x84000000 => true
+  //? packed.level - 4 => -2
+  //? '\r' + '\x41' + '\033' => 105
+  //? int(7.5) / 2 => 3
+  //? mask => {65 'A', 0, 66 'B', 0}
+  //? word => "AB"
   unsigned few = 3;
   //? few - 4 => 4294967295
   //? -7 / 2 + (1 << 4) + 0x10 + (char)257 => 30

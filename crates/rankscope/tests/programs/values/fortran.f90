@@ -17,6 +17,8 @@ program fortran
   real(8), pointer :: radii(:), nowhere
   type(link), target :: ring
   logical :: flags(3)
+  character(len=8) :: names(3)
+  integer, allocatable :: empty(:)
   a = reshape([(i, i=1, 20)], [10, 2])
   !? a(2:10:4, :) => [2, 6, 10, 12, 16, 20] (bounds 1:3,1:2)
   !? A(3:1:-1, 2) => [13, 12, 11]
@@ -33,6 +35,11 @@ program fortran
   !? spare => <not allocated>
   !g steps => 12
   !? hidden => 5
+  names = 'x'
+  allocate (empty(5:3))
+  !g len(names) => 8
+  !g lbound(empty, 1) + ubound(empty, 1) => 1
+  !? 100000_int64 * 100000 => 10000000000
   deferred = 'grown'
   padded = 'it''s'
   !? deferred => 'grown'

@@ -25,6 +25,8 @@ template <unsigned N> struct Polygon : Shape, Tagged { double side = 2; static i
 enum Side { Left = 1, Right = 2, Top = 4 };
 const double scale = 0.5;
 }  // namespace shapes
+struct Square : shapes::Shape, shapes::Tagged { int side = 4; };
+struct Wide { alignas(32) double x; };
 struct Fussy { int state = 3; void operator()(int *p) const { delete p; } };
 struct Mine { template <class T> struct vector { T only; }; };
 
@@ -92,6 +94,20 @@ struct Solver {
     //? tagged->side * tagged->id + tagged->mark => 11
     //? *tagged => Polygon<3...
     //? tagged->made => 5
+    Square square, *whole = &square;
+    shapes::Tagged *second = whole;
+    //? ((shapes::Tagged *)whole)->mark + static_cast<Square *>(second)->side => 13
+    //? reinterpret_cast<Square *>(second) == whole => false
+    std::weak_ptr<int> gone = std::make_shared<int>(1);
+    std::weak_ptr<shapes::Tagged> watcher = tagged;
+    //? gone => <expired>
+    //? watcher->mark => 9
+    std::list<Wide> wide{{2.5}};
+    //? wide => {{x = 2.5}}
+    std::vector<bool> many(1 << 21);
+    //? many[2000000] => <only the first 1048576 elements can be reached>
+    //? owners["west"] => <no such element was found>
+    //? small["k"] => <it is not an array>
     auto sides = shapes::Side(shapes::Left | shapes::Top);
     //? sides => Left | Top
     //? sides & shapes::Right => 0
