@@ -9,7 +9,6 @@
 // The exported functions have the contracts of the C functions whose names they take.
 #![allow(clippy::missing_safety_doc)]
 
-#[macro_use]
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
 mod arch;

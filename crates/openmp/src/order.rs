@@ -1,7 +1,7 @@
 //! The two things that a checker is told. What a thread did before it released a tag comes before what
 //! any thread does after it acquires that tag.
 
-use crate::arch::ask_valgrind;
+use crate::arch::{ask_valgrind, optional};
 
 const RUNNING_ON_VALGRIND: usize = 0x1001;
 const HELGRIND: usize = ((b'H' as usize) << 24 | (b'G' as usize) << 16) + 256;

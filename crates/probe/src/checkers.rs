@@ -14,7 +14,7 @@ use rankscope_record::checkers::{
 use rankscope_record::layout::event;
 use rankscope_record::message::{Answer, Header, Topic};
 
-use crate::arch::optional;
+use crate::checker_calls::{ask_valgrind, optional};
 use crate::next::{self, Strings};
 use crate::process::{self, KeepErrno};
 use crate::{arch, checked, ending, exec, sanitizer};
@@ -71,7 +71,7 @@ fn call(function: Option<usize>, argument: usize) {
 
 pub fn is_under_valgrind() -> bool {
     const RUNNING_ON_VALGRIND: usize = 0x1001;
-    arch::ask_valgrind(RUNNING_ON_VALGRIND, 0) != 0
+    ask_valgrind(RUNNING_ON_VALGRIND, 0) != 0
 }
 
 /// The signal with which the agent asks a thread for its registers.
@@ -152,9 +152,9 @@ fn restart_with_annotations(arguments: Strings, environment: Strings) -> Option<
     (!has_them && process::ask(Topic::Checker, word::OPENMP, 0)? == Answer::Resume).then_some(())?;
     let (mut text, mut path) = ([0; 8192], [0_u8; 4096]);
     let longer = exec::join(&mut &mut text[..], &[entry.to_bytes(), b":", probe, suffix])?;
+    process::executable(&mut path[..4095]);
     // SAFETY: `path` keeps a NUL at its end, and the entry is put back if `execve` fails.
     unsafe {
-        libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len() - 1);
         *environment.cast_mut().add(index) = longer;
         libc::syscall(libc::SYS_execve, path.as_ptr(), arguments, environment);
         *environment.cast_mut().add(index) = entry.as_ptr();

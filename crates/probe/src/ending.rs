@@ -14,10 +14,19 @@ use crate::arch::{self, Registers};
 use crate::process::{self, KeepErrno};
 use crate::{gpu, next, trace};
 
+const NAP_NS: u64 = 2_000_000;
+
 /// The thread whose end is the process's. What other threads do after that is fallout.
 static ENDER: AtomicI32 = AtomicI32::new(0);
 static HELD: AtomicBool = AtomicBool::new(false);
 static DIES_OF_SIGNAL: AtomicBool = AtomicBool::new(false);
+
+/// What a check makes of a fault that it may have brought about.
+pub enum Outcome {
+    NotOurs,
+    Resume,
+    Die,
+}
 
 pub fn event(kind: u32, number: c_int, registers: Registers) -> Event {
     Event {
@@ -32,19 +41,13 @@ pub fn event(kind: u32, number: c_int, registers: Registers) -> Event {
     }
 }
 
-fn nap() {
-    let time = libc::timespec { tv_sec: 0, tv_nsec: 2_000_000 };
-    // SAFETY: the pointer is to a local.
-    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, null_mut::<u8>()) };
-}
-
 /// Keeps a second thread from ending the process under the first, or with another status.
 fn wait_for_ender() {
     while HELD.load(Acquire) {
-        nap();
+        process::nap(NAP_NS);
     }
     if DIES_OF_SIGNAL.load(Relaxed) {
-        (0..500).for_each(|_| nap());
+        (0..500).for_each(|_| process::nap(NAP_NS));
     }
 }
 

@@ -20,7 +20,6 @@ pub fn start_agent(agent: &[u8]) -> Option<()> {
     let mut buffer = &mut buffer[..];
     let jobs = exec::join(&mut buffer, &[folder, b"/jobs"])?;
     let script = exec::join(&mut buffer, &[folder, b"/jobs/", agent, b"/start"])?;
-    let pause = libc::timespec { tv_sec: 0, tv_nsec: 2_000_000 };
     // SAFETY: the paths are C strings, and zeros are a valid `stat`. The child has its own copy of
     // all memory, and makes only system calls.
     unsafe {
@@ -42,7 +41,7 @@ pub fn start_agent(agent: &[u8]) -> Option<()> {
         let deadline = now_ns() + PATIENCE_NS;
         let is_running = || libc::syscall(libc::SYS_wait4, child, null_mut::<i32>(), libc::WNOHANG, 0) == 0;
         while child > 0 && is_running() && now_ns() < deadline {
-            libc::syscall(libc::SYS_nanosleep, &raw const pause, 0);
+            process::nap(2_000_000);
         }
     }
     Some(())

@@ -11,8 +11,9 @@ use rankscope_record::layout::{Event, event, handler};
 use rankscope_record::message::{SENT_BY_KERNEL, Topic};
 
 use crate::arch::{self, SignalFrame, local};
+use crate::ending::{self, Outcome};
 use crate::process::{self, KeepErrno};
-use crate::{checked, ending, float, signals};
+use crate::{checked, float, signals};
 
 /// Even a fault in `main` has the C library's start-up below it.
 const SHORTEST_WHOLE_TRACE: u64 = 3;
@@ -78,9 +79,9 @@ unsafe extern "C" fn receive(
     if delivery.is_fault() {
         // SAFETY: the context is the kernel's, and nothing else refers to it.
         match float::take(signal, delivery.code(), unsafe { &mut *context }, || delivery.event()) {
-            float::Outcome::NotOurs => {}
-            float::Outcome::Resume => return,
-            float::Outcome::Die => return die(delivery),
+            Outcome::NotOurs => {}
+            Outcome::Resume => return,
+            Outcome::Die => return die(delivery),
         }
         // SAFETY: the same.
         if signal == libc::SIGTRAP && crate::traps::heal(delivery.code(), unsafe { &mut *context }) {
@@ -91,9 +92,9 @@ unsafe extern "C" fn receive(
         // SAFETY: see `Delivery`.
         let (address, pc) = (unsafe { (*info).si_addr() } as usize, delivery.register(arch::PC));
         match checked::take_fault(address, pc, || delivery.event()) {
-            checked::Outcome::NotOurs => {}
-            checked::Outcome::Resume => return,
-            checked::Outcome::Die => return end(delivery),
+            Outcome::NotOurs => {}
+            Outcome::Resume => return,
+            Outcome::Die => return end(delivery),
         }
     }
     if signal != libc::SIGSEGV || !is_on_stack_of_our_choosing(delivery, frame.start) {

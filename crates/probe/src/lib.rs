@@ -15,6 +15,9 @@ mod next;
 mod arch;
 mod capture;
 mod checked;
+#[cfg_attr(target_arch = "aarch64", path = "../../openmp/src/arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "../../openmp/src/arch/x86_64.rs")]
+mod checker_calls;
 mod checkers;
 mod ending;
 mod exec;

@@ -27,11 +27,21 @@ fn in_later_library(name: &CStr) -> usize {
     unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize }
 }
 
-/// The C library's functions, or those of whichever library stands between it and us.
+#[cold]
+fn resolve(address: &AtomicUsize, name: &CStr) {
+    if address.load(Relaxed) == 0 {
+        address.store(in_later_library(name), Relaxed);
+    }
+}
+
+/// The C library's functions, or those of whichever library stands between it and us. Those in
+/// brackets take any number of arguments, so we can only jump to them.
 macro_rules! c_library {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+    ([$($variadic:ident)*] $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+        /// Each is 0 until `resolve_all` has run.
         #[allow(non_upper_case_globals)]
-        mod address {
+        pub mod address {
+            $(pub static $variadic: super::AtomicUsize = super::AtomicUsize::new(0);)*
             $(pub static $name: super::AtomicUsize = super::AtomicUsize::new(0);)*
         }
         $(
@@ -59,15 +69,15 @@ macro_rules! c_library {
             if resolving.replace(true) {
                 return false;
             }
-            $(if address::$name.load(Relaxed) == 0 {
-                address::$name.store(in_later_library(c_name!(stringify!($name))), Relaxed);
-            })*
+            $(resolve(&address::$name, c_name!(stringify!($name)));)*
+            $(resolve(&address::$variadic, c_name!(stringify!($variadic)));)*
             resolving.replace(false)
         }
     };
 }
 
 c_library! {
+    [printf fprintf __printf_chk __fprintf_chk]
     fn malloc(size: usize) -> *mut c_void;
     fn calloc(count: usize, size: usize) -> *mut c_void;
     fn realloc(block: *mut c_void, size: usize) -> *mut c_void;
@@ -97,6 +107,7 @@ c_library! {
     fn quick_exit(status: c_int) -> ();
     fn write(descriptor: c_int, bytes: *const u8, length: usize) -> isize;
     fn writev(descriptor: c_int, parts: *const iovec, count: c_int) -> isize;
+    fn puts(text: *const c_char) -> c_int;
     fn fputs(text: *const c_char, stream: *mut FILE) -> c_int;
     fn vfprintf(stream: *mut FILE, format: *const c_char, arguments: *mut crate::arch::Arguments) -> c_int;
     fn __vfprintf_chk(stream: *mut FILE, flag: c_int, format: *const c_char, arguments: *mut crate::arch::Arguments) -> c_int;

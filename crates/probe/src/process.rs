@@ -64,6 +64,21 @@ pub fn tid() -> i32 {
     unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
 
+/// Sleeps for less than a second, by a system call that is no cancellation point.
+pub fn nap(nanoseconds: u64) {
+    let (_errno, time) = (KeepErrno::new(), libc::timespec { tv_sec: 0, tv_nsec: nanoseconds as _ });
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, null_mut::<u8>()) };
+}
+
+/// Reads memory that may be unmapped, or a device's.
+pub fn read_safely(address: u64, into: &mut [u8]) -> bool {
+    let here = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let there = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    // SAFETY: `here` spans exactly `into`, and the kernel checks `there`.
+    unsafe { libc::process_vm_readv(pid(), &here, 1, &there, 1, 0) == into.len() as isize }
+}
+
 unsafe extern "C" {
     pub static environ: crate::next::Strings;
 }

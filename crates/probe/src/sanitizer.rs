@@ -5,7 +5,7 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null_mut;
 
-use rankscope_record::{SANITIZER_COMMAND, SANITIZER_VARIABLE, program, until_nul};
+use rankscope_record::{SANITIZER_COMMAND, SANITIZER_VARIABLE, file_name, program};
 
 use crate::next::Strings;
 use crate::process::{self, KeepErrno};
@@ -28,7 +28,7 @@ fn may_use_gpu(_: &[u8]) -> bool {
 }
 
 fn is_among(names: &str, path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let name = file_name(path);
     names.split_ascii_whitespace().any(|start| name.starts_with(start.as_bytes()))
 }
 
@@ -55,18 +55,14 @@ pub fn restart_behind(
     is_of_interest: fn(&[u8]) -> bool,
     (count, arguments, environment): (c_int, Strings, Strings),
 ) {
-    let (_errno, mut path) = (KeepErrno::new(), [0_u8; 4096]);
-    // SAFETY: the buffer has more than the stated size.
-    unsafe { libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len() - 1) };
-    if count < 1
-        || path[0] == 0
-        || until_nul(&path) == rankscope
-        || !is_to_be_checked(until_nul(&path), is_of_interest)
-    {
+    let (_errno, mut buffer) = (KeepErrno::new(), [0_u8; 4096]);
+    // A NUL stays after it.
+    let path = process::executable(&mut buffer[..4095]);
+    if count < 1 || path.is_empty() || path == rankscope || !is_to_be_checked(path, is_of_interest) {
         return;
     }
     let front: [*const c_char; 4] =
-        [rankscope.as_ptr().cast(), command.as_ptr(), c"--".as_ptr(), path.as_ptr().cast()];
+        [rankscope.as_ptr().cast(), command.as_ptr(), c"--".as_ptr(), buffer.as_ptr().cast()];
     let size = (front.len() + count as usize + 1) * size_of::<*const c_char>();
     // SAFETY: the mapping is new, filled with null pointers, and has room for both lists and one more.
     unsafe {

@@ -46,6 +46,11 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }
 
+/// The last part of a path.
+pub fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
 /// Copies as much of `text` as fits with a NUL after it.
 pub fn store_text(field: &mut [u8], text: &[u8]) {
     let length = text.len().min(field.len() - 1);

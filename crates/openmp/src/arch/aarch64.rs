@@ -1,4 +1,4 @@
-//! How a checker is reached on aarch64.
+//! How a checker is reached on aarch64. The probe compiles this file too.
 
 pub fn ask_valgrind(request: usize, argument: usize) -> usize {
     let (words, mut answer) = ([request, argument, 0, 0, 0, 0], 0);
@@ -31,3 +31,4 @@ macro_rules! optional {
         Some(address).filter(|&address| address != 0)
     }};
 }
+pub(crate) use optional;

@@ -1,4 +1,4 @@
-//! How a checker is reached on x86-64.
+//! How a checker is reached on x86-64. The probe compiles this file too.
 
 pub fn ask_valgrind(request: usize, argument: usize) -> usize {
     let (words, mut answer) = ([request, argument, 0, 0, 0, 0], 0);
@@ -30,3 +30,4 @@ macro_rules! optional {
         Some(address).filter(|&address| address != 0)
     }};
 }
+pub(crate) use optional;

@@ -380,35 +380,52 @@ macro_rules! call_with_number {
 }
 pub(crate) use call_with_number;
 
-pub fn ask_valgrind(request: usize, argument: usize) -> usize {
-    let (words, mut answer) = ([request, argument, 0, 0, 0, 0], 0);
-    // SAFETY: Valgrind takes these instructions for a request. To a processor they are no operation.
-    unsafe {
-        core::arch::asm!(
-            "ror x12, x12, #3; ror x12, x12, #13; ror x12, x12, #51; ror x12, x12, #61; orr x10, x10, x10",
-            in("x4") words.as_ptr(),
-            inout("x3") answer,
-            options(nostack)
-        )
-    };
-    answer
+/// The registers of a call with any number of arguments. Those on the stack follow it.
+#[repr(C, align(16))]
+pub struct Spilled {
+    pub words: [usize; IN_REGISTERS],
+    vectors: [[u64; 2]; 8],
+    return_address: usize,
 }
 
-/// The address of a function that the program may lack. Unlike `dlsym`, this costs others nothing.
-macro_rules! optional {
-    ($name:literal) => {{
-        let address: usize;
-        // SAFETY: it reads an entry that the loader has filled in.
-        unsafe {
-            core::arch::asm!(
-                concat!(".weak ", $name),
-                concat!("adrp {0}, :got:", $name),
-                concat!("ldr {0}, [{0}, :got_lo12:", $name, "]"),
-                out(reg) address,
-                options(nostack, pure, nomem, preserves_flags)
-            )
-        };
-        Some(address).filter(|&address| address != 0)
-    }};
+impl Spilled {
+    /// What `va_start` makes after so many named words: the stack, the ends of both kinds of registers,
+    /// and how far before those the next of each lies.
+    pub fn arguments_from(&self, named: usize) -> Arguments {
+        let start = core::ptr::from_ref(self).expose_provenance();
+        let (words, vectors) = (size_of_val(&self.words), size_of_val(&self.vectors));
+        let next = [words - 8 * named, vectors].map(|bytes| -(bytes as i32));
+        [start + size_of::<Self>(), start + words, start + words + vectors, bytemuck::cast(next)]
+    }
 }
-pub(crate) use optional;
+
+/// The body of a function like `printf`, which jumps to the one at `next` with all its arguments in place.
+/// If its stream is a standard one without room, or `next` is still 0, `hook` is first called with
+/// the [`Spilled`] arguments, and says where to jump. A `FILE` has its room at `room_at`.
+macro_rules! jump_to_printer {
+    ($next:path, $hook:path, $has_stream:literal, $room_at:expr) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "adrp x9, :got:stdout", "ldr x9, [x9, :got_lo12:stdout]", "ldr x9, [x9]",
+            ".if {has_stream}",
+            "cmp x0, x9", "b.eq 2f",
+            "adrp x9, :got:stderr", "ldr x9, [x9, :got_lo12:stderr]", "ldr x9, [x9]", "cmp x0, x9", "b.ne 3f",
+            ".endif",
+            "2:", "ldp x9, x10, [x9, #{room_at}]", "cmp x9, x10", "b.hs 4f",
+            "3:", "adrp x16, {next}", "ldr x16, [x16, :lo12:{next}]", "cbz x16, 4f", "br x16",
+            "4:", "stp x0, x1, [sp, #-208]!", ".cfi_def_cfa_offset 208",
+            "stp x2, x3, [sp, #16]", "stp x4, x5, [sp, #32]", "stp x6, x7, [sp, #48]",
+            "stp q0, q1, [sp, #64]", "stp q2, q3, [sp, #96]", "stp q4, q5, [sp, #128]", "stp q6, q7, [sp, #160]",
+            "str x30, [sp, #192]", ".cfi_offset x30, -16",
+            "mov x0, sp", "bl {hook}", "mov x16, x0",
+            "ldr x30, [sp, #192]", ".cfi_restore x30",
+            "ldp q0, q1, [sp, #64]", "ldp q2, q3, [sp, #96]", "ldp q4, q5, [sp, #128]", "ldp q6, q7, [sp, #160]",
+            "ldp x2, x3, [sp, #16]", "ldp x4, x5, [sp, #32]", "ldp x6, x7, [sp, #48]",
+            "ldp x0, x1, [sp], #208", ".cfi_def_cfa_offset 0",
+            "br x16",
+            ".cfi_endproc",
+            next = sym $next, hook = sym $hook, has_stream = const $has_stream as u8, room_at = const $room_at,
+        )
+    };
+}
+pub(crate) use jump_to_printer;

@@ -355,34 +355,48 @@ macro_rules! call_with_number {
 }
 pub(crate) use call_with_number;
 
-pub fn ask_valgrind(request: usize, argument: usize) -> usize {
-    let (words, mut answer) = ([request, argument, 0, 0, 0, 0], 0);
-    // SAFETY: Valgrind takes these instructions for a request. To a processor they are no operation.
-    unsafe {
-        core::arch::asm!(
-            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
-            in("rax") words.as_ptr(),
-            inout("rdx") answer,
-            options(nostack)
-        )
-    };
-    answer
+/// The registers of a call with any number of arguments. Those on the stack follow it.
+#[repr(C)]
+pub struct Spilled {
+    pub words: [usize; IN_REGISTERS],
+    vectors: [[u64; 2]; 8],
+    vector_count: usize,
+    return_address: usize,
 }
 
-/// The address of a function that the program may lack. Unlike `dlsym`, this costs others nothing.
-macro_rules! optional {
-    ($name:literal) => {{
-        let address: usize;
-        // SAFETY: it reads an entry that the loader has filled in.
-        unsafe {
-            core::arch::asm!(
-                concat!(".weak ", $name),
-                concat!("mov {}, qword ptr [rip + ", $name, "@GOTPCREL]"),
-                out(reg) address,
-                options(nostack, pure, nomem, preserves_flags)
-            )
-        };
-        Some(address).filter(|&address| address != 0)
-    }};
+impl Spilled {
+    /// What `va_start` makes after so many named words.
+    pub fn arguments_from(&self, named: usize) -> Arguments {
+        let start = core::ptr::from_ref(self).expose_provenance();
+        [(8 * named) | size_of_val(&self.words) << 32, start + size_of::<Self>(), start]
+    }
 }
-pub(crate) use optional;
+
+/// The body of a function like `printf`, which jumps to the one at `next` with all its arguments in place.
+/// If its stream is a standard one without room, or `next` is still 0, `hook` is first called with
+/// the [`Spilled`] arguments, and says where to jump. A `FILE` has its room at `room_at`.
+macro_rules! jump_to_printer {
+    ($next:path, $hook:path, $has_stream:literal, $room_at:expr) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "mov r10, [rip + stdout@GOTPCREL]", "mov r10, [r10]",
+            ".if {has_stream}",
+            "cmp rdi, r10", "je 2f",
+            "mov r10, [rip + stderr@GOTPCREL]", "mov r10, [r10]", "cmp rdi, r10", "jne 3f",
+            ".endif",
+            "2:", "mov r11, [r10 + {room_at}]", "cmp r11, [r10 + {room_at} + 8]", "jae 4f",
+            "3:", "mov r11, [rip + {next}]", "test r11, r11", "jz 4f", "jmp r11",
+            "4:", "sub rsp, 136", ".cfi_adjust_cfa_offset 136", "mov [rsp + 128], rax",
+            ".irp index, 0, 1, 2, 3, 4, 5, 6, 7", "movups [rsp + 16 * \\index], xmm\\index", ".endr",
+            ".irp register, r9, r8, rcx, rdx, rsi, rdi", "push \\register", ".cfi_adjust_cfa_offset 8", ".endr",
+            "mov rdi, rsp", "call {hook}", "mov r11, rax",
+            ".irp register, rdi, rsi, rdx, rcx, r8, r9", "pop \\register", ".cfi_adjust_cfa_offset -8", ".endr",
+            ".irp index, 0, 1, 2, 3, 4, 5, 6, 7", "movups xmm\\index, [rsp + 16 * \\index]", ".endr",
+            "mov rax, [rsp + 128]", "add rsp, 136", ".cfi_adjust_cfa_offset -136",
+            "jmp r11",
+            ".cfi_endproc",
+            next = sym $next, hook = sym $hook, has_stream = const $has_stream as u8, room_at = const $room_at,
+        )
+    };
+}
+pub(crate) use jump_to_printer;

@@ -9,7 +9,7 @@ use super::block::Block;
 use super::incident::{describe, tell};
 use super::spans::Span;
 use super::system::page_size;
-use crate::mpi::check::read_safely;
+use crate::process::read_safely;
 
 const MOST_AT_END: usize = 16;
 const LONGEST_RUN: usize = 1 << 16;

@@ -13,7 +13,7 @@ use super::spans::{Slot, Span};
 use super::system::{self, page_size};
 use super::{IS_ON, paged, stacks, symbols};
 use crate::arch::{self, local};
-use crate::ending;
+use crate::ending::{self, Outcome};
 use crate::process::{self, KeepErrno};
 
 /// Hashes of what has been told. A fault in a loop is told once, and a flood ends when this is full.
@@ -108,12 +108,6 @@ pub fn wrong_free(address: usize, freed_by: u8, stack: u32) {
     block.into_iter().filter(|it| it.is_live()).for_each(|it| it.set_mark(Mark::Reachable));
     let incident = Incident { freed_by: freed_by.into(), ..describe(kind, address, block) };
     tell(incident, block.map_or(0, Block::allocated), stack);
-}
-
-pub enum Outcome {
-    NotOurs,
-    Resume,
-    Die,
 }
 
 /// The block that an access to one of our closed pages was most likely meant for.

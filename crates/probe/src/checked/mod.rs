@@ -26,7 +26,7 @@ use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, Ordering::*};
 
 pub use allocator::Local;
-pub use incident::{Outcome, take_fault};
+pub use incident::take_fault;
 pub use pause::answer;
 use rankscope_record::heap::{FILL_NAN, Summary, VARIABLE, guard, news, shortage, state};
 use rankscope_record::layout::phase;

@@ -7,6 +7,7 @@ use core::ffi::{CStr, c_void};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use rankscope_record::file_name;
 use rankscope_record::heap::family::{NEW, NEW_ARRAY};
 
 use super::allocator::Request;
@@ -85,8 +86,8 @@ const OPERATORS: [(&CStr, unsafe extern "C" fn()); 20] = operators! {
 fn is_standard(address: usize) -> bool {
     next::binary_at(address).is_some_and(|binary| {
         // SAFETY: the loader's name is a C string.
-        let name = unsafe { CStr::from_ptr(binary.dli_fname) }.to_bytes().rsplit(|&it| it == b'/').next();
-        name.is_some_and(|name| name.starts_with(b"libstdc++") || name.starts_with(b"libc++"))
+        let name = file_name(unsafe { CStr::from_ptr(binary.dli_fname) }.to_bytes());
+        name.starts_with(b"libstdc++") || name.starts_with(b"libc++")
     })
 }
 

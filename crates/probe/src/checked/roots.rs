@@ -8,7 +8,7 @@ use rankscope_record::channel::Descriptor;
 use super::spans::{GRAIN, Span, own_memory};
 use super::system::{self, page_size};
 use crate::arch::{self, local};
-use crate::mpi::check::read_safely;
+use crate::process::read_safely;
 use crate::{next, trace};
 
 const PAGES_AT_A_TIME: usize = 512;

@@ -56,9 +56,7 @@ pub fn cpu_time_ns() -> u64 {
 }
 
 pub fn nap() {
-    let (_errno, time) = (KeepErrno::new(), libc::timespec { tv_sec: 0, tv_nsec: 500_000 });
-    // SAFETY: the pointer is to a local.
-    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, 0_usize) };
+    crate::process::nap(500_000);
 }
 
 /// MPI libraries hook the C library's `mmap`, and may allocate there.

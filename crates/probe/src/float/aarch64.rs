@@ -5,6 +5,8 @@ use core::ffi::c_int;
 use libc::ucontext_t;
 use rankscope_record::layout::Event;
 
+use crate::ending::Outcome;
+
 pub fn start() {}
 
 pub fn turn_on() {}
@@ -12,12 +14,6 @@ pub fn turn_on() {}
 pub fn turn_off() {}
 
 pub fn follow_mask() {}
-
-pub enum Outcome {
-    NotOurs,
-    Resume,
-    Die,
-}
 
 pub fn take(_signal: c_int, _code: c_int, _: &mut ucontext_t, _: impl FnOnce() -> Event) -> Outcome {
     Outcome::NotOurs

@@ -12,7 +12,8 @@ use rankscope_record::layout::Event;
 use rankscope_record::message::{Answer, Topic};
 
 use crate::arch::{self, local};
-use crate::{ending, process};
+use crate::ending::{self, Outcome};
+use crate::process;
 
 /// In MXCSR: invalid operation, division by zero and overflow. Each mask is 7 bits above its flag.
 const FLAGS: u32 = 0b1101;
@@ -74,12 +75,6 @@ macro_rules! export_mask {
 }
 
 export_mask!(sigprocmask, pthread_sigmask);
-
-pub enum Outcome {
-    NotOurs,
-    Resume,
-    Die,
-}
 
 pub fn take(signal: c_int, code: c_int, context: &mut ucontext_t, event: impl FnOnce() -> Event) -> Outcome {
     let machine = &mut context.uc_mcontext;

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use rankscope_record::mpi::functions::{Action, Flow};
 use rankscope_record::mpi::table::mix;
 use rankscope_record::mpi::{Call, Object, flag};
-use rankscope_record::store_text;
+use rankscope_record::{file_name, store_text};
 
 use super::invocation::Invocation;
 use super::recorder::Recorder;
@@ -46,12 +46,8 @@ fn choose_side(call: &Invocation, object: &Object, entry: &mut Call) {
 
 /// Sums counts, and notes an entry that may have wrapped.
 fn look_through(call: &Invocation, letter: u8, length: usize, entry: &mut Call) {
-    let number = |index| match call.is_large {
-        true => call.word_at(letter, index).map(|word| word as i64),
-        false => call.int_at(letter, index).map(i64::from),
-    };
     let (sum, least) = (0..length)
-        .map_while(number)
+        .map_while(|index| call.count_at(letter, index))
         .fold((0, 0), |(sum, least): (i64, i64), number| (sum.saturating_add(number), least.min(number)));
     if least < 0 {
         (entry.count, entry.flags) = (least, entry.flags | flag::NEGATIVE_ENTRY);
@@ -120,7 +116,7 @@ fn adopt(call: &Invocation, recorder: &mut Recorder, entry: &Call, parent: Optio
     if let Some(name) = call.address(b'a') {
         // SAFETY: the library has just read it as a C string.
         let path = unsafe { CStr::from_ptr(name as *const _) }.to_bytes();
-        store_text(&mut object.name, path.rsplit(|&byte| byte == b'/').next().unwrap_or(path));
+        store_text(&mut object.name, file_name(path));
     }
     objects::add(&mut recorder.tables(), handle, object);
     Some(())

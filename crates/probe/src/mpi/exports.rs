@@ -31,12 +31,16 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Word by word, since a wider load would have to wait for the stores that have just made them.
+    /// By itself, since a wider load would have to wait for the stores that have just made the words.
+    #[inline(always)]
+    pub fn word(&self, index: usize) -> usize {
+        // SAFETY: the reference is valid.
+        unsafe { core::ptr::from_ref(&self.words[index]).read_volatile() }
+    }
+
     #[inline(always)]
     pub fn first_words(&self, count: usize) -> Words {
-        // SAFETY: the reference is valid.
-        let read = |word: &usize| unsafe { (word as *const usize).read_volatile() };
-        let word = |index: usize| if index < count { read(&self.words[index]) } else { 0 };
+        let word = |index: usize| if index < count { self.word(index) } else { 0 };
         [
             word(0),
             word(1),
@@ -52,6 +56,12 @@ impl Frame {
             word(11),
             word(12),
         ]
+    }
+
+    /// An address inside the instruction that has called.
+    #[inline(always)]
+    pub fn site(&self) -> u64 {
+        (self.caller as u64).wrapping_sub(1)
     }
 
     pub fn return_slot(&self) -> usize {
@@ -110,11 +120,15 @@ impl Entry {
         Self::new(index, self.0 % 4)
     }
 
+    #[inline(always)]
+    pub fn global_target(self) -> Option<usize> {
+        Some(GLOBAL[(self.0 as usize).min(GLOBAL.len() - 1)].load(Acquire)).filter(|&address| address != 0)
+    }
+
     /// The recorded library's function, if it has been looked up before.
     #[inline(always)]
     pub fn known_target(self, caller: usize) -> Option<usize> {
-        let global = GLOBAL[(self.0 as usize).min(GLOBAL.len() - 1)].load(Acquire);
-        Some(global).filter(|&address| address != 0).or_else(|| {
+        self.global_target().or_else(|| {
             let (key, cache) = self.cache(caller);
             Some(cache[1].load(Relaxed)).filter(|cached| cache[0].load(Relaxed) ^ cached == key)
         })

@@ -114,6 +114,21 @@ impl<'a> Invocation<'a> {
         self.address(letter).map(|address| unsafe { (address as *const u64).add(index).read_unaligned() })
     }
 
+    /// The `index`th of an array of counts or displacements.
+    #[inline(always)]
+    pub fn count_at(&self, letter: u8, index: usize) -> Option<i64> {
+        match self.is_large {
+            true => self.word_at(letter, index).map(|word| word as i64),
+            false => self.int_at(letter, index).map(i64::from),
+        }
+    }
+
+    /// How many requests it is given.
+    #[inline(always)]
+    pub fn request_count(&self) -> usize {
+        self.address(b'Q').map_or(0, |_| self.int(b'k').unwrap_or(1).max(0) as usize)
+    }
+
     /// The communicator, window or file that it is called on.
     #[inline(always)]
     pub fn object(&self) -> Option<u64> {

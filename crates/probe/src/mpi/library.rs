@@ -2,8 +2,10 @@
 
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_int, c_void};
+use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, Ordering::*};
 
+use rankscope_record::file_name;
 use rankscope_record::layout::abi;
 use rankscope_record::mpi::predefined::{Constants, Predefined, constants, is_shared_request};
 
@@ -61,18 +63,18 @@ functions! {
     type_size c"PMPI_Type_size"
 }
 
-struct WrittenOnce(UnsafeCell<Option<Library>>);
+struct WrittenOnce(UnsafeCell<MaybeUninit<Library>>);
 // SAFETY: only `activate` writes it, before it sets `IS_ACTIVE`; `active` reads it only after that.
 unsafe impl Sync for WrittenOnce {}
 
-static LIBRARY: WrittenOnce = WrittenOnce(UnsafeCell::new(None));
+static LIBRARY: WrittenOnce = WrittenOnce(UnsafeCell::new(MaybeUninit::uninit()));
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 
 /// From the end of `MPI_Init` to the end of `MPI_Finalize`.
 #[inline(always)]
 pub fn active() -> Option<&'static Library> {
     // SAFETY: see `WrittenOnce`.
-    IS_ACTIVE.load(Acquire).then(|| unsafe { (*LIBRARY.0.get()).as_ref() })?
+    IS_ACTIVE.load(Acquire).then(|| unsafe { (*LIBRARY.0.get()).assume_init_ref() })
 }
 
 /// Only the thread that initialises MPI may call this, and only once.
@@ -80,7 +82,7 @@ pub unsafe fn activate(mut library: Library) -> Option<&'static Library> {
     // SAFETY: `note_binding` expects a `Library`; for the rest, see `WrittenOnce`.
     unsafe {
         libc::dl_iterate_phdr(Some(note_binding), (&raw mut library).cast());
-        *LIBRARY.0.get() = Some(library);
+        (*LIBRARY.0.get()).write(library);
     }
     IS_ACTIVE.store(true, Release);
     active()
@@ -99,7 +101,7 @@ pub fn deactivate() {
 
 /// Whether a file's name is that of MPI's own library, or of one of its bindings.
 pub fn is_part_of_mpi(path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let name = file_name(path);
     let starts: [&[u8]; 6] = [b"libmpi.", b"libmpi_", b"libmpich", b"libmpifort", b"libmpicxx", b"libfmpich"];
     starts.iter().any(|start| name.starts_with(start))
 }
@@ -140,7 +142,7 @@ impl Library {
         let is_standard = |binary: libc::Dl_info| {
             // SAFETY: the loader's name is a C string.
             let path = unsafe { CStr::from_ptr(binary.dli_fname) }.to_bytes();
-            let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+            let name = file_name(path);
             name.windows(7).any(|part| part == b"mpi_abi")
         };
         let parts = [inside, target, next::for_caller(target, c"PMPI_Comm_size")?];
@@ -188,16 +190,36 @@ impl Library {
         is_shared_request(self.abi, self.empty_request, request)
     }
 
+    /// The source and the tag in a status that the library has filled in.
     #[inline(always)]
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn envelope(&self, status: usize) -> [i32; 2] {
+        // SAFETY: callers pass such a status.
+        unsafe {
+            (status as *const i32).add(self.constants.status_source).cast::<[i32; 2]>().read_unaligned()
+        }
+    }
+
+    /// A receive that fails in this way has still taken its message.
+    #[inline(always)]
+    pub fn is_truncation(&self, error: c_int) -> bool {
+        error & self.constants.error_class == self.constants.error_truncate
+    }
+
+    #[inline(always)]
+    pub fn may_contain(&self, address: u64) -> bool {
         (self.hull.0..self.hull.1).contains(&address)
+    }
+
+    #[inline(always)]
+    fn contains(&self, address: u64) -> bool {
+        self.may_contain(address)
             && self.bindings.iter().any(|(start, length)| address.wrapping_sub(*start) < *length)
     }
 
     /// The call in the program, from which Fortran's calls come by way of a binding.
     #[inline(always)]
     pub fn site(&self, frame: &Frame, frame_pointer: u64) -> u64 {
-        let address = (frame.caller as u64).wrapping_sub(1);
+        let address = frame.site();
         if !self.contains(address) {
             return address;
         }

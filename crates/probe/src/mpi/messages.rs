@@ -40,14 +40,7 @@ pub fn count_received(
 ) {
     let (peer, tag) = match status {
         _ if !has_wildcard(library, entry) => (entry.peer, entry.tag),
-        // SAFETY: the library has filled in the status.
-        Some(status) => unsafe {
-            (status as *const i32)
-                .add(library.constants.status_source)
-                .cast::<[i32; 2]>()
-                .read_unaligned()
-                .into()
-        },
+        Some(status) => library.envelope(status).into(),
         None => return objects::lose_track(tables, object),
     };
     if let Some(channel) = objects::channel(tables, object, peer, false) {
@@ -78,10 +71,23 @@ fn begin_send(call: &Invocation, recorder: &mut Recorder) -> (Call, Option<usize
 #[inline(always)]
 fn send_plainly(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     let mut entry = call.describe_side(*b"ntpg");
-    entry.flags |= flag::COUNTED_LATE;
     let object = objects::recall(recorder, call, &mut entry);
-    recorder.enter(call, &entry);
-    let error = call.run();
+    enter_plain_send(call, recorder, entry);
+    leave_plain_send(call, recorder, object, call.run())
+}
+
+#[inline(always)]
+pub fn enter_plain_send(call: &Invocation, recorder: &mut Recorder, entry: Call) {
+    recorder.enter(call, &Call { flags: entry.flags | flag::COUNTED_LATE, ..entry });
+}
+
+#[inline(always)]
+pub fn leave_plain_send(
+    call: &Invocation,
+    recorder: &mut Recorder,
+    object: Option<usize>,
+    error: c_int,
+) -> c_int {
     if error == 0 {
         count_sent(&mut recorder.tables(), object, recorder.current(), 1);
     }
@@ -90,7 +96,7 @@ fn send_plainly(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
 
 #[inline(always)]
 fn receive_plainly(call: &mut Invocation, recorder: &mut Recorder, mut entry: Call) -> c_int {
-    let (constants, mut tables) = (&call.library.constants, recorder.tables());
+    let mut tables = recorder.tables();
     entry.flags |= flag::COUNTED_EARLY;
     let object = objects::identify(&mut tables, call, &mut entry);
     post_receive(&mut tables, &mut entry);
@@ -99,7 +105,7 @@ fn receive_plainly(call: &mut Invocation, recorder: &mut Recorder, mut entry: Ca
     drop(tables);
     let error = call.run();
     if error != 0
-        && error & constants.error_class != constants.error_truncate
+        && !call.library.is_truncation(error)
         && let Some(channel) = objects::channel(&mut recorder.tables(), object, entry.peer, false)
     {
         channel.received[Tally::index_of(entry.tag)].add(entry.tag, -1);
@@ -151,7 +157,7 @@ pub fn receive(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
     let error = call.run();
     if takes_now && error == 0 && call.has_succeeded() {
         count_received(&mut recorder.tables(), call.library, object, &entry, call.address(b's'));
-    } else if takes_now && error & constants.error_class == constants.error_truncate {
+    } else if takes_now && call.library.is_truncation(error) {
         count_received(&mut recorder.tables(), call.library, object, &entry, None);
     } else if error != 0 && function.action == Action::SendReceive {
         objects::lose_track(&mut recorder.tables(), object);

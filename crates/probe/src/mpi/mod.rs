@@ -23,12 +23,16 @@ use core::ffi::c_int;
 
 use exports::{Entry, Frame};
 use invocation::Invocation;
+use library::Library;
 pub use library::is_null_info;
 pub use lifecycle::notice_pmi_command;
+use rankscope_record::mpi::Call;
 use rankscope_record::mpi::functions::{Action, FUNCTIONS, Id};
 use recorder::Recorder;
 
 use crate::arch::local;
+
+const SEND: usize = Id::MPI_Send as usize;
 
 /// A thread's part in all this. Zeros are its initial state.
 pub struct Local {
@@ -52,6 +56,19 @@ struct Outer {
 }
 
 impl Outer {
+    #[inline(always)]
+    fn of(frame: &Frame, function: usize) -> Self {
+        Self { return_slot: frame.return_slot(), return_address: frame.caller, function }
+    }
+
+    /// For a call that no other encloses.
+    #[inline(always)]
+    fn leave(recorder: &mut Recorder) {
+        recorder.pulse.current = 0;
+        // SAFETY: the cell is this thread's, and nothing refers into it.
+        unsafe { (*local().mpi.outer.as_ptr()).return_slot = 0 };
+    }
+
     /// An error handler may have thrown or jumped out of the call, past our frame.
     fn encloses(&self, frame: &Frame) -> bool {
         let is_above = self.return_slot > frame.return_slot();
@@ -77,31 +94,83 @@ pub fn end_thread() {
     check::end_thread();
 }
 
-/// Every export comes here. The functions that programs call in inner loops get a copy of the recording
-/// in which all that follows from the signature is worked out beforehand.
+/// Every export comes here.
 extern "C" fn dispatch<const INDEX: usize>(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> c_int {
-    let own = &local().mpi;
-    if let Some(arity) = const { exports::arity_if_frequent(INDEX) }
-        && let Some((library, target)) = library::active().zip(entry.known_target(frame.caller))
-        && own.outer.get().return_slot == 0
-        && !check::is_on()
-        && let Some(mut recorder) = Recorder::new()
+    if const { exports::arity_if_frequent(INDEX).is_none() } {
+        intercept(frame, entry, frame_pointer)
+    } else if const { INDEX == SEND }
+        && let Some(error) = send_at_once(frame, entry)
     {
-        own.outer.set(Outer {
-            return_slot: frame.return_slot(),
-            return_address: frame.caller,
-            function: INDEX,
-        });
-        let mut words = frame.first_words(arity);
-        let (entry, site) = (entry.with_function(INDEX), library.site(frame, frame_pointer));
+        error
+    } else {
+        intercept_frequent::<INDEX>(frame, entry, frame_pointer)
+    }
+}
+
+/// The library, if a call needs nothing but to be recorded.
+#[inline(always)]
+fn library_for_plain_call() -> Option<&'static Library> {
+    library::active().filter(|_| local().mpi.outer.get().return_slot == 0 && !check::is_on())
+}
+
+/// What runs before `MPI_Send` reaches the library adds to each message's latency. This way is for a
+/// send for which nothing has to be looked up.
+#[inline(always)]
+fn send_at_once(frame: &mut Frame, entry: Entry) -> Option<c_int> {
+    let (entry, site, function) = (entry.with_function(SEND), frame.site(), &const { FUNCTIONS[SEND] });
+    let library = library_for_plain_call().filter(|it| !it.may_contain(site))?;
+    let (target, mut recorder, outer) =
+        (entry.global_target()?, Recorder::if_claimed()?, Outer::of(frame, SEND));
+    // Otherwise it would be loaded together with the peer.
+    let tag = frame.word(function.signature.position(b'g')?) as i32;
+    let call = Invocation::new(&mut frame.words, entry, target, site, library).specialised(function);
+    let object = objects::remembered(&call)?;
+    local().mpi.outer.set(outer);
+    messages::enter_plain_send(
+        &call,
+        &mut recorder,
+        Call { object: object.id, tag, ..call.describe_side(*b"ntpg") },
+    );
+    let error = call.run();
+    Some(end_send_at_once(frame, library, object.index, error))
+}
+
+/// It finds anew what it needs, so that little has to be saved before the send.
+#[inline(never)]
+fn end_send_at_once(frame: &mut Frame, library: &'static Library, object: usize, error: c_int) -> c_int {
+    let Some(mut recorder) = Recorder::if_claimed() else { return error };
+    let call = Invocation::new(&mut frame.words, Entry::new(SEND, 0), 0, 0, library);
+    messages::leave_plain_send(
+        &call.specialised(&const { FUNCTIONS[SEND] }),
+        &mut recorder,
+        Some(object),
+        error,
+    );
+    Outer::leave(&mut recorder);
+    error
+}
+
+/// The functions that programs call in inner loops get a copy of the recording in which all that follows
+/// from the signature is worked out beforehand.
+#[inline(never)]
+extern "C" fn intercept_frequent<const INDEX: usize>(
+    frame: &mut Frame,
+    entry: Entry,
+    frame_pointer: u64,
+) -> c_int {
+    let (entry, function) = (entry.with_function(INDEX), &const { FUNCTIONS[INDEX] });
+    if let Some(library) = library_for_plain_call()
+        && let Some(target) = entry.known_target(frame.caller)
+        && let Some(mut recorder) = Recorder::if_claimed()
+    {
+        local().mpi.outer.set(Outer::of(frame, INDEX));
+        let (mut words, site) =
+            (frame.first_words(function.signature.length()), library.site(frame, frame_pointer));
         let error = record(
-            &mut Invocation::new(&mut words, entry, target, site, library)
-                .specialised(&const { FUNCTIONS[INDEX] }),
+            &mut Invocation::new(&mut words, entry, target, site, library).specialised(function),
             &mut recorder,
         );
-        recorder.pulse.current = 0;
-        // SAFETY: the cell is this thread's, and nothing refers into it.
-        unsafe { (*own.outer.as_ptr()).return_slot = 0 };
+        Outer::leave(&mut recorder);
         return error;
     }
     intercept(frame, entry, frame_pointer)
@@ -133,11 +202,7 @@ extern "C" fn intercept(frame: &mut Frame, entry: Entry, frame_pointer: u64) -> 
     } else if outer.function == index || !outer.runs_callbacks() {
         return exports::forward(target.address, &frame.words);
     }
-    local().mpi.outer.set(Outer {
-        return_slot: frame.return_slot(),
-        return_address: frame.caller,
-        function: index,
-    });
+    local().mpi.outer.set(Outer::of(frame, index));
     let enclosing = recorder.pulse.current;
     let site = library.site(frame, frame_pointer);
     let mut call = Invocation::new(&mut frame.words, entry, target.address, site, library);

@@ -13,6 +13,7 @@ use super::invocation::Invocation;
 use super::library::Library;
 use super::recorder::Recorder;
 use super::{groups, lifecycle};
+use crate::arch::local;
 use crate::process::KeepErrno;
 
 /// The objects that were freed last, each as its index plus one. They are used with the tables held.
@@ -27,19 +28,30 @@ static GENERATION: AtomicUsize = AtomicUsize::new(1);
 pub struct Remembered {
     generation: usize,
     handle: u64,
-    index: usize,
-    id: u64,
+    pub index: usize,
+    pub id: u64,
 }
 
 /// As `identify`, mostly without the tables.
 #[inline(always)]
 pub fn recall(recorder: &Recorder, call: &Invocation, entry: &mut Call) -> Option<usize> {
-    let (handle, memory) = (call.object()?, &crate::arch::local().mpi.last_object);
-    if memory.get().handle != handle || memory.get().generation != GENERATION.load(Relaxed) {
-        memory.set(look_up(&mut recorder.tables(), handle)?);
-    }
-    entry.object = memory.get().id;
-    Some(memory.get().index)
+    let found = match remembered(call) {
+        Some(known) => known,
+        None => {
+            let found = look_up(&mut recorder.tables(), call.object()?)?;
+            local().mpi.last_object.set(found);
+            found
+        }
+    };
+    entry.object = found.id;
+    Some(found.index)
+}
+
+/// The object of `call`, if the thread's last message was on it too.
+#[inline(always)]
+pub fn remembered(call: &Invocation) -> Option<Remembered> {
+    let (handle, last) = (call.object()?, local().mpi.last_object.get());
+    (last.handle == handle && last.generation == GENERATION.load(Relaxed)).then_some(last)
 }
 
 #[inline(always)]

@@ -82,7 +82,7 @@ fn wait_for_first_thread() {
 }
 
 #[cold]
-fn claim_slot(section: *mut Section) -> Option<usize> {
+fn claim_slot(section: *mut Section) -> Option<()> {
     let tid = process::tid();
     // SAFETY: the record is mapped, and these two fields are only ever changed atomically.
     unsafe {
@@ -98,7 +98,7 @@ fn claim_slot(section: *mut Section) -> Option<usize> {
             wait_for_first_thread();
         }
         local().mpi.slot.set(slot + 1);
-        Some(slot)
+        Some(())
     }
 }
 
@@ -116,8 +116,14 @@ pub fn give_up_slot() {
 impl Recorder {
     #[inline(always)]
     pub fn new() -> Option<Self> {
-        let section = section()?;
-        let slot = local().mpi.slot.get().checked_sub(1).or_else(|| claim_slot(section))? % THREADS;
+        Self::if_claimed().or_else(|| claim_slot(section()?).and_then(|()| Self::if_claimed()))
+    }
+
+    /// `None` before the thread's first call.
+    #[inline(always)]
+    pub fn if_claimed() -> Option<Self> {
+        let (section, slot) = (section()?, local().mpi.slot.get().wrapping_sub(1));
+        (slot < THREADS).then_some(())?;
         // SAFETY: the record stays mapped, and only this thread writes its slot.
         unsafe {
             Some(Self { pulse: &mut (*section).pulses[slot], thread: &mut (*section).threads[slot], section })

@@ -157,15 +157,10 @@ fn finish_any(
     was_cancelled != Some(true)
 }
 
-#[inline(always)]
-fn handle_count(call: &Invocation) -> usize {
-    call.address(b'Q').map_or(0, |_| call.int(b'k').unwrap_or(1).max(0) as usize)
-}
-
 /// The library overwrites the handles of requests that complete.
 #[inline(always)]
 fn copy_handles<'a>(call: &Invocation, recorder: &mut Recorder) -> Option<&'a [u64]> {
-    let count = handle_count(call);
+    let count = call.request_count();
     let copy = |into: &mut [u64]| {
         into.iter_mut().enumerate().for_each(|(index, slot)| *slot = call.handle_at(b'Q', index).unwrap_or(0))
     };
@@ -231,7 +226,7 @@ pub fn complete(call: &mut Invocation, recorder: &mut Recorder, quorum: Quorum) 
 }
 
 pub fn start(call: &mut Invocation, recorder: &mut Recorder) -> c_int {
-    let count = handle_count(call);
+    let count = call.request_count();
     recorder.enter(call, &Call { count: count as i64, peer: ABSENT, ..call.describe() });
     // Open MPI may exchange a request for another as it starts it.
     let before = copy_handles(call, recorder).unwrap_or_default();

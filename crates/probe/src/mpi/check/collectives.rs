@@ -37,13 +37,6 @@ struct Planner<'a, 'b> {
 }
 
 impl Planner<'_, '_> {
-    fn entry(&self, letter: u8, index: usize) -> Option<i64> {
-        match self.call.is_large {
-            true => self.call.word_at(letter, index).map(|word| word as i64),
-            false => self.call.int_at(letter, index).map(i64::from),
-        }
-    }
-
     fn list(&mut self, is_received: bool, data: Data) {
         let side = usize::from(is_received);
         self.plan.lists[side][self.plan.lengths[side] % MOST_PEERS] = data;
@@ -87,7 +80,7 @@ impl Planner<'_, '_> {
         }
         for peer in 0..peers as usize {
             let handle = call.handle(datatype).or_else(|| call.handle_at(datatypes, peer)).unwrap_or(0);
-            let count = self.entry(counts, peer).unwrap_or(0);
+            let count = call.count_at(counts, peer).unwrap_or(0);
             let known = self.state.datatype(count, handle)?;
             let nothing = Data { bytes: 0, ..Data::UNKNOWN };
             self.list(
@@ -95,7 +88,7 @@ impl Planner<'_, '_> {
                 if count == 0 && known.is_none() { nothing } else { types::data(count, known) },
             );
             let unit = if call.word(datatypes).is_some() { 1 } else { known.map_or(0, |it| it.shape.extent) };
-            let offset = self.entry(places, peer).unwrap_or(0).wrapping_mul(unit);
+            let offset = call.count_at(places, peer).unwrap_or(0).wrapping_mul(unit);
             self.cover(buffer, offset, count, handle, is_received)?;
         }
         Ok(())
@@ -105,7 +98,7 @@ impl Planner<'_, '_> {
         let (call, Company { rank, size, .. }) = (self.call, self.company);
         let (handle, mut total, mut own) = (call.handle(b't').unwrap_or(0), 0_i64, 0);
         for peer in 0..if call.word(b'V').is_some() { size } else { 1 } {
-            let count = call.count(b'n').or_else(|| self.entry(b'V', peer as usize)).unwrap_or(0);
+            let count = call.count(b'n').or_else(|| call.count_at(b'V', peer as usize)).unwrap_or(0);
             self.list(false, types::data(count, self.state.datatype(count, handle)?));
             own = if peer == 0 || peer == rank { count } else { own };
             total = total.saturating_add(count);

@@ -23,7 +23,6 @@ use core::cell::Cell;
 use core::ffi::c_int;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
-pub use region::read_safely;
 
 use rankscope_record::CHECK_MPI_VARIABLE;
 use rankscope_record::check::{Section, fault};

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use rankscope_record::mpi::table::mix;
 
-use crate::process;
+use crate::process::read_safely;
 
 /// Comparing two regions is given up after so many steps.
 const MOST_STEPS: u64 = 1 << 22;
@@ -113,14 +113,6 @@ pub struct Region {
     pub shape: Shape,
     /// Whether MPI writes it.
     pub is_written: u64,
-}
-
-/// Reads memory that may be unmapped, or a device's.
-pub fn read_safely(address: u64, into: &mut [u8]) -> bool {
-    let here = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-    let there = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-    // SAFETY: `here` spans exactly `into`, and the kernel checks `there`.
-    unsafe { libc::process_vm_readv(process::pid(), &here, 1, &there, 1, 0) == into.len() as isize }
 }
 
 /// Sums over equal parts of a buffer's bytes. A change within one word always changes its part's.

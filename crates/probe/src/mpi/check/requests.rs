@@ -17,7 +17,7 @@ use super::super::lifecycle::number_of;
 use super::super::messages::Status;
 use super::events::Origin;
 use super::sites::Site;
-use super::transfers::{Half, envelope, is_truncation};
+use super::transfers::Half;
 use super::{Run, State, give_up, loans, state, this_thread};
 use crate::arch::local;
 
@@ -183,7 +183,7 @@ pub fn open(call: &Invocation, site: &mut Site, mut request: Request) {
 
 /// The library overwrites the handles of requests that complete.
 fn copy_handles<'a>(call: &Invocation) -> Option<&'a [Given]> {
-    let count = call.address(b'Q').map_or(0, |_| call.int(b'k').unwrap_or(1).max(0) as usize);
+    let count = call.request_count();
     let start = this_thread().handles.get(size_of::<Given>() * count.max(1))? as *mut Given;
     // SAFETY: there is room for so many, and only this call uses it.
     unsafe {
@@ -251,7 +251,7 @@ fn end(call: &Invocation, origin: Origin, ending: Ending) -> Option<()> {
     // The standard leaves the status of a send-and-receive's request open.
     let status =
         status.filter(|_| request.halves[1].has_wildcard() && request.function().action == Action::Receive);
-    state().conclude(&request, origin, outcome, status.map(|status| envelope(library, status)));
+    state().conclude(&request, origin, outcome, status.map(|status| library.envelope(status)));
     Some(())
 }
 
@@ -267,7 +267,7 @@ pub fn complete(call: &mut Invocation, site: &mut Site, quorum: Quorum, run: Run
     let statuses = statuses(call, handles);
     let error = run(call);
     let is_single = handles.len() == 1 && quorum == Quorum::All && call.word(b's').is_some();
-    let has_failed = error != 0 && !(is_single && is_truncation(call, error));
+    let has_failed = error != 0 && !(is_single && library.is_truncation(error));
     let count = match quorum {
         // Some may have ended, and of a persistent one we cannot tell.
         _ if error != 0 => handles.len(),

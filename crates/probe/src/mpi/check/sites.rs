@@ -17,10 +17,10 @@ use super::super::invocation::Invocation;
 use super::super::library::Library;
 use super::events::{self, Origin};
 use super::lock::Lock;
-use super::region::read_safely;
 use super::{is_on, section, state};
 use crate::arch::{self, local};
-use crate::{process, trace};
+use crate::process::{self, read_safely};
+use crate::trace;
 
 /// Recursion makes ever new stacks. Once this many are known, only the innermost frames count.
 const MOST_DEEP_SITES: usize = SITES * 3 / 4;

@@ -7,7 +7,6 @@ use rankscope_record::check::{ANY, Data, Transfer, argument, kind, outcome};
 use rankscope_record::mpi::functions::{Action, Id, Mode};
 
 use super::super::invocation::Invocation;
-use super::super::library::Library;
 use super::super::messages::Status;
 use super::arguments::{self, Invalid};
 use super::events::{self, Company, Origin};
@@ -108,27 +107,17 @@ impl Request {
     }
 }
 
-/// The source and the tag in a status that the library has filled in.
-pub fn envelope(library: &Library, status: usize) -> [i32; 2] {
-    // SAFETY: the status is valid.
-    unsafe { (status as *const i32).add(library.constants.status_source).cast::<[i32; 2]>().read_unaligned() }
-}
-
 /// Makes the call with a status, even if the program wants none.
-pub fn run_with_status(call: &mut Invocation, run: Run) -> (c_int, Option<[i32; 2]>) {
+fn run_with_status(call: &mut Invocation, run: Run) -> (c_int, Option<[i32; 2]>) {
     let (mut own, given) = (Status::default(), call.word(b's'));
     if given == Some(call.library.constants.status_ignore) {
         call.set(b's', own.as_mut_ptr() as usize);
     }
     let error = run(call);
-    let is_filled = error == 0 || is_truncation(call, error);
-    let found = call.address(b's').filter(|_| is_filled).map(|status| envelope(call.library, status));
+    let is_filled = error == 0 || call.library.is_truncation(error);
+    let found = call.address(b's').filter(|_| is_filled).map(|status| call.library.envelope(status));
     core::hint::black_box(&mut own);
     (error, found)
-}
-
-pub fn is_truncation(call: &Invocation, error: c_int) -> bool {
-    error & call.library.constants.error_class == call.library.constants.error_truncate
 }
 
 /// Makes a call whose arguments are invalid.
@@ -152,7 +141,7 @@ fn finish(call: &mut Invocation, site: &mut Site, request: Request, run: Run) ->
     if error == 0 && call.function.mode == Mode::Immediate {
         requests::open(call, site, request);
     } else {
-        let has_happened = error == 0 || is_truncation(call, error);
+        let has_happened = error == 0 || call.library.is_truncation(error);
         let outcome = if has_happened { outcome::AWAITED } else { outcome::FAILED };
         state().conclude(&request, origin, outcome, envelope);
     }

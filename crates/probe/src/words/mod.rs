@@ -1,6 +1,8 @@
 //! Keeps the end of standard error and output, where runtimes and programs explain why they give up.
 //! A wrapper may send it to `/dev/null`, and a launcher mixes it with that of all other ranks.
 
+mod formatted;
+
 use core::ffi::{CStr, c_char, c_int};
 use core::slice;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,7 +10,6 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::{FILE, STDERR_FILENO, STDOUT_FILENO, iovec};
 use rankscope_record::layout::{Tail, WORDS};
 
-use crate::arch::Arguments;
 use crate::{ending, mpi, next, process};
 
 const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
@@ -125,53 +126,5 @@ pub unsafe extern "C" fn fputc(letter: c_int, stream: *mut FILE) -> c_int {
             keep(tail, &(letter as u8), 1);
         }
         next::fputc(letter, stream)
-    }
-}
-
-/// libgomp writes its name, and then formats its complaint. Other formatted output is not worth the time.
-unsafe fn keep_formatted(stream: *mut FILE, format: *const c_char, mut arguments: Arguments) {
-    const LIBGOMP: &[u8] = b"libgomp: ";
-    unsafe extern "C" {
-        fn vsnprintf(text: *mut u8, size: usize, format: *const c_char, arguments: *mut Arguments) -> c_int;
-    }
-    // SAFETY: the record is mapped, and the C library has just formatted the same arguments.
-    unsafe {
-        let Some(tail) = tail_of(STDERR_FILENO).filter(|_| stream == stderr) else { return };
-        let start = ((*tail).written as usize).wrapping_sub(LIBGOMP.len());
-        if (0..LIBGOMP.len()).all(|index| (*tail).ring[start.wrapping_add(index) % WORDS] == LIBGOMP[index]) {
-            let (_errno, mut text) = (process::KeepErrno::new(), [0; 256]);
-            let length = vsnprintf(text.as_mut_ptr(), text.len(), format, &mut arguments);
-            keep(tail, text.as_ptr(), (length.max(0) as usize).min(text.len() - 1));
-        }
-    }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn vfprintf(
-    stream: *mut FILE,
-    format: *const c_char,
-    arguments: *mut Arguments,
-) -> c_int {
-    // SAFETY: passed on unchanged.
-    unsafe {
-        let (copy, written) = (*arguments, next::vfprintf(stream, format, arguments));
-        keep_formatted(stream, format, copy);
-        written
-    }
-}
-
-/// The same in a libgomp that was built with `_FORTIFY_SOURCE`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __vfprintf_chk(
-    stream: *mut FILE,
-    flag: c_int,
-    format: *const c_char,
-    arguments: *mut Arguments,
-) -> c_int {
-    // SAFETY: passed on unchanged.
-    unsafe {
-        let (copy, written) = (*arguments, next::__vfprintf_chk(stream, flag, format, arguments));
-        keep_formatted(stream, format, copy);
-        written
     }
 }
