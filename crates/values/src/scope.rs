@@ -4,7 +4,8 @@ use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
 use rankscope_inspect::abi;
-use rankscope_inspect::dwarf::{Die, Language, ThreadBlock, Unit};
+use rankscope_inspect::dwarf::{Die, Language, Unit};
+use rankscope_inspect::elf::ThreadBlock;
 use rankscope_inspect::registers::{self, NAMES};
 use rankscope_inspect::target::Loaded;
 use rankscope_inspect::unwind::PhysicalFrame;

@@ -8,7 +8,6 @@ mod lines;
 mod ranges;
 mod search;
 mod split;
-mod thread_local;
 mod unit;
 
 use std::cell::{OnceCell, RefCell};
@@ -20,7 +19,6 @@ use file::DwarfFile;
 pub use functions::SourceFrame;
 pub use lines::{Line, Row, SourceFile, normalize, normalize_path};
 use ranges::RangeMap;
-pub use thread_local::ThreadBlock;
 pub use unit::{Language, Unit};
 
 use crate::elf::ElfAddr;

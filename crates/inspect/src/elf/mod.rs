@@ -7,6 +7,7 @@ pub(crate) mod image;
 mod linkage;
 mod places;
 mod symbols;
+mod thread_local;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -20,6 +21,7 @@ pub use linkage::{Import, Slot};
 pub use places::Places;
 pub use symbols::Symbol;
 use symbols::Symbols;
+pub use thread_local::ThreadBlock;
 
 use crate::dwarf::{DebugInfo, SourceFrame};
 use crate::unwind::cfi::CallFrames;

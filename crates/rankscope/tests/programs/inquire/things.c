@@ -23,6 +23,8 @@ typedef struct cell {
 struct pair { int count; double sum; };
 struct point { float x, y, z; };
 struct block { long words[5]; };
+struct exact { long double value; };
+struct lanes { double both __attribute__((vector_size(16))); };
 
 size_t steps = 7;
 _Thread_local int worker = 3;
@@ -46,6 +48,8 @@ KEPT struct pair paired(int count) { return (struct pair){count, count / 2.0}; }
 KEPT struct point moved(struct point from, float by) { return (struct point){from.x + by, from.y, from.z - by}; }
 KEPT struct block counted(long from) { return (struct block){{from, from + 1, from + 2, from + 3, from + 4}}; }
 KEPT long last_of(struct block block) { return block.words[4]; }
+KEPT struct exact quarter(int of) { return (struct exact){of / 4.0L}; }
+KEPT struct lanes spread(int by) { return (struct lanes){{-by, by}}; }
 KEPT long double halved(long double value) { return value / 2; }
 KEPT double complex turned(double complex value) { return value * I; }
 KEPT void reset(cell *it) { it->id = -1; }

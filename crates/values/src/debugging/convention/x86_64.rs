@@ -58,9 +58,26 @@ impl Scope<'_> {
         Some(())
     }
 
+    /// A plain structure of sixteen bytes with only one member travels as that member does.
+    fn unwrapped(&self, ty: &Type) -> Type {
+        let only_member = |ty: &Type| {
+            let &Type::Record(die) = ty else { return None };
+            (self.size_of(ty) == Ok(16) && self.is_plain_data(ty)).then_some(())?;
+            let record = self.record(die).ok()?;
+            let [field] = &record.fields[..] else { return None };
+            Some(field.ty.clone())
+        };
+        std::iter::successors(only_member(ty), only_member).take(MOST_NESTING).last().unwrap_or(ty.clone())
+    }
+
     /// None for a type that goes into memory.
     pub(in crate::debugging) fn lanes(&self, ty: &Type) -> Option<Vec<Lane>> {
-        if let Type::Scalar(Scalar { class: Class::Float, size: 16 }) = ty {
+        let is_wide = match self.unwrapped(ty) {
+            Type::Scalar(scalar) => scalar == Scalar { class: Class::Float, size: 16 },
+            vector @ Type::Dynamic(die) => die.flag(dw::DW_AT_GNU_vector) && self.size_of(&vector) == Ok(16),
+            _ => false,
+        };
+        if is_wide {
             return Some(vec![Lane::Wide]);
         }
         let size = self.size_of(ty).ok().filter(|&size| size <= 16 && self.is_plain_data(ty))?;
@@ -71,6 +88,7 @@ impl Scope<'_> {
     pub(in crate::debugging) fn is_returned_in_memory(&self, ty: &Type) -> bool {
         matches!(ty, Type::Record(_) | Type::Complex(Scalar { class: Class::Float, .. }))
             && self.lanes(ty).is_none()
+            && !matches!(self.unwrapped(ty), Type::Scalar(Scalar::LONG_DOUBLE))
     }
 
     pub(super) fn result_on_host(&self, ty: Type) -> Result<Value> {

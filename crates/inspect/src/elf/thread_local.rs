@@ -4,8 +4,8 @@ use object::elf::PT_TLS;
 use object::read::elf::ProgramHeader;
 use object::{LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget};
 
+use super::{Binary, ElfAddr};
 use crate::abi::{self, THREAD_BLOCK_INDEX, THREAD_DESCRIPTOR, THREAD_OFFSET};
-use crate::elf::{Binary, ElfAddr};
 
 /// How a library's own code finds its thread-local block: through a slot that the loader fills.
 #[derive(Clone, Copy, Debug)]
