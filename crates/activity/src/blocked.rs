@@ -139,9 +139,8 @@ pub fn doing(channels: &Channels, call: &SystemCall, callers: &Callers) -> Doing
         SYS_openat => on_path(opening(third), first as i32, second),
         SYS_stat | SYS_lstat | SYS_access | SYS_mkdir | SYS_unlink | SYS_rename | SYS_chdir | SYS_statfs
         | SYS_readlink | SYS_truncate | SYS_rmdir => on_path(Action::Using, AT_FDCWD, first),
-        SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_mkdirat | SYS_unlinkat | SYS_renameat => {
-            on_path(Action::Using, first as i32, second)
-        }
+        SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 | SYS_mkdirat | SYS_unlinkat
+        | SYS_renameat | SYS_renameat2 | SYS_readlinkat => on_path(Action::Using, first as i32, second),
         SYS_poll => polling(channels, polled(memory, first, second), u64::try_from(third as i32).ok()),
         SYS_ppoll => polling(channels, polled(memory, first, second), milliseconds(memory, third, NS)),
         number @ (SYS_select | SYS_pselect6) => {
@@ -150,6 +149,9 @@ pub fn doing(channels: &Channels, call: &SystemCall, callers: &Callers) -> Doing
         }
         SYS_epoll_wait | SYS_epoll_pwait => {
             polling(channels, watched(channels.thread, first as i32), u64::try_from(fourth as i32).ok())
+        }
+        SYS_epoll_pwait2 => {
+            polling(channels, watched(channels.thread, first as i32), milliseconds(memory, fourth, NS))
         }
         SYS_nanosleep => Doing::Sleeping(milliseconds(memory, first, NS)),
         SYS_clock_nanosleep if second as i32 & TIMER_ABSTIME != 0 => {

@@ -35,18 +35,12 @@ pub fn may_wait_for_pipe(thread: Pid) -> bool {
     thread.read("wchan").is_none_or(|it| is_so(&it))
 }
 
-/// A line of a descriptor's `fdinfo`.
-fn detail(pid: Pid, descriptor: i32, key: &str) -> Option<String> {
-    let text = pid.read(&format!("fdinfo/{descriptor}"))?;
-    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
-}
-
 /// The processes with a descriptor that leads to `link`, and whose access is not `unwanted`. `None` if
 /// there was no time to see them all.
 fn having(link: &str, unwanted: Option<i32>) -> Option<Vec<Process>> {
     let (started, mut found) = (Instant::now(), Vec::new());
     for pid in processes() {
-        let access = |it| Some(i32::from_str_radix(&detail(pid, it, "flags")?, 8).ok()? & libc::O_ACCMODE);
+        let access = |it| Some(pid.descriptor_flags(it)? & libc::O_ACCMODE);
         let is_it = |it| pid.descriptor(it).is_some_and(|to| to == link) && access(it) != unwanted;
         found.extend(pid.descriptors().any(is_it).then(|| process(pid)).flatten());
         if started.elapsed() > SEARCH_PATIENCE || found.len() == MOST_OTHERS {
@@ -64,7 +58,7 @@ impl Channels {
     /// In `/proc/locks` a waiter's line has the number of the lock that it waits for, and an arrow.
     fn lock_holders(&self, descriptor: i32) -> Option<Vec<Process>> {
         let table = fs::read_to_string("/proc/locks").ok()?;
-        let inode = detail(self.thread, descriptor, "ino").map(|it| format!(":{it}"));
+        let inode = self.thread.fields(&format!("fdinfo/{descriptor}")).get("ino").map(|it| format!(":{it}"));
         let rows: Vec<Vec<&str>> =
             table.lines().map(|line| line.split_ascii_whitespace().collect()).collect();
         let is_ours = |row: &&Vec<&str>| match row[..] {

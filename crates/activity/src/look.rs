@@ -67,9 +67,8 @@ fn by_state(thread: Pid, pid: Pid) -> Activity {
         'Z' | 'X' => Doing::Ended,
         'R' => Doing::Running,
         'T' | 't' => {
-            let tracer = thread.status("TracerPid").and_then(|it| it.parse().ok());
-            let tracer = tracer.filter(|&it| state == 't' && it != std::process::id() as i32);
-            Doing::Stopped { debugger: tracer.and_then(|it| channels::process(Pid(it))) }
+            let tracer = thread.tracer().filter(|&it| state == 't' && it != Pid::own());
+            Doing::Stopped { debugger: tracer.and_then(channels::process) }
         }
         _ if is_frozen() => Doing::Frozen,
         _ => Doing::Unknown,

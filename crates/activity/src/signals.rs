@@ -22,8 +22,8 @@ const SELF_CONTAINED: &str =
 
 /// `python` is the path of the interpreter's file, and whether the script may expect a Ctrl-C.
 pub fn has_handler(thread: Pid, target: &Target, python: Option<(&str, bool)>) -> bool {
-    let mask = |key| u64::from_str_radix(&thread.status(key)?, 16).ok();
-    let Some((caught, ignored)) = mask("SigCgt").zip(mask("SigIgn")) else { return true };
+    let status = thread.fields("status");
+    let Some((caught, ignored)) = status.signals("SigCgt").zip(status.signals("SigIgn")) else { return true };
     // A probe that is loaded but not at work keeps no table.
     let is_kept = CAUGHT_BY_PROBE.iter().all(|signal| (caught | ignored) >> (signal - 1) & 1 != 0);
     let table =

@@ -57,9 +57,7 @@ pub struct Spin {
 }
 
 fn usage(thread: Pid) -> Option<(u64, u64)> {
-    let text = thread.read("schedstat")?;
-    let mut numbers = text.split_ascii_whitespace().map(|it| it.parse().ok());
-    Some((numbers.next()??, numbers.nth(1)??))
+    thread.schedule().map(|it| (it.running_ns, it.turns))
 }
 
 impl Spin {

@@ -50,18 +50,13 @@ pub enum Missed {
 
 /// Changes whenever a thread runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mark(Option<String>);
+pub struct Mark(Option<u64>, Option<char>);
 
 impl Mark {
     pub fn of(thread: Pid) -> Self {
-        let switches = || {
-            let status = thread.read("status")?;
-            Some(
-                status.lines().filter(|it| it.starts_with("State") || it.contains("ctxt_switches")).collect(),
-            )
-        };
-        // Some kernels keep no statistics of the scheduler.
-        Self(thread.read("schedstat").filter(|text| !text.starts_with("0 0 0")).or_else(switches))
+        // Without the scheduler's statistics, a turn is counted only as it ends.
+        let turns = thread.schedule().map(|it| it.running_ns.wrapping_add(it.turns));
+        turns.map_or_else(|| Self(thread.turns(), thread.fields("status").state()), |it| Self(Some(it), None))
     }
 }
 

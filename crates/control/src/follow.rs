@@ -93,7 +93,7 @@ impl Tracer {
     /// A new thread may stop before its creator tells us of it.
     pub(crate) fn process_of(&mut self, thread: Pid) -> Option<Pid> {
         if !self.followed.contains_key(&thread) && !self.followed.is_empty() {
-            let process = Pid(thread.status("Tgid")?.parse().ok()?);
+            let process = thread.process()?;
             if self.followed.contains_key(&process) {
                 self.followed.insert(thread, process);
             }

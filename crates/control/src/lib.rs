@@ -10,6 +10,7 @@ pub mod catch;
 pub mod follow;
 pub mod hold;
 pub mod partner;
+mod perf;
 pub mod procfs;
 pub mod ptrace;
 mod recall;

@@ -49,8 +49,7 @@ impl Partner {
 
     pub(crate) fn of(thread: Pid) -> Option<Rc<Self>> {
         PARTNERS.with_borrow(|all| {
-            let process = || Some(Pid(thread.status("Tgid")?.parse().ok()?));
-            (!all.is_empty()).then(|| all.get(&thread).or_else(|| all.get(&process()?)))??.upgrade()
+            (!all.is_empty()).then(|| all.get(&thread).or_else(|| all.get(&thread.process()?)))??.upgrade()
         })
     }
 

@@ -1,17 +1,22 @@
 //! What `/proc` says of a process.
 
+mod memory;
+mod system_call;
+
 use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::str::FromStr;
 use std::time::Duration;
 
 use rankscope_inspect::maps::Maps;
-use rankscope_inspect::registers::SYSTEM_CALL_ARGUMENTS;
 use rankscope_inspect::{Context, Memory, Registers, Target};
 
 use crate::partner::Partner;
-use crate::restriction;
+pub use memory::LiveMemory;
+pub(crate) use memory::read_directly;
+pub use system_call::SystemCall;
 
 /// A process or a thread, as our PID namespace numbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +61,55 @@ impl Transfers {
     }
 }
 
+/// A file of `Name: value` lines, as it was at one moment.
+#[derive(Default)]
+pub struct Fields(String);
+
+impl Fields {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.get(name)?.parse().ok()
+    }
+
+    /// The letter of a thread's state, in `status`.
+    pub fn state(&self) -> Option<char> {
+        self.get("State")?.chars().next()
+    }
+
+    /// One of the sets of signals in `status`. Signal N is bit N - 1.
+    pub fn signals(&self, name: &str) -> Option<u64> {
+        u64::from_str_radix(self.get(name)?, 16).ok()
+    }
+
+    pub fn has_signal(&self, name: &str, signal: i32) -> bool {
+        (1..=64).contains(&signal) && self.signals(name).is_some_and(|set| set >> (signal - 1) & 1 != 0)
+    }
+
+    fn switches(&self) -> Option<u64> {
+        self.number::<u64>("voluntary_ctxt_switches")?.checked_add(self.number("nonvoluntary_ctxt_switches")?)
+    }
+}
+
+/// What the scheduler has counted for one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    pub running_ns: u64,
+    waiting_ns: u64,
+    pub turns: u64,
+}
+
+/// The variables with which a process began its program.
+pub struct Environment(String);
+
+impl Environment {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
 /// What a thread is doing, as far as can be seen without stopping it.
 pub enum Activity {
     Running,
@@ -64,6 +118,10 @@ pub enum Activity {
 }
 
 impl Pid {
+    pub fn own() -> Self {
+        Self(std::process::id() as i32)
+    }
+
     pub fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
@@ -83,8 +141,7 @@ impl Pid {
 
     /// Of this thread alone, and as exactly as the kernel has it.
     pub fn own_processor_time(self) -> Option<Duration> {
-        let exact =
-            self.read("schedstat").and_then(|it| it.split(' ').next()?.parse().ok()).filter(|&it| it != 0);
+        let exact = self.schedule().map(|it| it.running_ns).filter(|&it| it != 0);
         exact
             .map(Duration::from_nanos)
             .or_else(|| Some(Self::parse_stat(&self.read_own("stat")?)?.processor_time))
@@ -122,34 +179,64 @@ impl Pid {
         })
     }
 
-    /// A line of `/proc/PID/status`.
-    pub fn status(self, key: &str) -> Option<String> {
-        self.read("status")?
-            .lines()
-            .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+    /// Empty if the file cannot be read.
+    pub fn fields(self, name: &str) -> Fields {
+        Fields(self.read(name).unwrap_or_default())
     }
 
-    fn has_in_mask(self, key: &str, signal: i32) -> bool {
-        let mask = self.status(key).and_then(|text| u64::from_str_radix(&text, 16).ok());
-        (1..=64).contains(&signal) && mask.is_some_and(|mask| mask >> (signal - 1) & 1 != 0)
+    /// A line of `/proc/PID/status`.
+    pub fn status(self, key: &str) -> Option<String> {
+        self.fields("status").get(key).map(str::to_owned)
+    }
+
+    /// The process that this thread belongs to.
+    pub fn process(self) -> Option<Pid> {
+        self.fields("status").number("Tgid").map(Pid)
+    }
+
+    pub fn tracer(self) -> Option<Pid> {
+        self.fields("status").number("TracerPid").filter(|&it| it != 0).map(Pid)
     }
 
     pub fn ignores(self, signal: i32) -> bool {
-        self.has_in_mask("SigIgn", signal)
+        self.fields("status").has_signal("SigIgn", signal)
     }
 
     /// Whether the process has a handler for `signal`, or ignores it.
     pub fn survives(self, signal: i32) -> bool {
-        self.has_in_mask("SigCgt", signal) || self.ignores(signal)
+        let status = self.fields("status");
+        status.has_signal("SigCgt", signal) || status.has_signal("SigIgn", signal)
+    }
+
+    /// `None` too on a kernel that keeps no such statistics, where the file is missing or all zeros.
+    pub fn schedule(self) -> Option<Schedule> {
+        let text = self.read("schedstat")?;
+        let mut numbers = text.split_ascii_whitespace().map_while(|word| word.parse().ok());
+        let (running_ns, waiting_ns, turns) = (numbers.next()?, numbers.next()?, numbers.next()?);
+        (running_ns | waiting_ns | turns != 0).then_some(Schedule { running_ns, waiting_ns, turns })
+    }
+
+    /// A number that stays the same for a sleeping thread only as long as it gets no turn on a core.
+    pub fn turns(self) -> Option<u64> {
+        let sum = |it: Schedule| it.running_ns.wrapping_add(it.waiting_ns).wrapping_add(it.turns);
+        self.schedule().map(sum).or_else(|| self.fields("status").switches())
+    }
+
+    pub fn environment(self) -> Option<Environment> {
+        self.read("environ").map(Environment)
     }
 
     /// The main thread comes first.
     pub fn threads(self) -> Vec<Pid> {
-        let entries = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
-        let mut threads: Vec<Pid> =
-            entries.filter_map(|it| Some(Pid(it.file_name().to_str()?.parse().ok()?))).collect();
+        let mut threads: Vec<Pid> = numbers_in(self.path("task")).map(Pid).collect();
         threads.sort_by_key(|&thread| (thread != self, thread));
         threads
+    }
+
+    /// The main thread, unless that has left the others to work. It then has no memory, and cannot be traced.
+    pub fn living_thread(self) -> Pid {
+        let is_living = |thread: &Pid| thread.stat().is_some_and(|it| !it.is_exiting);
+        Some(self).filter(is_living).or_else(|| self.threads().into_iter().find(is_living)).unwrap_or(self)
     }
 
     pub fn maps(self) -> Maps {
@@ -172,16 +259,15 @@ impl Pid {
         fs::read_link(self.path("exe")).is_ok_and(is_tool)
     }
 
+    /// By its name in `limits`; `None` if there is none.
+    pub fn soft_limit(self, name: &str) -> Option<u64> {
+        let limits = self.read("limits")?;
+        limits.lines().find_map(|line| line.strip_prefix(name))?.split_ascii_whitespace().next()?.parse().ok()
+    }
+
     /// The soft limit of the main thread's stack; `None` if there is none.
     pub fn stack_limit(self) -> Option<u64> {
-        let limits = self.read("limits")?;
-        limits
-            .lines()
-            .find_map(|line| line.strip_prefix("Max stack size"))?
-            .split_ascii_whitespace()
-            .next()?
-            .parse()
-            .ok()
+        self.soft_limit("Max stack size")
     }
 
     pub fn activity(self) -> Option<Activity> {
@@ -210,118 +296,6 @@ impl Pid {
         (memory.read(readable, &mut [0]) == 1)
             .then(|| Target::new(context, Box::new(memory), maps, &program, Some(self.path("root"))))
     }
-}
-
-pub struct LiveMemory(pub Pid);
-
-/// `None` if we are not allowed to.
-pub(crate) fn read_directly(thread: Pid, address: u64, buffer: &mut [u8]) -> Option<usize> {
-    if restriction::is_filtered(libc::SYS_process_vm_readv) {
-        return None;
-    }
-    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
-    // SAFETY: `local` spans exactly `buffer`; the kernel checks `remote` against the target.
-    let length = unsafe { libc::process_vm_readv(thread.0, &local, 1, &remote, 1, 0) };
-    let error = std::io::Error::last_os_error().raw_os_error();
-    (length >= 0 || !matches!(error, Some(libc::EPERM | libc::EACCES | libc::ENOSYS)))
-        .then_some(length.max(0) as usize)
-}
-
-impl Memory for LiveMemory {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let length = read_directly(self.0, address, buffer);
-        length.or_else(|| Some(Partner::of(self.0)?.read(address, buffer))).unwrap_or(0)
-    }
-}
-
-/// The size of this kernel's pages.
-pub fn page_size() -> u64 {
-    // SAFETY: no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
-}
-
-/// The features of this machine's processor, as the kernel names them.
-pub fn cpu_flags() -> Option<String> {
-    use std::io::BufRead;
-    let lines = std::io::BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines();
-    lines.map_while(Result::ok).find(|line| line.starts_with(rankscope_inspect::instruction::FEATURES_LINE))
-}
-
-/// Where a thread that is not running has entered the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SystemCall {
-    /// Negative after a fault or an interrupt, and then there are no arguments.
-    pub number: i64,
-    pub arguments: [u64; 6],
-    pub sp: u64,
-    pub pc: u64,
-}
-
-impl SystemCall {
-    /// After a stop such a call returns what it has done so far, and the program goes on.
-    pub fn may_be_cut_short(&self) -> bool {
-        use libc::*;
-        [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_splice, SYS_recvfrom, SYS_recvmsg]
-            .contains(&self.number)
-    }
-
-    /// The call that a signal has interrupted, from the registers that its handler got.
-    pub fn interrupted(memory: &LiveMemory, registers: &Registers) -> Option<Self> {
-        let (number, pc) = crate::arch::interrupted_call(memory, registers)?;
-        Some(Self {
-            number,
-            arguments: SYSTEM_CALL_ARGUMENTS.map(|it| registers.get(it).unwrap_or(0)),
-            sp: registers.sp(),
-            pc,
-        })
-    }
-
-    pub fn registers(&self) -> Registers {
-        let mut registers = Registers::from_pc_and_sp(self.pc, self.sp);
-        // `vfork` keeps its return address in one of these.
-        for (number, value) in
-            SYSTEM_CALL_ARGUMENTS.into_iter().zip(self.arguments).filter(|_| self.number >= 0)
-        {
-            registers.set(number, Some(value));
-        }
-        registers
-    }
-}
-
-impl Pid {
-    /// `None` while the thread runs or waits for a core, and where we may not know.
-    pub fn system_call(self) -> Option<SystemCall> {
-        self.read("syscall")
-            .map_or_else(|| crate::recall::wait_of(self), |text| Self::parse_system_call(&text))
-    }
-
-    /// As `system_call`, but only on the kernel's present word.
-    pub fn current_system_call(self) -> Option<SystemCall> {
-        Self::parse_system_call(&self.read("syscall")?)
-    }
-
-    fn parse_system_call(text: &str) -> Option<SystemCall> {
-        let mut words = text.split_ascii_whitespace();
-        let number = words.next()?.parse().ok()?;
-        let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
-        let numbers: Vec<u64> = words.map(hex).collect::<Option<_>>()?;
-        let (arguments, &[sp, pc]) = numbers.split_last_chunk()?;
-        (pc != 0).then(|| SystemCall { number, arguments: arguments.try_into().unwrap_or_default(), sp, pc })
-    }
-
-    /// A number that stays the same for a sleeping thread only as long as it gets no turn on a core.
-    pub fn turns(self) -> Option<u64> {
-        fn sum<'a>(mut numbers: impl Iterator<Item = &'a str>) -> Option<u64> {
-            numbers.try_fold(0_u64, |sum, word| Some(sum.wrapping_add(word.trim().parse().ok()?)))
-        }
-        // The shorter file is missing, or all zeros, on a kernel that keeps no such statistics.
-        let cheap = self.read("schedstat").and_then(|text| sum(text.split_ascii_whitespace()));
-        cheap.filter(|&it| it != 0).or_else(|| {
-            let status = self.read("status")?;
-            sum(status.lines().filter_map(|line| Some(line.split_once("ctxt_switches:")?.1)))
-        })
-    }
 
     /// The id by which the thread knows itself, which is another inside a container.
     pub fn own_id(self) -> i32 {
@@ -344,9 +318,27 @@ impl Pid {
         Some(fs::read_link(self.path(&format!("fd/{number}"))).ok()?.to_string_lossy().into_owned())
     }
 
+    /// Those of `open`, such as `O_NONBLOCK`.
+    pub fn descriptor_flags(self, number: i32) -> Option<i32> {
+        i32::from_str_radix(self.fields(&format!("fdinfo/{number}")).get("flags")?, 8).ok()
+    }
+
     pub fn descriptors(self) -> impl Iterator<Item = i32> {
         numbers_in(self.path("fd"))
     }
+}
+
+/// The size of this kernel's pages.
+pub fn page_size() -> u64 {
+    // SAFETY: no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// The features of this machine's processor, as the kernel names them.
+pub fn cpu_flags() -> Option<String> {
+    use std::io::BufRead;
+    let lines = std::io::BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines();
+    lines.map_while(Result::ok).find(|line| line.starts_with(rankscope_inspect::instruction::FEATURES_LINE))
 }
 
 fn numbers_in(folder: PathBuf) -> impl Iterator<Item = i32> {

@@ -14,7 +14,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 const MOST_PAUSES: usize = 30;
 
 fn is_asleep(thread: Pid) -> bool {
-    thread.status("State").is_some_and(|state| state.starts_with('S'))
+    thread.fields("status").state() == Some('S')
 }
 
 /// The wait that the thread told us of, if it has not run since and the lock has not changed.

@@ -42,7 +42,7 @@ fn try_in_child(calls: &[c_long]) -> Option<i32> {
 pub fn is_filtered(call: c_long) -> bool {
     static FILTERED: OnceLock<[bool; 3]> = OnceLock::new();
     let filtered = FILTERED.get_or_init(|| {
-        if Pid(std::process::id() as i32).status("Seccomp").is_none_or(|mode| mode == "0") {
+        if Pid::own().status("Seccomp").is_none_or(|mode| mode == "0") {
             return [false; 3];
         }
         match try_in_child(&CALLS) {
@@ -68,7 +68,7 @@ pub(crate) fn protection(thread: Pid) -> Option<&'static str> {
     use std::os::unix::fs::MetadataExt;
     let refusal = std::fs::read_link(thread.path("exe")).err()?;
     (refusal.kind() == io::ErrorKind::PermissionDenied).then_some(())?;
-    let (users, ours) = (thread.status("Uid")?, Pid(std::process::id() as i32).status("Uid")?);
+    let (users, ours) = (thread.status("Uid")?, Pid::own().status("Uid")?);
     let owner = std::fs::metadata(thread.path("status")).ok()?.uid().to_string();
     Some(if users != ours {
         "it runs as another user, or is setuid"

@@ -3,16 +3,16 @@
 //! A ptrace stop cuts a long `send` or `read` short, so a healthy job gets none. The kernel's
 //! profiler takes this sample from a timer interrupt, which the thread cannot notice.
 
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rankscope_inspect::{Memory, Registers};
 
-use crate::Pid;
 use crate::arch::{SAMPLED_MASK, SAMPLED_REGISTERS};
 use crate::procfs::{LiveMemory, page_size};
+use crate::{Pid, perf};
 
 /// Frames beyond this change seldom, and are read from the live thread.
 const STACK_BYTES: u64 = 60 * 1024;
@@ -22,7 +22,7 @@ const DATA_HEAD_AT: usize = 1024;
 pub struct Sampler {
     thread: Pid,
     ring: *mut libc::c_void,
-    event: OwnedFd,
+    event: File,
 }
 
 /// A thread's memory, with the top of its stack as it was at the sample.
@@ -47,43 +47,25 @@ fn attributes(in_kernel_too: bool) -> [u64; 12] {
     const DISABLED: u64 = 1;
     const EXCLUDE_KERNEL_AND_HYPERVISOR: u64 = 1 << 5 | 1 << 6;
     let mut words = [0; 12];
-    words[..4].copy_from_slice(&[SOFTWARE | 96 << 32, TASK_CLOCK, PERIOD_NS, USER_REGISTERS_AND_STACK]);
+    words[..4].copy_from_slice(&[SOFTWARE, TASK_CLOCK, PERIOD_NS, USER_REGISTERS_AND_STACK]);
     words[5] = DISABLED | if in_kernel_too { 0 } else { EXCLUDE_KERNEL_AND_HYPERVISOR };
     (words[10], words[11]) = (SAMPLED_MASK, STACK_BYTES);
     words
-}
-
-fn open_event(thread: Pid, in_kernel_too: bool) -> io::Result<OwnedFd> {
-    const CLOSE_ON_EXEC: u64 = 8;
-    if crate::restriction::is_filtered(libc::SYS_perf_event_open) {
-        return Err(io::Error::from_raw_os_error(libc::EPERM));
-    }
-    let attributes = attributes(in_kernel_too);
-    // SAFETY: the attributes state their own size, and the descriptor is new.
-    unsafe {
-        match libc::syscall(libc::SYS_perf_event_open, attributes.as_ptr(), thread.0, -1, -1, CLOSE_ON_EXEC) {
-            event @ 0.. => Ok(OwnedFd::from_raw_fd(event as i32)),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
 }
 
 impl Sampler {
     /// `None` where `kernel.perf_event_paranoid` is above 2 or the call is filtered out, and when too many
     /// samplers exist at once: their rings count as locked memory.
     pub fn start(thread: Pid) -> Option<Self> {
-        const ENABLE_FOR_SAMPLES: libc::c_ulong = 0x2402;
         // Few sites allow a sample while the thread is in the kernel.
-        let event = open_event(thread, true).or_else(|_| open_event(thread, false)).ok()?;
+        let event = perf::open(thread, attributes(true)).or_else(|| perf::open(thread, attributes(false)))?;
         // In a writable ring the kernel overwrites nothing.
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the mapping is new.
         let ring =
             unsafe { libc::mmap(null_mut(), mapped(), access, libc::MAP_SHARED, event.as_raw_fd(), 0) };
         let sampler = (ring != libc::MAP_FAILED).then(|| Self { thread, ring, event })?;
-        // SAFETY: the request takes a number. After that one sample, the timer stops.
-        (unsafe { libc::ioctl(sampler.event.as_raw_fd(), ENABLE_FOR_SAMPLES as _, 1) } == 0)
-            .then_some(sampler)
+        perf::arm(&sampler.event).then_some(sampler)
     }
 
     /// `None` until the thread has run for a moment in user mode.

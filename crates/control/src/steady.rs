@@ -41,12 +41,8 @@ pub struct Steady {
 
 impl Steady {
     fn read(thread: Pid) -> Option<Self> {
-        let status = thread.read("status")?;
-        let field = |key| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
-        Some(Self {
-            state: field("State:")?.chars().next()?,
-            times_blocked: field("voluntary_ctxt_switches:")?.parse().ok()?,
-        })
+        let status = thread.fields("status");
+        Some(Self { state: status.state()?, times_blocked: status.number("voluntary_ctxt_switches")? })
     }
 
     pub(crate) fn still_holds(self, thread: Pid) -> bool {
@@ -64,20 +60,17 @@ fn file_type(thread: Pid, descriptor: u32) -> Option<std::fs::FileType> {
 
 /// Hydra's connection does not count: it carries only short lines, through `read` and `write`.
 fn has_blocking_socket(thread: Pid) -> Option<bool> {
-    let environment = thread.read("environ")?;
-    let hydras = environment.split('\0').find_map(|entry| entry.strip_prefix("PMI_FD="));
-    let blocks = |name: &str| {
+    let hydras = thread.environment()?.get("PMI_FD").and_then(|it| it.parse().ok());
+    let blocks = |descriptor: i32| {
         // The link tells a socket without a word to any file's server.
-        let link = std::fs::read_link(thread.path(&format!("fd/{name}"))).ok()?;
-        link.to_str().filter(|link| link.starts_with("socket:") && Some(name) != hydras)?;
-        let details = thread.read(&format!("fdinfo/{name}"))?;
-        let flags = details.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        Some(i32::from_str_radix(flags.trim(), 8).ok()? & libc::O_NONBLOCK == 0)
+        Some(descriptor) != hydras
+            && thread.descriptor(descriptor).is_some_and(|link| link.starts_with("socket:"))
+            && thread.descriptor_flags(descriptor).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
     };
-    let mut entries = std::fs::read_dir(thread.path("fd")).ok()?.flatten().enumerate();
-    Some(entries.any(|(count, it)| {
-        count >= MOST_DESCRIPTORS || it.file_name().to_str().and_then(blocks) == Some(true)
-    }))
+    let mut descriptors = thread.descriptors().enumerate().peekable();
+    // Those of a process that we may not read look like none.
+    descriptors.peek()?;
+    Some(descriptors.any(|(count, it)| count >= MOST_DESCRIPTORS || blocks(it)))
 }
 
 /// Whether the kernel restarts the call that the thread sleeps in, with what is left of its timeout.

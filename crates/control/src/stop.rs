@@ -31,7 +31,7 @@ pub enum AttachError {
 
 impl AttachError {
     pub fn explain(thread: Pid, error: io::Error) -> Self {
-        let tracer = thread.status("TracerPid").and_then(|text| Pid(text.parse().ok()?).stat());
+        let tracer = thread.tracer().and_then(Pid::stat);
         match tracer {
             _ if error.raw_os_error() == Some(libc::ESRCH)
                 || thread.stat().is_none_or(|it| it.is_exiting) =>
@@ -118,6 +118,14 @@ impl Stopped<'_> {
         }
         self.threads.get(&thread).ok_or(AttachError::Gone)?.clone()?;
         ptrace::state(thread).ok_or(AttachError::Gone)
+    }
+
+    /// As `state`, or else the little that `/proc` tells of a blocked thread.
+    pub fn state_or_wait(&self, thread: Pid) -> Result<ThreadState, AttachError> {
+        self.state(thread).or_else(|why| {
+            let registers = thread.system_call().ok_or(why)?.registers();
+            Ok(ThreadState { tid: thread.0, registers, ..ThreadState::default() })
+        })
     }
 
     /// What a report must say if ptrace was refused, and threads were asked instead.

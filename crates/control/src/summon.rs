@@ -26,6 +26,7 @@ const STILLNESS: Duration = Duration::from_millis(5);
 /// For a thread that blocks the signal. One that is still leaving our last handler needs a turn on a core.
 const UNBLOCKING: Duration = Duration::from_millis(20);
 const PAUSE: Duration = Duration::from_micros(500);
+const ALL_BLOCKABLE: u64 = !(1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1));
 
 pub(crate) enum Presence {
     /// It waits in the probe until the connection is closed.
@@ -149,21 +150,16 @@ struct Pursuit {
 impl Pursuit {
     /// Why the signal must not be sent now, and whether that may pass when the thread gets a core.
     fn obstacle(&self) -> Option<(&'static str, bool)> {
-        let status = self.thread.read("status").unwrap_or_default();
-        let field = |key| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
-        let has_signal = |key| {
-            let mask = field(key).and_then(|text| u64::from_str_radix(text, 16).ok());
-            mask.is_some_and(|mask| mask >> (capture::SIGNAL - 1) & 1 != 0)
-        };
-        let state = field("State:").and_then(|text| text.chars().next());
+        let status = self.thread.fields("status");
+        let (state, has_signal) = (status.state(), |name| status.has_signal(name, capture::SIGNAL));
         // The kernel unblocks what a thread waits for, and would hand it our signal.
         let takes_signals = || self.thread.read("wchan").is_some_and(|it| it.contains("sigtimedwait"));
-        let is_all_blocked = field("SigBlk:") == Some("fffffffffffbfeff");
+        let is_all_blocked = status.signals("SigBlk") == Some(ALL_BLOCKABLE);
         match state {
             Some('T' | 't') => Some(("it is stopped", false)),
             // Only our own code and the C library's block every last signal, and not for long.
-            _ if has_signal("SigBlk:") => Some(("it blocks SIGSYS", is_all_blocked && state == Some('R'))),
-            _ if !has_signal("SigCgt:") => Some(("it ignores SIGSYS", false)),
+            _ if has_signal("SigBlk") => Some(("it blocks SIGSYS", is_all_blocked && state == Some('R'))),
+            _ if !has_signal("SigCgt") => Some(("it ignores SIGSYS", false)),
             Some('S') if takes_signals() => Some(("it waits for signals", false)),
             _ if !self.partner.can_answer() => Some(("it is starting another program", false)),
             _ => None,
@@ -181,7 +177,7 @@ impl Pursuit {
 
     /// `None` while it is too early to say.
     fn advance(&mut self, meeting: u32, waited: Duration) -> Option<Result<Presence, AttachError>> {
-        if self.thread.status("State").is_none_or(|state| state.starts_with(['Z', 'X'])) {
+        if matches!(self.thread.fields("status").state(), None | Some('Z' | 'X')) {
             return Some(Err(AttachError::Gone));
         }
         if self.is_summoned {

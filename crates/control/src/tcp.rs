@@ -76,18 +76,9 @@ fn least_idle_ms(family: i32, inodes: &HashSet<u32>) -> Option<u32> {
 
 /// How long ago any of these processes last moved data over TCP, if they have such a socket.
 pub fn quiet_time(processes: impl Iterator<Item = Pid>) -> Option<Duration> {
-    let descriptors =
-        processes.flat_map(|pid| std::fs::read_dir(pid.path("fd")).into_iter().flatten().flatten());
-    let inode = |entry: std::fs::DirEntry| {
-        std::fs::read_link(entry.path())
-            .ok()?
-            .to_str()?
-            .strip_prefix("socket:[")?
-            .strip_suffix(']')?
-            .parse()
-            .ok()
-    };
-    let inodes: HashSet<u32> = descriptors.filter_map(inode).collect();
+    let links = processes.flat_map(|pid| pid.descriptors().filter_map(move |it| pid.descriptor(it)));
+    let inode = |link: String| link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok();
+    let inodes: HashSet<u32> = links.filter_map(inode).collect();
     let idle =
         [libc::AF_INET, libc::AF_INET6].into_iter().filter_map(|family| least_idle_ms(family, &inodes));
     idle.min().map(|ms| Duration::from_millis(ms.into()))

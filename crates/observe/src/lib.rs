@@ -128,7 +128,7 @@ impl Observer {
             match frame::user_frame(&failure.frames).is_some_and(|index| is_scripted(&failure.frames[index]))
             {
                 true => _ = python::compare(subject, threads, failure, &mut into.comparisons),
-                false => values::compare(self, subject, threads, failure, &mut into.comparisons),
+                false => values::compare(subject, threads, failure, &mut into.comparisons),
             }
         }
     }

@@ -177,7 +177,7 @@ pub fn read_at_end(observer: &Observer, subject: Subject, thread: &Thread, end: 
 }
 
 /// Answers the failure's questions about globals, and those about the innermost frame that this rank shares.
-pub fn compare(_: &Observer, subject: Subject, threads: &[Thread], failure: &End, into: &mut Comparisons) {
+pub fn compare(subject: Subject, threads: &[Thread], failure: &End, into: &mut Comparisons) {
     let questions = || failure.readings.samples.iter().map(|sample| &sample.question);
     let mut answer = |scope: &Scope, function: Option<&str>| {
         for question in questions().filter(|question| question.function.as_deref() == function) {
