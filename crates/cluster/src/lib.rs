@@ -4,6 +4,7 @@
 
 mod agent;
 pub mod debugging;
+pub mod environment;
 mod launch;
 pub mod probe_file;
 pub mod sanitizer;

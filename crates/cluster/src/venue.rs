@@ -74,8 +74,8 @@ fn hydra_job(rank: Pid) -> Option<String> {
 
 /// The same for all ranks of one launch on all nodes, and for no other launch of this user's.
 pub fn launch_name(rank: Pid, placement: Placement) -> Option<String> {
-    let environment = rank.read("environ")?;
-    let value = |name: &str| environment.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
+    let environment = rank.environment()?;
+    let value = |name: &str| environment.get(name);
     let by = |needed, others: &[&str]| {
         Some(format!("{} {:?}", value(needed)?, others.iter().map(|it| value(it)).collect::<Vec<_>>()))
     };

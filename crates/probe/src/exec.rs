@@ -37,12 +37,13 @@ pub fn join(buffer: &mut &mut [u8], parts: &[&[u8]]) -> Option<*const c_char> {
     Some(text.as_ptr().cast())
 }
 
-/// Calls `exec` with a copy of `environment` that has our variables back.
+/// Calls `exec` with a copy of `environment` that has our variables back, or else has lost the probe.
 #[inline(never)]
-unsafe fn with_probe(
+unsafe fn with_preload(
     environment: Strings,
     agent: &[u8],
     probe: &[u8],
+    is_wanted: bool,
     exec: &dyn Fn(Strings) -> c_int,
 ) -> Option<c_int> {
     let (mut pointers, mut text) = ([null(); 2048], [0; 4096]);
@@ -53,7 +54,10 @@ unsafe fn with_probe(
         (value(PRELOAD).unwrap_or_default(), value(AGENT_VARIABLE.to_bytes()), process::entries(environment))
     };
     let separator: &[u8] = if preload.is_empty() { b"" } else { b":" };
-    let preload = join(&mut text, &[PRELOAD, b"=", probe, separator, preload])?;
+    let preload = match preload.windows(probe.len()).position(|part| part == probe) {
+        _ if is_wanted => join(&mut text, &[PRELOAD, b"=", probe, separator, preload])?,
+        at => join(&mut text, &[PRELOAD, b"=", preload.get(..at?)?, preload.get(at? + probe.len()..)?])?,
+    };
     let agent = join(&mut text, &[AGENT_VARIABLE.to_bytes(), b"=", agent]).filter(|_| named_agent.is_none());
     let kept = entries.filter(|entry| !entry.to_bytes().starts_with(b"LD_PRELOAD=")).map(CStr::as_ptr);
     for (index, entry) in kept.chain([preload]).chain(agent).chain([null()]).enumerate() {
@@ -71,15 +75,18 @@ unsafe fn follow(path: &CStr, environment: Strings, exec: &dyn Fn(Strings) -> c_
     let _unavailable = crate::capture::Unavailable::begin();
     let header =
         Header { placement: placement.unwrap_or(settings.placement), ..process::header(Topic::Exec) };
-    program::announce_exec(settings.agent(), header, path, value(b"LD_LIBRARY_PATH").unwrap_or_default());
+    let loader =
+        program::announce_exec(settings.agent(), header, path, value(b"LD_LIBRARY_PATH").unwrap_or_default());
 
     let is_preloaded = value(PRELOAD).is_some_and(|list| list.windows(probe.len()).any(|part| part == probe));
     // Those who clear the environment for a system's tool, such as `ssh` or `env`, mean it.
     let is_tool = program::is_system_tool(path.to_bytes()) && !program::is_shell(path.to_bytes());
-    let must_restore = !is_preloaded && !is_tool;
+    let is_wanted = loader != program::Loader::Musl;
+    let must_change = if is_wanted { !is_preloaded && !is_tool } else { is_preloaded };
     // SAFETY: as above.
-    let restored = must_restore.then(|| unsafe { with_probe(environment, settings.agent(), probe, exec) });
-    let result = restored.flatten().unwrap_or_else(|| exec(environment));
+    let changed =
+        must_change.then(|| unsafe { with_preload(environment, settings.agent(), probe, is_wanted, exec) });
+    let result = changed.flatten().unwrap_or_else(|| exec(environment));
     let errno = KeepErrno::new();
     process::tell(Topic::ExecFailed, errno.0, 0);
     result

@@ -9,6 +9,7 @@ mod settings;
 use std::io::Write;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use rankscope_cluster::{sanitizer, valgrind};
 use rankscope_verdict::{self as verdict, divergence, sources, text};
 
 /// The status for a mistake in how we were called, as clap has it.
@@ -40,9 +41,9 @@ enum Command {
     Doctor(commands::doctor::Arguments),
     Completions(commands::completions::Arguments),
     ManPages(commands::completions::Pages),
-    Sanitized(commands::gpu_check::Arguments),
+    Sanitized(commands::wrappers::Arguments),
     DebugAgent(commands::debug_agent::Arguments),
-    UnderValgrind(commands::checkers::Arguments),
+    UnderValgrind(commands::wrappers::Arguments),
 }
 
 fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Error>> {
@@ -58,14 +59,18 @@ fn prepare(matches: &clap::ArgMatches) -> Result<Action, Box<dyn std::error::Err
         Command::DebugAgent(arguments) => Box::new(move || commands::debug_agent::execute(arguments)),
         Command::Explain(arguments) => Box::new(move || commands::explain::execute(arguments)),
         Command::Doctor(arguments) => Box::new(move || commands::doctor::execute(arguments)),
-        Command::UnderValgrind(arguments) => Box::new(move || commands::checkers::execute(arguments)),
+        Command::UnderValgrind(arguments) => {
+            Box::new(move || commands::wrappers::execute(arguments, valgrind::start))
+        }
         Command::Completions(arguments) => {
             Box::new(move || commands::completions::execute(arguments, &Arguments::command()))
         }
         Command::ManPages(pages) => {
             Box::new(move || commands::completions::write_pages(pages, &Arguments::command()))
         }
-        Command::Sanitized(arguments) => Box::new(move || commands::gpu_check::execute(arguments)),
+        Command::Sanitized(arguments) => {
+            Box::new(move || commands::wrappers::execute(arguments, sanitizer::wrap))
+        }
     })
 }
 

@@ -274,3 +274,33 @@ fn paths_may_have_spaces_and_bytes_that_are_not_utf_8() {
         assert!(run.stderr.contains("3 |   return *halo;\n") && run.stderr.contains("halo = NULL"), "{run}");
     }
 }
+
+#[test]
+fn a_command_that_is_gone_before_the_agent_hears_of_it_is_still_blamed() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("job.sh", "until [ -e go ]; do sleep 0.02; done\n./absent\n");
+    let job = sandbox.start("exec rankscope run --output report.json sh job.sh");
+    // Its own timer wakes it within a second.
+    crate::support::signal(sandbox.agent(), libc::SIGSTOP);
+    sandbox.write("go", "");
+    job.finish().blames(Kind::LaunchFailure, "0").says("./absent does not exist");
+}
+
+#[test]
+fn a_program_in_the_launchers_own_folder_is_not_called_missing() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.sh("mkdir there; cp /bin/true there/app");
+    for folder in ["-wdir there", "--wdir=there"] {
+        let run = sandbox.rankscope(&format!("mpirun.openmpi {folder} --map-by nonsense -n 1 ./app"));
+        run.blames(Kind::LaunchFailure, "0").says("before it had started a rank");
+    }
+}
+
+#[test]
+fn a_rank_whose_main_thread_has_left_is_still_looked_at() {
+    let sandbox = Sandbox::with(&["run/headless.c"]);
+    sandbox.sh("gcc -g -pthread headless.c -o app");
+    let run = sandbox.rankscope("mpirun.mpich -n 2 ./app");
+    run.blames(Kind::Segfault, "0").at(sandbox.line_of("headless.c", "@crash"));
+    assert_eq!((run.ranks_in("work"), run.report().missing.len()), ("1".into(), 0), "{run}");
+}

@@ -59,3 +59,19 @@ fn another_user_gets_nothing_from_the_agent_or_the_record() {
     ));
     assert!(run.stdout == "job\n" && run.stderr.contains("another user's process holds"), "{run}");
 }
+
+#[test]
+fn a_probe_below_a_public_folder_is_not_passed_to_other_nodes() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("srun", "#!/bin/sh\necho ${LD_PRELOAD:+probe}\n");
+    sandbox.write("spread.sh", "#!/usr/bin/env bash\ntrue && \\\n  ./srun -N2 app\n");
+    sandbox.write("local.sh", "# not with srun\necho ${LD_PRELOAD:+probe}\n");
+    sandbox.sh("chmod +x srun spread.sh; mkdir -m 1777 public");
+    let output = |job: &str| {
+        sandbox.sh(&format!(
+            "unset RANKSCOPE_CACHE XDG_CACHE_HOME HOME; TMPDIR=$PWD/public/mine rankscope run {job}"
+        ))
+    };
+    let jobs = ["./srun app", "./spread.sh", "bash spread.sh", "sh -c 'cd .;./srun app'", "sh local.sh"];
+    assert_eq!(jobs.map(output), ["\n", "\n", "\n", "\n", "probe\n"]);
+}

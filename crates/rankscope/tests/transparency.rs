@@ -234,3 +234,42 @@ fn without_ptrace_or_pidfds_the_line_is_still_named() {
         under("sh -c 'kill -9 $$'").blames(Kind::Killed, "0");
     }
 }
+
+#[test]
+fn a_program_with_another_loader_is_not_run_again_to_explain_its_failure() {
+    let sandbox = Sandbox::with(&["run/loader.c"]);
+    sandbox.write("app.c", "int main(void) {}");
+    sandbox.sh("gcc -static -nostartfiles -fno-stack-protector loader.c -o ld-other.so; \
+                gcc -fpie -pie app.c -Wl,--dynamic-linker=$PWD/ld-other.so -o app");
+    assert_eq!((sandbox.rankscope("./app").status, sandbox.read("runs")), (1, "x".into()));
+}
+
+#[test]
+fn at_the_limit_of_processes_the_job_runs_unwatched() {
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: it takes a user who has no other process");
+    }
+    let sandbox = Sandbox::with(&[]);
+    sandbox.sh("chmod 777 . && cp \"$(command -v rankscope)\" .");
+    for most in [1, 2] {
+        let run = sandbox.run(&format!(
+            "RANKSCOPE_CACHE=$PWD/cache setpriv --reuid 6101{most} prlimit --nproc={most} ./rankscope run echo ran"
+        ));
+        assert!(run.stdout == "ran\n" && run.stderr.contains("unwatched: no further process"), "{run}");
+    }
+}
+
+#[test]
+fn a_program_that_names_musls_loader_starts_without_the_probe() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write(
+        "app.c",
+        "#include <stdio.h>\n#include <stdlib.h>\nint main(void) { puts(getenv(\"LD_PRELOAD\")); }",
+    );
+    sandbox.sh("ln -s $(ldd /bin/true | grep -o '/[^ ]*ld-linux[^ ]*') ld-musl.so.1; \
+                gcc app.c -Wl,--dynamic-linker=$PWD/ld-musl.so.1 -o app");
+    for job in ["./app", "env ./app"] {
+        let preloaded = sandbox.sh(&format!("LD_PRELOAD=libm.so.6 rankscope run {job}"));
+        assert_eq!(preloaded.trim_start_matches(':'), "libm.so.6\n");
+    }
+}

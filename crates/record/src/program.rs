@@ -16,10 +16,19 @@ pub fn is_shell(path: &[u8]) -> bool {
     path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| shells.contains(&name))
 }
 
-/// Whether it is an executable that no dynamic loader starts, so that it cannot load the probe.
-/// One with privileges does not count: tracing would take them away.
-fn must_be_traced(path: &CStr) -> bool {
-    let Some(file) = Descriptor::open(path) else { return false };
+/// What starts a program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loader {
+    /// glibc's, as far as can be told.
+    Usual,
+    /// It is static, and must be traced. One with privileges does not count: tracing would take them away.
+    Absent,
+    /// It would refuse to start the program with the probe, which needs glibc.
+    Musl,
+}
+
+fn loader_of(path: &CStr) -> Option<Loader> {
+    let file = Descriptor::open(path)?;
     let mut start = [0_u8; 1024];
     // SAFETY: zeros are a valid `stat`, and both calls get buffers of the stated size.
     let (length, mode) = unsafe {
@@ -28,12 +37,16 @@ fn must_be_traced(path: &CStr) -> bool {
         (libc::syscall(libc::SYS_pread64, file.raw(), start.as_mut_ptr(), start.len(), 0), status.st_mode)
     };
     if length < 64 || !start.starts_with(b"\x7fELF\x02") || mode & (libc::S_ISUID | libc::S_ISGID) != 0 {
-        return false;
+        return None;
     }
     let headers = bytemuck::pod_read_unaligned::<u64>(&start[32..40]) as usize;
     let count = usize::from(bytemuck::pod_read_unaligned::<u16>(&start[56..58]));
-    let Some(table) = start.get(headers..).and_then(|table| table.get(..count * 56)) else { return false };
-    !table.chunks_exact(56).any(|header| header.starts_with(&libc::PT_INTERP.to_ne_bytes()))
+    let mut table = start.get(headers..)?.get(..count * 56)?.chunks_exact(56);
+    let Some(header) = table.find(|header| header.starts_with(&libc::PT_INTERP.to_ne_bytes())) else {
+        return Some(Loader::Absent);
+    };
+    let path = crate::until_nul(start.get(bytemuck::pod_read_unaligned::<u64>(&header[8..16]) as usize..)?);
+    path.rsplit(|&byte| byte == b'/').next()?.starts_with(b"ld-musl").then_some(Loader::Musl)
 }
 
 /// Finds the file that `execvp` would run, or gives the name back.
@@ -56,12 +69,13 @@ pub fn search<'a>(name: &'a CStr, folders: &[u8], buffer: &'a mut [u8]) -> &'a C
 
 /// Tells the agent of an `exec`, so that a program which never loads the probe is still explained.
 /// For a static one, this returns once the agent traces us.
-pub fn announce_exec(agent: &[u8], mut header: Header, program: &CStr, library_path: &[u8]) {
-    let Some(connection) = Connection::open(agent) else { return };
+pub fn announce_exec(agent: &[u8], mut header: Header, program: &CStr, library_path: &[u8]) -> Loader {
+    let loader = loader_of(program).unwrap_or(Loader::Usual);
+    let Some(connection) = Connection::open(agent) else { return loader };
     let mut folder = [0_u8; 1024];
     // SAFETY: the buffer has the stated size.
     unsafe { libc::syscall(libc::SYS_getcwd, folder.as_mut_ptr(), folder.len() - 1) };
-    let is_static = !crate::checkers::is_valgrind_tool(program.to_bytes()) && must_be_traced(program);
+    let is_static = !crate::checkers::is_valgrind_tool(program.to_bytes()) && loader == Loader::Absent;
     if is_static {
         header.number = EXEC_STATIC;
         connection.allow_tracing();
@@ -71,4 +85,5 @@ pub fn announce_exec(agent: &[u8], mut header: Header, program: &CStr, library_p
         connection.wait();
         crate::debuggee::present(agent, header);
     }
+    loader
 }

@@ -6,9 +6,9 @@ use rankscope_model::Signal;
 use rankscope_model::end::{End, Ending, MpiPhase, StartFailure};
 
 use super::happening::{Examination, Happening, What};
-use super::launch::{Hold, Holding, Launch, is_clean, is_failure};
-use super::processes::{Id, Process};
-use super::{Agent, Form, start_failure};
+use super::launch::{Hold, Holding, Launch, is_clean, is_failure, is_kill};
+use super::processes::{Id, Process, is_mpi_library};
+use super::{Agent, Form, launch_line};
 use crate::Occasion;
 
 /// How long a failing rank is held before the others are looked at. They reach the calls in which
@@ -33,6 +33,7 @@ impl Agent<'_> {
 
     /// A process is about to end, and waits. `known` is how, where the caller has found that out.
     pub(super) fn on_ending(&mut self, id: Id, cause: Happening, known: Option<End>, holding: Holding) {
+        self.bury_children(id);
         let Some(process) = self.processes.get(id).filter(|it| it.end.is_none()) else {
             return self.release(holding);
         };
@@ -57,7 +58,7 @@ impl Agent<'_> {
         self.add_refused_copy(process, &examination.target, &cause, &mut end);
         end.at = self.moment(examination.head.end.time_ns);
         // A program that crashes before `MPI_Init` is a rank all the same.
-        let links_mpi = examination.target.modules().iter().any(|it| it.path().contains("/libmpi"));
+        let links_mpi = examination.target.modules().iter().any(|it| is_mpi_library(it.path()));
         let is_rank = is_principal
             || (links_mpi
                 && end.ending.is_crash()
@@ -117,9 +118,7 @@ impl Agent<'_> {
         }
         let is_early = launch.seen.known_since.is_none_or(|known| end.at <= known);
         let is_known = launch.ends.iter().any(|known| known.ranks == end.ranks);
-        let is_sent =
-            matches!(end.ending, Ending::Signalled { .. } | Ending::Vanished) && !end.ending.is_crash();
-        if !is_known && (is_early || !is_sent) {
+        if !is_known && (is_early || !is_kill(&end)) {
             launch.ends.push(end);
         }
         launch.seen.known_since.is_none()
@@ -189,7 +188,7 @@ impl Agent<'_> {
         let crash = self
             .launcher_end
             .take()
-            .filter(|end| end.ending.is_crash() && !start_failure::is_launcher(&end.program));
+            .filter(|end| end.ending.is_crash() && !launch_line::is_launcher(&end.program));
         self.launches.entry(0).or_default().ends.extend(crash);
     }
 
@@ -210,7 +209,7 @@ impl Agent<'_> {
         }
         let Some(mut end) = self.launcher_end.take() else { return };
         let has_ranks = self.launches.len() > 1;
-        if start_failure::is_launcher(&end.program) && !matches!(end.ending, Ending::NotStarted(_)) {
+        if launch_line::is_launcher(&end.program) && !matches!(end.ending, Ending::NotStarted(_)) {
             let fate = end
                 .ending
                 .signal()
@@ -224,13 +223,13 @@ impl Agent<'_> {
                 launch.seen.notes.insert(format!("the launcher {fate}, but no watched rank failed"));
                 return;
             }
-            if self.peers.has_gone_out() && start_failure::of_launch_line(&self.options.command).is_none() {
-                let why = start_failure::why_unseen(&self.options.command);
+            if self.peers.has_gone_out() && launch_line::refused_program(&self.options.command).is_none() {
+                let why = launch_line::why_unseen(&self.options.command);
                 launch.seen.notes.insert(format!("the launcher {fate}, and no rank was seen: {why}"));
                 return;
             }
             let refused = format!("it {fate} before it had started a rank on this node");
-            let (program, failure) = start_failure::of_launch_line(&self.options.command)
+            let (program, failure) = launch_line::refused_program(&self.options.command)
                 .unwrap_or((end.program, StartFailure::Other(refused)));
             end = End { ranks: end.ranks, ending: Ending::NotStarted(failure), program, ..End::default() };
         }

@@ -7,7 +7,7 @@ use rankscope_record::program::{is_shell, is_system_tool};
 use super::happening::{Examination, Happening, What};
 use super::launch::{Launch, is_clean, is_failure};
 use super::processes::{Id, Process};
-use super::{Agent, start_failure};
+use super::{Agent, launch_line, start_failure};
 
 const INTERPRETERS: [&str; 5] = ["python", "perl", "ruby", "julia", "java"];
 
@@ -57,6 +57,7 @@ impl Agent<'_> {
     }
 
     pub(super) fn on_death(&mut self, id: Id, status: Option<i32>) {
+        self.bury_children(id);
         self.close_checks_of(id);
         self.close_heap_check_of(id);
         self.close_profile_of(id);
@@ -125,17 +126,18 @@ impl Agent<'_> {
         }
     }
 
+    /// A child's failure may explain its parent's end. One that was quick may have come and gone since we last polled.
+    pub(super) fn bury_children(&mut self, parent: Id) {
+        let children = self.processes.iter().filter(|(_, it)| it.parent == Some(parent) && !it.is_top);
+        let dead: Vec<_> = children.filter_map(|(id, it)| Some((id, dying(it)?))).collect();
+        if !dead.is_empty() {
+            self.read_news();
+        }
+        dead.into_iter().for_each(|(id, status)| self.on_death(id, status));
+    }
+
     /// Finds the processes that are dying, of which the kernel tells only when they are done.
     pub(super) fn sweep(&mut self) {
-        let dying = |process: &Process| match process.pid().stat() {
-            Some(stat) if process.start_time.is_none_or(|time| time == stat.start_time) => {
-                // Status 0 may be that of a main thread which has left the others to work.
-                let is_over =
-                    || process.is_leaving() || (stat.state == 'Z' && process.pid().threads().len() <= 1);
-                stat.wait_status.filter(|&status| status != 0 || is_over()).map(Some)
-            }
-            _ => Some(process.status_from_pidfd()),
-        };
         let found: Vec<_> =
             self.processes.iter().filter_map(|(id, process)| Some((id, dying(process)?))).collect();
         // What they said before they died comes first, and children before their parents.
@@ -143,6 +145,19 @@ impl Agent<'_> {
             self.read_news();
         }
         found.into_iter().rev().for_each(|(id, status)| self.on_death(id, status));
+    }
+}
+
+/// `None` for a process that goes on, and else its wait status if that can be had.
+fn dying(process: &Process) -> Option<Option<i32>> {
+    match process.pid().stat() {
+        Some(stat) if process.start_time.is_none_or(|time| time == stat.start_time) => {
+            // Status 0 may be that of a main thread which has left the others to work.
+            let is_over =
+                || process.is_leaving() || (stat.state == 'Z' && process.pid().threads().len() <= 1);
+            stat.wait_status.filter(|&status| status != 0 || is_over()).map(Some)
+        }
+        _ => Some(process.status_from_pidfd()),
     }
 }
 
@@ -168,7 +183,7 @@ fn pass_up(process: &mut Process, own: End) -> Option<End> {
         // A tool's own status explains a script's only if it is the same.
         _ if is_tool_failure(child) => {
             process.is_system_tool()
-                && (child.ending == own.ending || start_failure::is_launcher(&child.program))
+                && (child.ending == own.ending || launch_line::is_launcher(&child.program))
         }
         _ => process.is_system_tool() || child.ending.is_crash(),
     };

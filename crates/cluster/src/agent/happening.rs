@@ -97,9 +97,7 @@ impl<'a> Examination<'a> {
     /// Reads the process itself if it is held and may be read, and otherwise only its record.
     pub fn new(observer: &'a Observer, process: &'a Process, is_held: bool) -> Self {
         let context = &observer.context;
-        // A main thread that has left the others to work has no memory any more.
-        let threads = if is_held { process.pid().threads() } else { Vec::new() };
-        let live = threads.into_iter().take(2).find_map(|thread| thread.target(context));
+        let live = is_held.then(|| process.pid().living_thread().target(context)).flatten();
         let is_live = live.is_some();
         let target = live
             .or_else(|| Some(process.record.as_ref()?.remains(context, &process.program, &process.folder)));

@@ -69,6 +69,20 @@ pub fn is_clean(end: &End) -> bool {
     end.ending == Ending::Exit { status: 0 }
 }
 
+/// Whether another's signal has ended it.
+pub fn is_kill(end: &End) -> bool {
+    matches!(end.ending, Ending::Signalled { .. } | Ending::Vanished) && !end.ending.is_crash()
+}
+
+/// Whether a check has found something.
+pub fn has_finding(seen: &Observation) -> bool {
+    seen.misuse.is_troubled()
+        || seen.heap_check.is_troubled()
+        || seen.gpu.is_troubled()
+        || seen.sanitized.is_troubled()
+        || seen.checkers.has_news()
+}
+
 impl Launch {
     /// Whether the launcher has started all of this node's ranks, as far as it says how many there are.
     pub fn is_complete(&self) -> bool {
@@ -100,13 +114,7 @@ impl Launch {
 
     /// Whether it has failed, or a check has found something in it.
     pub fn has_news(&self) -> bool {
-        self.is_troubled()
-            || self.seen.misuse.is_troubled()
-            || self.afar.has_finding()
-            || self.seen.heap_check.is_troubled()
-            || self.seen.gpu.is_troubled()
-            || self.seen.sanitized.is_troubled()
-            || self.seen.checkers.has_news()
+        self.is_troubled() || has_finding(&self.seen) || self.afar.has_finding()
     }
 
     pub fn observation(&self) -> Observation {

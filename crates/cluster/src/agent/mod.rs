@@ -16,6 +16,7 @@ mod growth;
 mod happening;
 pub mod heap_check;
 mod launch;
+mod launch_line;
 mod limits;
 mod memory;
 mod news;

@@ -17,17 +17,11 @@ use super::happening::{self, Examination, Happening, What};
 use super::launch::{Holding, Launch};
 use super::processes::{Exec, Id, Process};
 use super::record::{self, RecordFile};
-use super::{Agent, Form, start_failure};
+use super::{Agent, Form, launch_line};
 use crate::socket::{Caller, Message};
 
 /// A signal that reached the launcher this recently is the one that the waiter got.
 const SAME_SIGNAL_NS: u64 = 500_000_000;
-
-fn placement_in(environment: &str) -> Placement {
-    Placement::from_environment(|name| {
-        environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
-    })
-}
 
 impl Agent<'_> {
     /// The process that sent `header`, which is added to the table if it is new.
@@ -76,8 +70,8 @@ impl Agent<'_> {
     fn launcher_above(&mut self, header: &Header) -> i32 {
         let mut pid = Pid(header.parent);
         while self.form == Form::Inside
-            && let (Some(environment), Some(stat)) = (pid.read("environ"), pid.stat())
-            && placement_in(&environment) == header.placement
+            && let (Some(environment), Some(stat)) = (pid.environment(), pid.stat())
+            && Placement::from_environment(|name| environment.get(name)) == header.placement
         {
             self.outer_wrappers.insert(pid, stat.start_time);
             pid = stat.parent;
@@ -146,7 +140,7 @@ impl Agent<'_> {
                 self.launches.entry(process.launch).or_default().seen.notes.extend(note);
             }
         }
-        process.is_launcher |= start_failure::is_launcher(&process.program);
+        process.is_launcher |= launch_line::is_launcher(&process.program);
         if message.topic == Topic::Exec && message.header.number == EXEC_STATIC {
             self.on_static_program(id);
         }

@@ -69,6 +69,10 @@ pub struct Process {
     pub halted_gpu_fault: Option<Box<End>>,
 }
 
+pub fn is_mpi_library(path: &str) -> bool {
+    path.contains("/libmpi")
+}
+
 impl Process {
     pub fn pid(&self) -> Pid {
         Pid(self.pid)
@@ -86,6 +90,10 @@ impl Process {
     /// Whether it has said that it is ending.
     pub fn is_leaving(&self) -> bool {
         self.end.is_some() || self.record.as_ref().is_some_and(|record| record.head().end.kind != 0)
+    }
+
+    pub fn links_mpi(&self) -> bool {
+        self.pid().maps().all().iter().any(|it| is_mpi_library(&it.path))
     }
 
     pub fn is_system_tool(&self) -> bool {

@@ -21,6 +21,13 @@ use super::container::Contained;
 /// The ids of threads and senders come out as ours, also where the process is in a container.
 pub struct RecordFile(pub File, pub Option<Contained>);
 
+/// What cannot be read stays zero, which is also what an untouched record or journal holds.
+pub fn items<T: Pod>(file: &File, offset: usize, count: usize) -> Vec<T> {
+    let mut items = vec![T::zeroed(); count];
+    let _ = file.read_exact_at(bytemuck::cast_slice_mut(&mut items), offset as u64);
+    items
+}
+
 pub fn text(field: &[u8]) -> String {
     String::from_utf8_lossy(until_nul(field)).into_owned()
 }
@@ -52,11 +59,8 @@ impl RecordFile {
         rankscope_mpi::Source { memory: self, address: 0 }
     }
 
-    /// What cannot be read stays zero, which is also what an untouched record holds.
     pub fn read<T: Pod>(&self, offset: usize, count: usize) -> Vec<T> {
-        let mut items = vec![T::zeroed(); count];
-        let _ = self.0.read_exact_at(bytemuck::cast_slice_mut(&mut items), offset as u64);
-        items
+        items(&self.0, offset, count)
     }
 
     pub fn head(&self) -> Head {

@@ -83,6 +83,13 @@ impl<'a> Sites<'a> {
     }
 }
 
+/// The clues move from the blame to the waits, which carry them to the report.
+pub(super) fn judgement(analysis: &Analysis, locate: rankscope_mpi::Locate) -> (Blame, Waits) {
+    let mut blame = analysis.blame(locate);
+    let waits = Waits { clues: std::mem::take(&mut blame.clues), ..analysis.waits(locate) };
+    (blame, waits)
+}
+
 /// Threads that do the same, each group with its ranks and one of its threads. The smallest comes first.
 fn alike(job: &Job, threads: &[(Rank, i32)]) -> Vec<(RankSet, Rank, i32)> {
     let mut groups: Vec<(String, Vec<Rank>, i32)> = Vec::new();
@@ -138,11 +145,7 @@ impl Agent<'_> {
         let (stopped, mut states) = (self.tracer.stop(&tids, PATIENCE), HashMap::new());
         for (pid, threads) in living {
             let Some(target) = pid.target(&self.observer.context) else { continue };
-            let state_of = |tid| {
-                let in_proc = || Some(Pid(tid).system_call()?.registers());
-                let unstopped = || Some(ThreadState { tid, registers: in_proc()?, ..ThreadState::default() });
-                stopped.state(Pid(tid)).ok().or_else(unstopped)
-            };
+            let state_of = |tid| stopped.state_or_wait(Pid(tid)).ok();
             for (state, activity) in threads.into_iter().filter_map(|it| Some((state_of(it.tid)?, it))) {
                 let thread = Thread::new(&target, state.clone(), activity.is_main);
                 activity.frames = thread.stack.frames();
@@ -193,10 +196,7 @@ impl Agent<'_> {
 
     fn judge(&self, index: usize, job: &Job, rigour: Rigour) -> (Blame, Waits) {
         let (analysis, sites) = (Analysis::of(job, rigour), Sites::new(self, index));
-        let locate = |rank, addresses: &[u64]| sites.locate(rank, addresses);
-        let mut blame = analysis.blame(&locate);
-        let waits = Waits { clues: std::mem::take(&mut blame.clues), ..analysis.waits(&locate) };
-        (blame, waits)
+        judgement(&analysis, &|rank, addresses| sites.locate(rank, addresses))
     }
 
     /// Adds what the records say to a survey: the waits, and the calls in which ranks have failed.

@@ -57,8 +57,10 @@ impl Agent<'_> {
                 continue;
             }
             let pid = process.pid();
-            let target =
-                stopped.state(pid).and_then(|_| pid.target(&self.observer.context).ok_or(AttachError::Gone));
+            let reader = pid.living_thread();
+            let target = stopped
+                .state(reader)
+                .and_then(|_| reader.target(&self.observer.context).ok_or(AttachError::Gone));
             let target = match target {
                 Ok(target) => target,
                 Err(_) if has_failed => continue,
@@ -67,7 +69,13 @@ impl Agent<'_> {
                     continue;
                 }
             };
-            let thread = |&tid: &Pid| Some(Thread::new(&target, stopped.state(tid).ok()?, tid == pid));
+            // Where the main thread has left, another stands for the rank.
+            let thread = |&tid: &Pid| {
+                Some(Thread {
+                    is_main: tid == reader,
+                    ..Thread::new(&target, stopped.state(tid).ok()?, tid == pid)
+                })
+            };
             let mut threads: Vec<Thread> = tids.iter().filter_map(thread).collect();
             let subject = Subject { rank, target: &target };
             let mut raised = None;

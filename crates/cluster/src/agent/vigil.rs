@@ -82,6 +82,7 @@ fn is_idle(thread: Pid) -> bool {
         SYS_pselect6,
         SYS_epoll_wait,
         SYS_epoll_pwait,
+        SYS_epoll_pwait2,
         SYS_futex,
         SYS_nanosleep,
         SYS_clock_nanosleep,
@@ -234,11 +235,7 @@ impl Agent<'_> {
 
     /// Until all ranks are there and past `MPI_Init`, in which a large job may spend minutes.
     pub(super) fn is_starting(&self, index: usize, vigil: &Vigil) -> bool {
-        let links_mpi = |id| {
-            self.processes
-                .get(id)
-                .is_some_and(|it| it.pid().maps().all().iter().any(|it| it.path.contains("/libmpi")))
-        };
+        let links_mpi = |id| self.processes.get(id).is_some_and(Process::links_mpi);
         let is_early = |pace: &Pace| {
             pace.phase == MpiPhase::Starting || (pace.phase == MpiPhase::Unused && links_mpi(pace.id))
         };
@@ -250,7 +247,7 @@ impl Agent<'_> {
     fn is_launcher_starting(&self) -> bool {
         self.processes
             .iter()
-            .any(|(_, process)| process.is_launcher && super::start_failure::is_launcher(&process.program))
+            .any(|(_, process)| process.is_launcher && super::launch_line::is_launcher(&process.program))
     }
 
     /// The launch as the views have it, with the ranks that have finalized and gone.
@@ -269,9 +266,7 @@ impl Agent<'_> {
         if vigil.retry.is_some_and(|(at, _)| now < at) || !std::mem::take(&mut vigil.is_stale) {
             return None;
         }
-        let is_seen = |pace: &Pace| pace.view.record.is_some() || !pace.view.threads.is_empty();
-        let seen = vigil.paces.iter().filter(|(_, pace)| is_seen(pace));
-        let job = self.job_of(index, seen.map(|(rank, pace)| (*rank, pace.view.clone())).collect());
+        let job = self.job_of(index, vigil.views_at_rest());
         let stuck = Analysis::of(&job, Rigour::Proof).stuck();
         let mut is_confirmed = !stuck.is_empty();
         for stuck in stuck.iter().filter(|it| it.is_in_mpi) {
@@ -326,9 +321,7 @@ impl Agent<'_> {
         }
         let is_starting = self.is_starting(index, vigil);
         match self.options.hang_after {
-            Some(_)
-                if is_starting && vigil.quiet < limit.saturating_mul(START_UP_FACTOR).max(LEAST_START_UP) => {
-            }
+            Some(_) if is_starting && vigil.quiet < shared::start_up_limit(limit) => {}
             Some(_) => self.end_hang(index, vigil, is_starting),
             None => self.notice_stall(index, vigil, is_starting),
         }

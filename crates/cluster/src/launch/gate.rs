@@ -54,7 +54,8 @@ pub fn stand_in_front(agent: &str, status_if_found: u8) {
     let signals = Signals::take();
     // Before the rank, which may signal its group at once.
     let witness = Witness::start();
-    let Ok(Some(rank)) = fork() else {
+    let Ok(forked) = fork() else { return signals.restore() };
+    let Some(rank) = forked else {
         // SAFETY: no pointers. A SIGKILL for the waiter is meant for the rank.
         unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
         return signals.restore();

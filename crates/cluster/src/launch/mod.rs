@@ -6,6 +6,7 @@ mod gate;
 mod guest;
 mod inside;
 mod outer;
+mod strangers;
 
 use std::ffi::{CString, OsStr};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -15,25 +16,19 @@ use std::{env, io};
 
 use rankscope_record::channel::Connection;
 use rankscope_record::message::{Answer, Header, Topic};
-use rankscope_record::placement::Placement;
 use rankscope_record::{AGENT_VARIABLE, CHECK_MPI_VARIABLE, TRAP_FP_VARIABLE, program};
 
 use crate::agent::{self, Form};
+use crate::environment::{name, placement};
 use crate::venue::{GUEST_VARIABLE, Venue};
 use crate::{Options, Reporter, probe_file};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
-    #[error("cannot start the job: {0}")]
-    Fork(io::Error),
     #[error(
         "no program to run\nhelp: put the launch line after `--`, as in `rankscope run -- mpirun -n 4 ./app`"
     )]
     NoCommand,
-}
-
-fn placement() -> Placement {
-    Placement::from_environment(|name| env::var(name).ok())
 }
 
 /// Whether we are a rank that a launcher has started.
@@ -60,7 +55,7 @@ pub fn run(options: &Options, reporter: impl Reporter) -> Result<i32, LaunchErro
         guest::run(&name, options, &probe, reporter)
     } else if is_inside_launcher() && options.debugging.as_ref().is_none_or(|it| it.socket.is_none()) {
         inside::run(options, &probe, reporter)
-    } else if guest::would_load_from_strangers(options, &probe) {
+    } else if strangers::may_replace(&probe, &options.command) {
         let help = "set RANKSCOPE_CACHE to a folder that all nodes share, or use the inside form";
         let folder = probe.parent().unwrap_or(&probe).display();
         run_unwatched(
@@ -68,7 +63,7 @@ pub fn run(options: &Options, reporter: impl Reporter) -> Result<i32, LaunchErro
             &format!("the probe is in {folder}, which on other nodes may be another user's\nhelp: {help}"),
         )
     } else {
-        outer::run(options, &probe, reporter)
+        Ok(outer::run(options, &probe, reporter))
     }
 }
 
@@ -138,10 +133,8 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
     sanitizer.extend(env::var_os("ASAN_OPTIONS").iter().flat_map(|others| [OsStr::new(":"), others]));
     let mut undefined = std::ffi::OsString::from("print_stacktrace=1");
     undefined.extend(env::var_os("UBSAN_OPTIONS").iter().flat_map(|others| [OsStr::new(":"), others]));
-    let name = |variable: &'static std::ffi::CStr| OsStr::from_bytes(variable.to_bytes());
     // SAFETY: the process has one thread.
     unsafe {
-        env::set_var("LD_PRELOAD", preload);
         env::set_var("ASAN_OPTIONS", sanitizer);
         env::set_var("UBSAN_OPTIONS", undefined);
         options.checkers.variables().into_iter().for_each(|(name, value)| env::set_var(name, value));
@@ -166,7 +159,12 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
     let (word, mut buffer) = (c_string(&options.command[0]), [0; 4096]);
     let path = program::search(&word, variable("PATH").as_bytes(), &mut buffer);
     let header = Header { placement: placement(), ..Header::new(Topic::Exec) };
-    program::announce_exec(agent.as_bytes(), header, path, variable("LD_LIBRARY_PATH").as_bytes());
+    let loader =
+        program::announce_exec(agent.as_bytes(), header, path, variable("LD_LIBRARY_PATH").as_bytes());
+    if loader != program::Loader::Musl {
+        // SAFETY: the process has one thread.
+        unsafe { env::set_var("LD_PRELOAD", preload) };
+    }
     let error = exec(options);
     ask(agent, Topic::ExecFailed, error.raw_os_error().unwrap_or(0), 0);
     leave(status_of_failed_exec(&error))

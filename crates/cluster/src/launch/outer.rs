@@ -9,7 +9,7 @@ use libc::c_int;
 use rankscope_control::Pid;
 use rankscope_record::message::{Answer, SENT_BY_KERNEL, Topic};
 
-use super::{LaunchError, ask, become_agent, become_job, fork, run_unwatched};
+use super::{ask, become_agent, become_job, fork, run_unwatched};
 use crate::agent::Form;
 use crate::venue::Venue;
 use crate::{Options, Reporter, socket};
@@ -118,8 +118,8 @@ fn wait_for(launcher: c_int, signals: &Signals, agent: &str) -> c_int {
     }
 }
 
-pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i32, LaunchError> {
-    let waiter = Pid(std::process::id() as i32);
+pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> i32 {
+    let waiter = Pid::own();
     let name = format!(
         "rankscope-{}-{}-{:x}",
         rustix::process::geteuid().as_raw(),
@@ -129,11 +129,21 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i
     let listener = socket::listen(&name)
         .unwrap_or_else(|error| run_unwatched(options, &format!("the agent cannot listen: {error}")));
     let signals = Signals::take();
-    let Some(agent) = fork().map_err(LaunchError::Fork)? else {
+    // At the limit of the user's processes, the job may still fit in our own place.
+    let give_way = |error| -> ! {
+        signals.restore();
+        run_unwatched(options, &format!("no further process can be started: {error}"))
+    };
+    let Some(agent) = fork().unwrap_or_else(|error| give_way(error)) else {
         become_agent(listener, Form::Outer { waiter }, Venue::new(probe, Some(&name)), options, reporter)
     };
     drop(listener);
-    let Some(launcher) = fork().map_err(LaunchError::Fork)? else {
+    let launcher = fork().unwrap_or_else(|error| {
+        signal_child(agent, libc::SIGKILL);
+        reap(agent, 0);
+        give_way(error)
+    });
+    let Some(launcher) = launcher else {
         signals.restore();
         for (variable, value) in super::guest::open_mpi_variables(options, probe, &name) {
             // SAFETY: the process has one thread.
@@ -149,14 +159,14 @@ pub fn run(options: &Options, probe: &Path, reporter: impl Reporter) -> Result<i
         std::thread::sleep(std::time::Duration::from_micros(500));
     }
     if answer == Some(Answer::Hung) {
-        return Ok(HUNG);
+        return HUNG;
     }
     if let Some(status) = options.checkers.error_exitcode.filter(|_| answer == Some(Answer::Found)) {
-        return Ok(status.into());
+        return status.into();
     }
     if libc::WIFSIGNALED(status) {
         suffer(libc::WTERMSIG(status));
-        return Ok(128 + libc::WTERMSIG(status));
+        return 128 + libc::WTERMSIG(status);
     }
-    Ok(libc::WEXITSTATUS(status).max((answer == Some(Answer::Die)).into()))
+    libc::WEXITSTATUS(status).max((answer == Some(Answer::Die)).into())
 }

@@ -15,7 +15,6 @@ mod wrapper;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use rankscope_record::SANITIZER_VARIABLE;
@@ -65,7 +64,7 @@ pub struct Sanitizer {
 }
 
 fn trigger() -> &'static OsStr {
-    OsStr::from_bytes(SANITIZER_VARIABLE.to_bytes())
+    crate::environment::name(SANITIZER_VARIABLE)
 }
 
 impl Sanitizer {

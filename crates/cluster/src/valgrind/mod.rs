@@ -6,7 +6,7 @@
 mod start;
 
 use std::env;
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -19,6 +19,8 @@ use rankscope_record::checkers::{PROGRAM_VARIABLE, VALGRIND_VARIABLE};
 use rankscope_record::program::is_shell;
 use rustix::fs::{MemfdFlags, memfd_create};
 pub use start::start;
+
+use crate::environment::{name, on_path};
 
 const OVERRIDE: &str = "RANKSCOPE_VALGRIND";
 /// The tool, the folder for profiles, Valgrind and its options. In hex, since it may pass through a shell.
@@ -84,25 +86,11 @@ fn is_profiler(tool: &str) -> bool {
     !matches!(tool, "memcheck" | "helgrind")
 }
 
-pub(crate) fn name(variable: &'static CStr) -> &'static OsStr {
-    OsStr::from_bytes(variable.to_bytes())
-}
-
-/// The file that `execvp` would run.
-fn on_path(program: &OsStr) -> Option<PathBuf> {
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into());
-    }
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|it| it.join(program))
-        .find(|it| rankscope_sass::is_program(it))
-}
-
 pub fn program() -> Result<PathBuf, ValgrindError> {
     let found = match env::var_os(OVERRIDE).map(PathBuf::from) {
         Some(path) if rankscope_sass::is_program(&path) => path,
         Some(path) => return Err(ValgrindError::NotAProgram(path)),
-        None => on_path("valgrind".as_ref()).ok_or(ValgrindError::Missing)?,
+        None => on_path("valgrind").ok_or(ValgrindError::Missing)?,
     };
     Ok(std::path::absolute(&found).unwrap_or(found))
 }

@@ -13,11 +13,11 @@ use rankscope_record::AGENT_VARIABLE;
 use rankscope_record::channel::{Connection, Descriptor};
 use rankscope_record::checkers::{STARTING_VARIABLE, VALGRIND_VARIABLE, word};
 use rankscope_record::message::{Header, Topic};
-use rankscope_record::placement::Placement;
 use rustix::fs::MemfdFlags;
 use rustix::process::{Resource, getrlimit};
 
-use super::{complaint, is_profiler, name, on_path, passed_words, with_plain_suppressions};
+use super::{complaint, is_profiler, passed_words, with_plain_suppressions};
+use crate::environment::{name, on_path, placement};
 use crate::probe_file;
 
 /// Valgrind loads itself some 1.4 GB above the program. Anything near that is tried out.
@@ -57,7 +57,7 @@ fn excess(valgrind: &[OsString], executable: &OsStr) -> Option<u64> {
 
 /// The pid follows, so that no launch and no forked child overwrites a profile.
 fn profile_path(folder: &Path, tool: &str) -> PathBuf {
-    let rank = Placement::from_environment(|name| env::var(name).ok()).rank;
+    let rank = placement().rank;
     folder.join(format!("{tool}.out.rank{rank}."))
 }
 

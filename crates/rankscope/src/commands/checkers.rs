@@ -1,4 +1,4 @@
-//! The options for Valgrind's tools, suppressions and `--error-exitcode`, and the hidden command that becomes Valgrind.
+//! The options for Valgrind's tools, suppressions and `--error-exitcode`.
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use rankscope_checkers::Suppressions;
 use rankscope_cluster::CheckerOptions;
-use rankscope_cluster::valgrind::{self, Request, Valgrind};
+use rankscope_cluster::valgrind::{Request, Valgrind};
 use rankscope_model::{Finding, Observation, RankSet, Report};
 
 #[derive(clap::Args)]
@@ -130,17 +130,4 @@ pub fn suppress(report: &mut Report, suppressions: &Suppressions, launches: &[Ob
         let findings = launches.iter().flat_map(|it| rankscope_diagnose::diagnose(&unchecked(it)));
         report.findings.extend(findings.filter(|it| it.check.is_none()));
     }
-}
-
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Arguments {
-    #[arg(last = true)]
-    words: Vec<OsString>,
-}
-
-/// Returns only if the program cannot be run.
-pub fn execute(arguments: Arguments) -> crate::Outcome {
-    let program = arguments.words.first().map(|it| it.display().to_string()).unwrap_or_default();
-    Err(format!("cannot run {program}: {}", valgrind::start(&arguments.words)).into())
 }

@@ -13,8 +13,9 @@ use std::time::Duration;
 use rankscope_attach::slurm;
 use rankscope_cluster::Options;
 use rankscope_cluster::debugging::{Debugging, Purpose};
+use rankscope_cluster::environment::placement;
 use rankscope_debug::Job;
-use rankscope_record::placement::{self, Placement};
+use rankscope_record::placement;
 use rankscope_session::{Origin, Plan, Rendezvous, Session, folder_of_prompt};
 
 use crate::text::{self, Detail, Style};
@@ -111,10 +112,6 @@ pub fn calling(
 
 fn option(name: &str, value: impl AsRef<std::ffi::OsStr>) -> OsString {
     OsString::from_iter([name.as_ref(), value.as_ref()])
-}
-
-fn placement() -> Placement {
-    Placement::from_environment(|name| std::env::var(name).ok())
 }
 
 fn show(line: &str) {

@@ -1,10 +1,9 @@
-//! The options of `--check gpu`, and the hidden command that stands around compute-sanitizer.
+//! The options of `--check gpu`.
 
 use std::error::Error;
-use std::ffi::OsString;
 
 use clap::ValueEnum;
-use rankscope_cluster::sanitizer::{self, Sanitizer};
+use rankscope_cluster::sanitizer::Sanitizer;
 
 #[derive(clap::Args)]
 pub struct CheckArguments {
@@ -41,17 +40,4 @@ impl CheckArguments {
         let tool = self.gpu_tool.unwrap_or_default().to_possible_value().filter(|_| check);
         Ok(tool.map(|tool| Sanitizer::find(tool.get_name(), &self.gpu_tool_option)).transpose()?)
     }
-}
-
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Arguments {
-    #[arg(last = true)]
-    words: Vec<OsString>,
-}
-
-/// Returns only if the program cannot be run.
-pub fn execute(arguments: Arguments) -> crate::Outcome {
-    let program = arguments.words.first().map(|it| it.display().to_string()).unwrap_or_default();
-    Err(format!("cannot run {program}: {}", sanitizer::wrap(&arguments.words)).into())
 }

@@ -1,6 +1,6 @@
 //! One file for each command, and the options that several share.
 
-pub mod checkers;
+mod checkers;
 pub mod completions;
 pub mod core;
 pub mod dap;
@@ -10,7 +10,7 @@ pub mod debuggee;
 pub mod diff;
 pub mod doctor;
 pub mod explain;
-pub mod gpu_check;
+mod gpu_check;
 mod gpu_options;
 mod heap_options;
 pub mod jobs;
@@ -19,6 +19,7 @@ pub mod run;
 pub mod stacks;
 mod trace_options;
 mod web;
+pub mod wrappers;
 
 use std::error::Error;
 use std::path::{Component, PathBuf};

@@ -164,6 +164,7 @@ impl Publisher {
     /// Shows what is new. The launcher's own messages may follow by the page, so the last line says it again.
     fn show(&mut self, mut report: Report, is_last: bool, saved: Option<String>) {
         let style = Style::of(&std::io::stderr());
+        let tell_note = |note: &String| text::tell(&format!("rankscope: {}\n", text::printable(note)));
         let headline = report.findings.first().map(|finding| text::headline(finding, style));
         report.findings.retain(|it| {
             self.shown.insert(format!("{:?} {:?}", it.kind, it.location.as_ref().map(|it| it.to_string())))
@@ -176,13 +177,12 @@ impl Publisher {
             (false, _) => text::render(&report, Detail::Brief, style),
             (true, Some(headline)) if is_last && report.job.size > 1 => headline,
             (true, None) if is_last && report.job.status.is_some_and(|status| status != 0) => {
-                return report.notes.iter().for_each(|note| text::tell(&format!("rankscope: {note}\n")));
+                return report.notes.iter().for_each(tell_note);
             }
             (true, None) if is_last => {
                 let is_urgent =
                     |note: &&String| ["--check memory", "tracing:"].iter().any(|it| note.starts_with(it));
-                return (report.notes.iter().filter(is_urgent))
-                    .for_each(|note| text::tell(&format!("rankscope: {}\n", text::printable(note))));
+                return (report.notes.iter().filter(is_urgent)).for_each(tell_note);
             }
             _ => return,
         };

@@ -13,10 +13,7 @@ const OWN_CORES: &str = "`rankscope run --save-cores` writes small cores whateve
 /// The limit that `doctor` was started with. A trial's own is 0.
 fn allows_cores() -> bool {
     let parent = rankscope_control::Pid(std::os::unix::process::parent_id() as i32);
-    let limits = parent.read("limits").unwrap_or_default();
-    let limit =
-        limits.lines().find_map(|line| line.strip_prefix("Max core file size")?.split_whitespace().next());
-    limit != Some("0")
+    parent.soft_limit("Max core file size") != Some(0)
 }
 
 fn leaves_core(most: Option<u64>) -> std::io::Result<bool> {

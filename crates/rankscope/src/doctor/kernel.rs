@@ -15,10 +15,6 @@ use super::{Answer, Grade, kernel_setting};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-fn own_pid() -> Pid {
-    Pid(std::process::id() as i32)
-}
-
 /// Gives a refusal in words, also where the kernel ends the caller for asking.
 fn attempt(work: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
     trial::apart(2 * PATIENCE, work).unwrap_or_else(|mishap: Mishap| Err(mishap.to_string()))
@@ -29,7 +25,7 @@ fn be_traced() -> Result<(), String> {
     if is_filtered(libc::SYS_ptrace) {
         return Err("a seccomp filter refuses it".to_owned());
     }
-    let target = own_pid();
+    let target = Pid::own();
     attempt(|| {
         let mut tracer = Tracer::default();
         let state = tracer.stop(&[target], PATIENCE).state(target).map_err(|error| error.to_string())?;
@@ -60,7 +56,7 @@ fn with_remedy(answer: Answer) -> Answer {
 
 pub fn ptrace() -> Answer {
     // SAFETY: no pointers. As the probe does for its agent, this admits our children under Yama's level 1.
-    unsafe { libc::prctl(libc::PR_SET_PTRACER, own_pid().0 as libc::c_ulong, 0, 0, 0) };
+    unsafe { libc::prctl(libc::PR_SET_PTRACER, Pid::own().0 as libc::c_ulong, 0, 0, 0) };
     match be_traced() {
         Ok(()) => Grade::Ok.because("`run` can stop a rank and read it"),
         Err(why) => with_remedy(Grade::Limited.because(format!("`run` must do without ptrace ({why})"))),
@@ -81,7 +77,7 @@ pub fn attach() -> Answer {
 }
 
 fn sample_ourselves() -> Result<(), String> {
-    let sampler = Sampler::start(own_pid()).ok_or("the kernel refuses perf events")?;
+    let sampler = Sampler::start(Pid::own()).ok_or("the kernel refuses perf events")?;
     let start = Instant::now();
     while sampler.take().is_none() {
         if start.elapsed() > PATIENCE {

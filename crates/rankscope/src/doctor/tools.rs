@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use rankscope_cluster::sanitizer::{Sanitizer, SanitizerError};
+use rankscope_cluster::valgrind::{self, ValgrindError};
 use rankscope_sass::{Disassembler, ListingError};
 
 use super::{Answer, Grade, trial};
@@ -48,8 +49,16 @@ pub fn compute_sanitizer() -> Answer {
 }
 
 pub fn valgrind() -> Answer {
-    let Some(valgrind) = rankscope_cluster::valgrind::program().ok() else {
-        return Grade::Absent.because("it is not on PATH; no command of rankscope's needs it");
+    let valgrind = match valgrind::program() {
+        Ok(valgrind) => valgrind,
+        Err(ValgrindError::Missing) => {
+            return Grade::Absent
+                .because("`--check memcheck`, `--check threads` and `--profile` need it")
+                .fix("load its module, or name the program in RANKSCOPE_VALGRIND");
+        }
+        Err(error) => {
+            return Grade::Broken.because(error.to_string()).fix("correct the variable, or unset it");
+        }
     };
     // A Valgrind that is too old for the loader or the processor fails on any program.
     let mut command = Command::new(&valgrind);

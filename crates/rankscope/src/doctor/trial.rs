@@ -154,9 +154,7 @@ pub fn output(command: &mut Command) -> Result<String, String> {
 }
 
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH")?;
-    let mut programs = std::env::split_paths(&folders).map(|folder| folder.join(name));
-    std::path::absolute(programs.find(|it| rankscope_sass::is_program(it))?).ok()
+    std::path::absolute(rankscope_cluster::environment::on_path(name)?).ok()
 }
 
 /// A private folder. It is removed on drop, with those above it that were made for it.

@@ -6,8 +6,7 @@ use super::Words;
 
 /// DDT starts the launcher itself if it is given a number of processes.
 fn launcher() -> Result<&'static str, String> {
-    let folders: Vec<_> = std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect();
-    let is_there = |name: &&str| folders.iter().any(|folder| folder.join(name).is_file());
+    let is_there = |name: &&str| rankscope_cluster::environment::on_path(name).is_some();
     let is_in_allocation = std::env::var_os("SLURM_JOB_ID").is_some();
     let mut launchers = ["mpirun", "mpiexec"].into_iter().chain(is_in_allocation.then_some("srun"));
     launchers.find(is_there).ok_or(

@@ -164,7 +164,7 @@ pub fn prepare<T>(
         false => prepare(&grammar.clone().try_get_matches_from([start, &words, rest].concat())?),
     });
     // In the inside form every rank gets here.
-    if rankscope_record::placement::Placement::from_environment(|name| std::env::var(name).ok()).rank == 0 {
+    if rankscope_cluster::environment::placement().rank == 0 {
         let warnings =
             settings.problems.iter().map(|it| format!("rankscope: {}\n", crate::text::printable(it)));
         crate::text::tell(&warnings.collect::<String>());

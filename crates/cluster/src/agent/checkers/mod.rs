@@ -41,7 +41,7 @@ impl CheckerOptions {
     /// For the job's environment.
     pub(crate) fn variables(&self) -> Vec<(&'static OsStr, OsString)> {
         let ranks =
-            self.ranks.iter().map(|it| (crate::valgrind::name(RANKS_VARIABLE), it.to_string().into()));
+            self.ranks.iter().map(|it| (crate::environment::name(RANKS_VARIABLE), it.to_string().into()));
         self.valgrind.iter().flat_map(Valgrind::variables).chain(ranks).collect()
     }
 }

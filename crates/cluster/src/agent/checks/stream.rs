@@ -62,11 +62,8 @@ impl Stream {
         })
     }
 
-    /// What cannot be read is zero.
     fn read<T: Pod>(&self, offset: usize) -> T {
-        let mut value = T::zeroed();
-        let _ = self.record.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), offset as u64);
-        value
+        self.record.read(offset, 1)[0]
     }
 
     /// If it fails, the probe runs out of room, and says so.

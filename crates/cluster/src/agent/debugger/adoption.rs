@@ -13,7 +13,7 @@ use rankscope_record::placement::Placement;
 
 use super::{State, choice};
 use crate::agent::processes::{Id, Process};
-use crate::agent::{Agent, start_failure};
+use crate::agent::{Agent, launch_line};
 use crate::debugging::{News, Purpose};
 use crate::socket::{Caller, Message};
 
@@ -120,11 +120,11 @@ impl Agent<'_> {
     fn notice_redirection(&mut self, id: Id) {
         let State { station: Some(station), outlets: Some(outlets), .. } = &mut self.debugger else { return };
         let Some(process) =
-            self.processes.get(id).filter(|it| !it.is_top && start_failure::is_launcher(&it.program))
+            self.processes.get(id).filter(|it| !it.is_top && launch_line::is_launcher(&it.program))
         else {
             return;
         };
-        let is_inner = self.processes.ancestors(id).any(|(_, it)| start_failure::is_launcher(&it.program));
+        let is_inner = self.processes.ancestors(id).any(|(_, it)| launch_line::is_launcher(&it.program));
         if !is_inner && !process.pid().descriptor(libc::STDOUT_FILENO).is_some_and(|path| outlets.has(&path))
         {
             station.news.push(News::IsRedirected);

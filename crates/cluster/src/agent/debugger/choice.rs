@@ -3,14 +3,14 @@
 use rankscope_model::units::file_name;
 
 use crate::agent::processes::{Id, Process};
-use crate::agent::{Agent, peers, start_failure};
+use crate::agent::{Agent, launch_line, peers};
 
 /// Also where they are not the system's own.
 const WRAPPERS: [&str; 8] =
     ["env", "hwloc-bind", "nice", "numactl", "rankscope", "taskset", "time", "timeout"];
 
 pub fn links_mpi(process: &Process) -> bool {
-    !is_before_static(process) && process.pid().maps().all().iter().any(|it| it.path.contains("/libmpi"))
+    !is_before_static(process) && process.links_mpi()
 }
 
 /// A static program has no probe, so it is presented before its `exec`.
@@ -38,7 +38,7 @@ impl Agent<'_> {
             return name == file_name(wanted) && !self.processes.is_helper(id);
         }
         let serves_launcher = process.launch == 0
-            && self.processes.ancestors(id).any(|(_, it)| start_failure::is_launcher(&it.program));
+            && self.processes.ancestors(id).any(|(_, it)| launch_line::is_launcher(&it.program));
         let is_known = peers::DAEMONS.contains(&name) || WRAPPERS.contains(&name);
         if process.is_launcher || serves_launcher || is_known || self.processes.is_helper(id) {
             return false;

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use rankscope_control::Pid;
-use rankscope_inspect::ThreadState;
 use rankscope_model::Observation;
 use rankscope_model::report::Missing;
 use rankscope_model::trace::Snapshot;
@@ -42,20 +41,12 @@ impl Agent<'_> {
         threads.retain(|thread| !thread.system_call().is_some_and(|call| call.may_be_cut_short()));
         self.with_engine_frozen(|agent| {
             let (stopped, mut seen) = (agent.tracer.stop(&threads, PATIENCE), Observation::default());
-            let state = |thread: Pid| {
-                let asleep = || {
-                    Some(ThreadState {
-                        tid: thread.0,
-                        registers: thread.system_call()?.registers(),
-                        ..Default::default()
-                    })
-                };
-                stopped.state(thread).or_else(|why| asleep().ok_or(why))
-            };
+            let state = |thread| stopped.state_or_wait(thread);
             for (rank, pid) in living {
-                if let Err(why) = state(pid) {
+                let reader = pid.living_thread();
+                if let Err(why) = state(reader) {
                     seen.missing.entry(why.to_string()).or_default().add(&rank.into());
-                } else if let Some(target) = pid.target(&agent.observer.context) {
+                } else if let Some(target) = reader.target(&agent.observer.context) {
                     let unwound = |thread| Some(Thread::new(&target, state(thread).ok()?, thread == pid));
                     let threads: Vec<Thread> = pid.threads().into_iter().filter_map(unwound).collect();
                     agent.observer.survey(Subject { rank, target: &target }, &threads, None, &mut seen);

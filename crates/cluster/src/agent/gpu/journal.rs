@@ -14,11 +14,8 @@ use rankscope_record::gpu::{
 pub struct JournalFile(pub File);
 
 impl JournalFile {
-    /// What cannot be read stays zero, which is also what an untouched journal holds.
     fn read<T: Pod>(&self, offset: usize, count: usize) -> Vec<T> {
-        let mut items = vec![T::zeroed(); count];
-        let _ = self.0.read_exact_at(bytemuck::cast_slice_mut(&mut items), offset as u64);
-        items
+        crate::agent::record::items(&self.0, offset, count)
     }
 
     fn item<T: Pod>(&self, offset: usize, index: usize) -> T {

@@ -126,9 +126,7 @@ impl Agent<'_> {
         let is_ours = self.debugs_only_host_of(self.processes.get(id)?.pid());
         let (options, process) = (self.options, self.processes.get_mut(id)?);
         // A debugger of the GPU turns dumps off, and has its own use for the driver.
-        let status = process.pid().read("status").unwrap_or_default();
-        let is_debugged =
-            status.lines().any(|line| line.strip_prefix("TracerPid:").is_some_and(|pid| pid.trim() != "0"));
+        let is_debugged = process.pid().tracer().is_some();
         if (is_debugged && !is_ours) || options.gpu.sanitizer.is_some() {
             return None;
         }

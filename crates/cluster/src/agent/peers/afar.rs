@@ -11,11 +11,11 @@ use rankscope_tree::{Node, Nodes};
 use rankscope_waits::{Digest, Job, Shown};
 
 use super::member::Uplink;
-use super::protocol::{Part, is_kill, merge_seen};
+use super::protocol::{Part, merge_seen};
 use super::readers::Unread;
 use super::watch::Watch;
 use crate::agent::checks::across::{Backlog, Comparison};
-use crate::agent::launch::is_clean;
+use crate::agent::launch::{self, is_clean, is_kill};
 
 pub struct Peer {
     pub host: String,
@@ -71,12 +71,7 @@ fn is_over(part: &Part) -> bool {
 }
 
 fn has_finding(Part { seen, .. }: &Part) -> bool {
-    seen.misuse.is_troubled()
-        || seen.heap_check.is_troubled()
-        || seen.gpu.is_troubled()
-        || seen.sanitized.is_troubled()
-        || seen.checkers.has_news()
-        || !seen.alone.is_empty()
+    launch::has_finding(seen) || !seen.alone.is_empty()
 }
 
 impl Afar {

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use rankscope_tree::{Member, MemberEvent};
 
-use super::protocol::{Agents, Depth, Notice, Part, Question, Request, Trouble, is_kill};
+use super::protocol::{Agents, Depth, Notice, Part, Question, Request, Trouble};
 use super::{BREATH, MEETING};
 use crate::Occasion;
 use crate::agent::Agent;
-use crate::agent::launch::Launch;
+use crate::agent::launch::{Launch, is_kill};
 
 /// A root that says nothing for so long, while we hold a rank for it, is given up.
 const ROOT_SILENCE: Duration = Duration::from_secs(15);

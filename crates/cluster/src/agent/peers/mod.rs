@@ -29,7 +29,7 @@ pub use readers::Unread;
 
 use super::launch::Launch;
 use super::processes::Id;
-use super::{Agent, Form, NEWS, start_failure};
+use super::{Agent, Form, NEWS, launch_line};
 use crate::Occasion;
 use crate::venue::{self, Venue};
 
@@ -128,7 +128,7 @@ impl Agent<'_> {
 
     /// Whether there may be ranks that work where this agent cannot see them.
     pub(super) fn sees_only_part(&self, index: usize) -> bool {
-        let is_launching = || self.processes.iter().any(|(_, it)| start_failure::is_launcher(&it.program));
+        let is_launching = || self.processes.iter().any(|(_, it)| launch_line::is_launcher(&it.program));
         self.launches.get(&index).is_some_and(|it| {
             it.afar.since.is_some()
                 || (it.local_size == 0 && it.seen.watched.len() < it.seen.size.into())
@@ -143,7 +143,7 @@ impl Agent<'_> {
         if index == 0 {
             let program = file_name(&process.program);
             let is_launching =
-                || self.processes.ancestors(id).any(|(_, it)| start_failure::is_launcher(&it.program));
+                || self.processes.ancestors(id).any(|(_, it)| launch_line::is_launcher(&it.program));
             let goes_out = (program == "srun" && !venue::has_only_this_node())
                 || (REMOTE_SHELLS.contains(&program) && is_launching());
             if goes_out && self.form != Form::Inside {

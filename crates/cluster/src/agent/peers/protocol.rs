@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rankscope_model::activity::Activity;
-use rankscope_model::end::{End, Ending};
+use rankscope_model::end::End;
 use rankscope_model::waits::{Clue, Standstill};
 use rankscope_model::{Location, Observation, Rank, RankSet};
 use rankscope_tree::Protocol;
@@ -142,10 +142,6 @@ pub struct Answer {
     pub is_refuted: bool,
     pub places: Vec<((Rank, Vec<u64>), Location)>,
     pub unread_places: Vec<((Rank, Vec<u64>), Trace)>,
-}
-
-pub fn is_kill(end: &End) -> bool {
-    matches!(end.ending, Ending::Signalled { .. } | Ending::Vanished) && !end.ending.is_crash()
 }
 
 /// As `Observation::merge`, for a standstill of which each node has examined its own ranks.

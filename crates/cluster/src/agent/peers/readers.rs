@@ -15,9 +15,9 @@ use rankscope_mpi::location_among;
 use rankscope_observe::{Subject, Thread};
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Answer, is_kill};
+use super::protocol::Answer;
 use crate::agent::Agent;
-use crate::agent::launch::Launch;
+use crate::agent::launch::{Launch, is_kill};
 
 /// Only their ranks' values can be compared with a failing rank's.
 const READERS: usize = 16;

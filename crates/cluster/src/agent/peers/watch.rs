@@ -16,6 +16,7 @@ use super::protocol::{Answer, Depth, Progress, Question, Request, Trouble, Verdi
 use super::root::has_all;
 use crate::Occasion;
 use crate::agent::launch::Launch;
+use crate::agent::standstill::judgement;
 use crate::agent::vigil::shared::start_up_limit;
 use crate::agent::{Agent, Form};
 
@@ -194,11 +195,7 @@ impl Agent<'_> {
 
     fn judge_everywhere(&mut self, index: usize, job: &Job, rigour: Rigour) -> (Blame, Waits) {
         let analysis = Analysis::of(job, rigour);
-        self.with_places(index, |locate| {
-            let mut blame = analysis.blame(locate);
-            let waits = Waits { clues: std::mem::take(&mut blame.clues), ..analysis.waits(locate) };
-            (blame, waits)
-        })
+        self.with_places(index, |locate| judgement(&analysis, locate))
     }
 
     pub(super) fn pronounce_everywhere(
