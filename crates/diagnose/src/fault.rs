@@ -141,9 +141,10 @@ fn describe_neighbour(finding: &mut Finding, neighbour: &Neighbour) {
 
 fn stack_overflow(mut finding: Finding, end: &End, overflow: &StackOverflow) -> Finding {
     let depth_of = |frame: &rankscope_model::Frame| {
-        frame.omitted + frame.repeat.map_or(0, |it| it.frames * (it.times - 1))
+        let repeated = frame.repeat.map_or(0, |it| it.frames.saturating_mul(it.times.saturating_sub(1)));
+        u64::from(frame.omitted) + u64::from(repeated)
     };
-    let depth = end.frames.len() as u32 + end.frames.iter().map(depth_of).sum::<u32>();
+    let depth = end.frames.len() as u64 + end.frames.iter().map(depth_of).sum::<u64>();
     let stack = overflow.size.map_or("the stack".to_owned(), |size| format!("the stack of {}", Bytes(size)));
     let is_recursion = depth > 200;
     if is_recursion {

@@ -17,7 +17,21 @@ pub fn subject(ranks: &RankSet, seen: &Observation) -> String {
 }
 
 pub fn user_location(frames: &[Frame]) -> Option<Location> {
-    frame::user_frame(frames).map(|index| frames[index].location.clone())
+    frame::user_location(frames).cloned()
+}
+
+pub fn is_same_line(a: Option<&Location>, b: Option<&Location>) -> bool {
+    frame::line_key(a) == frame::line_key(b)
+}
+
+/// " at solver.c:13 in main", or nothing.
+pub fn at_full(location: Option<&Location>) -> String {
+    location.map(|location| format!(" at {location}")).unwrap_or_default()
+}
+
+/// ", at solver.c:13 in main", or nothing.
+pub fn comma_at(location: Option<&Location>) -> String {
+    location.map(|location| format!(", at {location}")).unwrap_or_default()
 }
 
 pub fn relate(finding: &mut Finding, role: &str, location: Option<Location>) {
@@ -92,13 +106,13 @@ pub fn add_circumstances(finding: &mut Finding, end: &End) {
     }
     if let Some((signal, frames)) = &end.earlier_fault {
         let location = user_location(frames);
-        let place = location.as_ref().map(|location| format!(" at {location}")).unwrap_or_default();
+        let place = at_full(location.as_ref());
         finding.evidence.push(format!("earlier, a handler of the program's took a {signal}{place}"));
         relate(finding, "earlier fault", location);
     }
     if let Some(failure) = &end.failed_allocation {
         let location = user_location(&failure.frames);
-        let place = location.as_ref().map(|location| format!(" at {location}")).unwrap_or_default();
+        let place = at_full(location.as_ref());
         finding
             .evidence
             .push(format!("just before, an allocation of {} failed{place}", Bytes(failure.bytes)));
@@ -124,8 +138,10 @@ pub fn advise_debug_info(finding: &mut Finding) {
         finding.location.as_ref().filter(|location| location.file.is_none() && location.offset.is_some());
     if let Some(module) = lacks_lines.and_then(|location| location.module.as_deref()) {
         let name = file_name(module);
-        finding
-            .advice
-            .push(format!("compile {name} with -g to see files and lines; it does not slow the program"));
+        let is_packaged = module.starts_with("/usr/") && !module.starts_with("/usr/local/");
+        finding.advice.push(match is_packaged {
+            true => format!("to see files and lines, install the debug symbols of {name}'s package, or set DEBUGINFOD_URLS"),
+            false => format!("compile {name} with -g to see files and lines; it does not slow the program"),
+        });
     }
 }

@@ -4,8 +4,8 @@
 //! code in each run.
 
 use rankscope_model::end::End;
-use rankscope_model::gpu::{Access, Crowd, Details, Event, Flaw, GpuFault, Guilt, Space, ThreadId, Verb};
-use rankscope_model::units::Bytes;
+use rankscope_model::gpu::{Access, Crowd, Details, Event, Flaw, GpuFault, Guilt, Space, Verb};
+use rankscope_model::units::{Bytes, counted};
 use rankscope_model::{Confidence, Finding, Kind, Observation, Owner};
 
 use crate::finding::{after, at_end, relate, user_location};
@@ -40,14 +40,6 @@ fn code(exception: u32) -> String {
         Some(name) => format!("\"{name}\" (exception {exception})"),
         None => format!("exception {exception}"),
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn thread(id: ThreadId) -> String {
-    format!("thread {} of block {}", id.thread, id.block)
 }
 
 /// The driver prints "file:line: function: block: [0,0,0], thread: [7,0,0] Assertion `x` failed."
@@ -94,15 +86,14 @@ fn predicate(end: &End, fault: &GpuFault) -> String {
 
 fn guilt(fault: &GpuFault) -> Option<String> {
     Some(match &fault.guilt {
-        Guilt::Proven { threads: 0 | 1 } => format!("{} did it", thread(fault.thread?)),
+        Guilt::Proven { threads: 0 | 1 } => format!("{} did it", fault.thread?),
         Guilt::Proven { threads } => {
-            format!("{} did it, and so did {} more of its warp", thread(fault.thread?), threads - 1)
+            format!("{} did it, and so did {} more of its warp", fault.thread?, threads - 1)
         }
-        Guilt::Likely { why } => format!("it was probably {}: {why}", thread(fault.thread?)),
+        Guilt::Likely { why } => format!("it was probably {}: {why}", fault.thread?),
         Guilt::InWarp { first, threads: 0 | 1, why, .. } => {
             format!(
-                "only {} was still active in the guilty warp, but the dump does not prove that it did it: {why}",
-                thread(*first)
+                "only {first} was still active in the guilty warp, but the dump does not prove that it did it: {why}"
             )
         }
         Guilt::InWarp { first, last, why, .. } => format!(
@@ -190,7 +181,7 @@ fn crowd(crowd: &Crowd, fault: &GpuFault) -> String {
     let is_elsewhere = fault.kernel.as_ref().is_some_and(|it| it.name != crowd.kernel);
     let kernel = if is_elsewhere { format!(" of kernel {}", crowd.kernel) } else { String::new() };
     let who = match (crowd.threads, crowd.blocks) {
-        (1, _) => thread(crowd.first),
+        (1, _) => crowd.first.to_string(),
         (threads, 1) => format!("{threads} threads of block {}", crowd.first.block),
         (threads, blocks) => format!("{threads} threads in {blocks} blocks"),
     };

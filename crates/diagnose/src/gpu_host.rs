@@ -1,11 +1,12 @@
 //! The host's side of GPU work: launches, copies and allocations.
 
 use rankscope_model::end::End;
+use rankscope_model::frame::at;
 use rankscope_model::gpu_host::{
     AbsentData, Block, History, Memory, Region, Role, Step, Whereabouts, Work, error_name,
 };
 use rankscope_model::units::Bytes;
-use rankscope_model::{Finding, Kind, Location, Observation, Rank, frame};
+use rankscope_model::{Finding, Kind, Observation, Rank, frame};
 
 use crate::finding::{relate, subject};
 
@@ -21,12 +22,6 @@ pub fn explain(seen: &Observation) -> Vec<Finding> {
         finding
     };
     seen.gpu.unheeded.iter().filter(|end| !is_told(end)).map(explain).collect()
-}
-
-/// " at grid.cu:31", or nothing.
-fn at(location: &Option<Location>) -> String {
-    let place = |it: &Location| format!(" at {}", it.file_and_line().unwrap_or_else(|| it.to_string()));
-    location.as_ref().map(place).unwrap_or_default()
 }
 
 fn describe(block: &Block) -> String {

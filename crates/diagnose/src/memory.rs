@@ -3,7 +3,7 @@
 use rankscope_model::end::{End, Ending};
 use rankscope_model::memory::{Growth, Holder, Limit, LimitSource, NodeMemory, RankMemory, Sample};
 use rankscope_model::units::{Bytes, Millis};
-use rankscope_model::{Confidence, Finding, Kind, Observation, RankSet};
+use rankscope_model::{Confidence, Finding, Kind, Observation, RankSet, frame};
 
 use crate::finding::{at_end, relate, sent_by, subject, user_location};
 
@@ -49,7 +49,7 @@ fn unseen_growth(node: &NodeMemory) -> u64 {
 }
 
 fn percent(limit: &Limit, extra: u64) -> u64 {
-    (u128::from(limit.used + extra) * 100 / u128::from(limit.bytes.max(1))) as u64
+    (u128::from(limit.used.saturating_add(extra)) * 100 / u128::from(limit.bytes.max(1))) as u64
 }
 
 fn describe(limit: &Limit) -> String {
@@ -67,13 +67,13 @@ fn describe(limit: &Limit) -> String {
 
 /// One entry for each line of the user's, the largest first.
 fn by_line(holders: &[Holder]) -> Vec<Holder> {
-    let place = |holder: &Holder| {
-        user_location(&holder.frames).map(|it| (it.line.map_or(it.offset, |_| None), it.file, it.line))
-    };
+    fn place(holder: &Holder) -> impl PartialEq {
+        frame::line_key(frame::leading_location(&holder.frames))
+    }
     let mut lines: Vec<Holder> = Vec::new();
     for holder in holders {
         match lines.iter_mut().find(|known| place(known) == place(holder)) {
-            Some(known) => known.bytes += holder.bytes,
+            Some(known) => known.bytes = known.bytes.saturating_add(holder.bytes),
             None => lines.push(holder.clone()),
         }
     }
@@ -87,15 +87,14 @@ fn name_holders(finding: &mut Finding, rank: &RankMemory) {
     let is_notable = |holder: &&Holder| holder.bytes >= resident / 10 && holder.bytes >= lines[0].bytes / 10;
     for (place, holder) in lines.iter().filter(is_notable).take(4).enumerate() {
         let location = user_location(&holder.frames);
-        let by = location
-            .as_ref()
+        let by = frame::leading_location(&holder.frames)
             .map_or("outside the user's code".to_owned(), |location| format!("at {location}"));
         finding.evidence.push(format!("about {} were allocated {by} and not freed", Bytes(holder.bytes)));
         if place == 0 {
             (finding.location, finding.frames, finding.source) =
                 (location, holder.frames.clone(), holder.source.clone());
         } else {
-            relate(finding, "allocated", location);
+            relate(finding, "allocated", frame::leading_location(&holder.frames).cloned());
         }
     }
     if lines.iter().map(|holder| holder.bytes).sum::<u64>() < resident / 2 {
@@ -133,7 +132,7 @@ fn out_of_memory(end: &End, node: &NodeMemory, seen: &Observation, is_proven: bo
         .filter(|rank| finding.ranks.contains(rank.rank))
         .max_by_key(|rank| rank.last().bytes);
     if let Some((rank, first)) = blamed.and_then(|rank| Some((rank, rank.history.first()?))) {
-        let (last, time) = (Bytes(rank.last().bytes), Millis(rank.last().ms - first.ms));
+        let (last, time) = (Bytes(rank.last().bytes), Millis(rank.last().ms.saturating_sub(first.ms)));
         finding.evidence.push(format!(
             "rank {} went from {} to {last} in {time}",
             rank.rank,

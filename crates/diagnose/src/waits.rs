@@ -1,5 +1,6 @@
 //! Waits, and the clues to their cause, in words.
 
+use rankscope_model::units::ordinal;
 use rankscope_model::waits::{Call, Clue, Difference, Waiters, Waits};
 use rankscope_model::{Finding, Location, RankSet};
 
@@ -8,17 +9,6 @@ use crate::mpi::error_name;
 
 const MOST_GROUPS: usize = 6;
 const MOST_NEAR_MISSES: usize = 2;
-
-pub fn ordinal(number: u64) -> String {
-    let ending = match (number % 10, number % 100) {
-        (_, 11..=13) => "th",
-        (1, _) => "st",
-        (2, _) => "nd",
-        (3, _) => "rd",
-        _ => "th",
-    };
-    format!("{number}{ending}")
-}
 
 /// "rank 3", "any of ranks 0-2", "each other" or "itself".
 pub fn awaited(waiters: &Waiters) -> String {
@@ -64,9 +54,8 @@ pub fn sentence(waiters: &Waiters) -> String {
 }
 
 fn relate_once(finding: &mut Finding, role: &str, location: &Option<Location>) {
-    let line = |it: &Location| (it.file.clone(), it.line);
     let known = finding.related.iter().map(|it| &it.location).chain(&finding.location);
-    if location.as_ref().is_some_and(|new| known.clone().all(|it| line(it) != line(new))) {
+    if location.as_ref().is_some_and(|new| known.clone().all(|it| !it.is_same_line(new))) {
         relate(finding, role, location.clone());
     }
 }

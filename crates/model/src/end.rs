@@ -31,7 +31,7 @@ pub struct End {
     pub mpi: MpiPhase,
     /// What the C library said before it aborted.
     pub abort_message: Option<String>,
-    /// The end of what runtimes wrote to standard error. Formatted output of C is not in it.
+    /// The end of what runtimes wrote to standard error. Of C's formatted output it has only error messages.
     pub last_words: String,
     /// The same of standard output. Of several ranks it is the lowest one's, which usually speaks for all.
     pub last_output: String,
@@ -169,6 +169,23 @@ impl Ending {
 }
 
 impl End {
+    /// Adds this to `ends`, which stay distinct and in the order of their time.
+    pub(crate) fn join(mut self, ends: &mut Vec<End>) {
+        let order = |end: &End| (end.at, end.ranks.first());
+        if let Some(index) = ends.iter().position(|known| known.is_like(&self)) {
+            let mut later = ends.remove(index);
+            if order(&later) < order(&self) {
+                std::mem::swap(&mut later, &mut self);
+            }
+            if later.ranks.first() < self.ranks.first() {
+                self.last_output = later.last_output;
+            }
+            self.ranks.add(&later.ranks);
+        }
+        ends.push(self);
+        ends.sort_by_key(order);
+    }
+
     /// Whether the two are one behaviour, to be told once. This is an equivalence relation.
     pub fn is_like(&self, other: &End) -> bool {
         let same_way = match (&self.ending, &other.ending) {

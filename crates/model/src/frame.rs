@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::file_name;
+use crate::units::{file_name, is_fortran};
 
 /// Whose code a frame runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,11 +93,8 @@ impl Frame {
         self.location.module.as_deref().map_or("", file_name)
     }
 
-    /// As far as the name of its source file tells.
     pub fn is_fortran(&self) -> bool {
-        let extension = self.location.file.as_deref().and_then(|file| file.rsplit_once('.'));
-        let is_known = |it: &str| ["f", "for", "ftn", "f77", "f90", "f95", "f03", "f08"].contains(&it);
-        extension.is_some_and(|(_, it)| is_known(&it.to_lowercase()))
+        self.location.is_fortran()
     }
 
     pub fn is_mpi_call(&self) -> bool {
@@ -125,6 +122,10 @@ pub fn user_frame(frames: &[Frame]) -> Option<usize> {
     described.or_else(|| frames.iter().position(is_user))
 }
 
+pub fn user_location(frames: &[Frame]) -> Option<&Location> {
+    user_frame(frames).map(|index| &frames[index].location)
+}
+
 /// The frame to show first. That is the user's, unless it is a bare address in a stripped program, whose
 /// libraries have names: the `main` of an installed code often does nothing but call one.
 pub fn leading_frame(frames: &[Frame]) -> Option<usize> {
@@ -134,16 +135,48 @@ pub fn leading_frame(frames: &[Frame]) -> Option<usize> {
     library.filter(|_| !is_named(&frames[user])).or(Some(user))
 }
 
+pub fn leading_location(frames: &[Frame]) -> Option<&Location> {
+    leading_frame(frames).map(|index| &frames[index].location)
+}
+
 /// The index of the MPI function that the program called and is still inside.
 pub fn mpi_call(frames: &[Frame]) -> Option<usize> {
     let inside = frames.iter().take_while(|frame| frame.owner != Owner::User).count();
     frames[..inside].iter().rposition(Frame::is_mpi_call)
 }
 
+/// What two places must share to count as one line.
+pub fn line_key(location: Option<&Location>) -> (Option<&str>, Option<u64>) {
+    match location {
+        Some(Location { file: Some(file), line: Some(line), .. }) => (Some(file), Some((*line).into())),
+        Some(it) => (it.module.as_deref(), it.offset),
+        None => (None, None),
+    }
+}
+
+/// " at solver.c:26", or nothing.
+pub fn at(location: &Option<Location>) -> String {
+    location.as_ref().map(|it| format!(" at {}", it.brief())).unwrap_or_default()
+}
+
 impl Location {
     /// `solver.c:13`
     pub fn file_and_line(&self) -> Option<String> {
         Some(format!("{}:{}", file_name(self.file.as_deref()?), self.line?))
+    }
+
+    /// `solver.c:13`, or whatever is known where there is no line.
+    pub fn brief(&self) -> String {
+        self.file_and_line().unwrap_or_else(|| self.to_string())
+    }
+
+    pub fn is_fortran(&self) -> bool {
+        self.file.as_deref().is_some_and(is_fortran)
+    }
+
+    /// Places without a line are the same only at one instruction.
+    pub fn is_same_line(&self, other: &Self) -> bool {
+        line_key(Some(self)) == line_key(Some(other))
     }
 }
 

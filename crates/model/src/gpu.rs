@@ -56,6 +56,12 @@ pub struct ThreadId {
     pub thread: Dim,
 }
 
+impl fmt::Display for ThreadId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "thread {} of block {}", self.thread, self.block)
+    }
+}
+
 /// What stopped the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Event {

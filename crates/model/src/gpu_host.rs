@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::end::End;
-use crate::frame::Location;
+use crate::frame::{Location, at};
 use crate::gpu::Dim;
 use crate::rank::Rank;
 use crate::units::Bytes;
@@ -25,17 +25,7 @@ impl Observed {
     }
 
     pub fn merge(&mut self, other: Self) {
-        for mut end in other.unheeded {
-            if let Some(index) = self.unheeded.iter().position(|known| known.is_like(&end)) {
-                let mut later = self.unheeded.remove(index);
-                if (later.at, later.ranks.first()) < (end.at, end.ranks.first()) {
-                    std::mem::swap(&mut later, &mut end);
-                }
-                end.ranks.add(&later.ranks);
-            }
-            self.unheeded.push(end);
-        }
-        self.unheeded.sort_by_key(|end| (end.at, end.ranks.first()));
+        other.unheeded.into_iter().for_each(|end| end.join(&mut self.unheeded));
     }
 }
 
@@ -213,10 +203,7 @@ impl fmt::Display for Work {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}", self.work)?;
-        if let Some(location) = &self.location {
-            write!(f, " at {}", location.file_and_line().unwrap_or_else(|| location.to_string()))?;
-        }
+        write!(f, "{}{}", self.work, at(&self.location))?;
         match self.times {
             0 | 1 => {}
             2..=MOST_COUNTED => write!(f, " ({} times)", self.times)?,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Frame, Location, is_default};
+use crate::frame::{Frame, Location, is_default, line_key};
 use crate::rank::{Rank, RankSet};
 
 /// Of more ranks than this, only the largest and the smallest keep their samples.
@@ -80,15 +80,6 @@ impl Spread {
     fn merged(self, other: Self) -> Self {
         let larger = if other.weight() > self.weight() { other } else { self };
         Self { total: self.total.saturating_add(other.total), least: self.least.min(other.least), ..larger }
-    }
-}
-
-/// What two places must share to count as one line.
-pub fn line_key(location: Option<&Location>) -> (Option<&str>, Option<u64>) {
-    match location {
-        Some(Location { file: Some(file), line: Some(line), .. }) => (Some(file), Some((*line).into())),
-        Some(it) => (it.module.as_deref(), it.offset),
-        None => (None, None),
     }
 }
 

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::end::End;
 use crate::fault::Access;
-use crate::frame::{self, Frame, Location, Owner};
-use crate::heap::line_key;
+use crate::frame::{self, Frame, Location, Owner, line_key};
 use crate::rank::RankSet;
 use crate::report::Excerpt;
 
@@ -123,11 +122,10 @@ pub struct Coverage {
     pub lacked_mappings: bool,
 }
 
-/// The innermost place in the user's code, or else outside the runtimes.
+/// The place to name for a stack: its leading one, or else the innermost outside the runtimes.
 pub fn responsible(frames: &[Frame]) -> Option<&Location> {
-    let index =
-        frame::user_frame(frames).or_else(|| frames.iter().position(|it| it.owner != Owner::Runtime))?;
-    Some(&frames[index].location)
+    frame::leading_location(frames)
+        .or_else(|| Some(&frames.iter().find(|it| it.owner != Owner::Runtime)?.location))
 }
 
 impl Place {
@@ -153,8 +151,7 @@ impl Place {
     }
 
     pub fn is_fortran(&self) -> bool {
-        let extension = self.location().and_then(|it| Some(it.file.as_deref()?.rsplit_once('.')?.1));
-        extension.is_some_and(|it| it.starts_with(['f', 'F']) || it.eq_ignore_ascii_case("cuf"))
+        self.location().is_some_and(Location::is_fortran)
     }
 }
 

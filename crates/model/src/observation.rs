@@ -82,19 +82,8 @@ fn earliest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
 }
 
 impl Observation {
-    pub fn add_end(&mut self, mut end: End) {
-        if let Some(index) = self.ends.iter().position(|known| known.is_like(&end)) {
-            let mut later = self.ends.remove(index);
-            if (later.at, later.ranks.first()) < (end.at, end.ranks.first()) {
-                std::mem::swap(&mut later, &mut end);
-            }
-            if later.ranks.first() < end.ranks.first() {
-                end.last_output = later.last_output;
-            }
-            end.ranks.add(&later.ranks);
-        }
-        self.ends.push(end);
-        self.ends.sort_by_key(|end| (end.at, end.ranks.first()));
+    pub fn add_end(&mut self, end: End) {
+        end.join(&mut self.ends);
     }
 
     /// Moves all moments to a clock that shows `microseconds` more.

@@ -67,6 +67,15 @@ impl RankSet {
         Self { spans }
     }
 
+    /// The ranks that are in both.
+    pub fn among(&self, other: &RankSet) -> RankSet {
+        self.without(&self.without(other))
+    }
+
+    pub fn is_within(&self, other: &RankSet) -> bool {
+        self.without(other).is_empty()
+    }
+
     pub fn intersects(&self, other: &RankSet) -> bool {
         self.without(other) != *self
     }

@@ -8,7 +8,7 @@ pub struct Bytes(pub u64);
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.0 < 1024 {
-            return write!(f, "{} byte{}", self.0, if self.0 == 1 { "" } else { "s" });
+            return f.write_str(&counted(self.0, "byte"));
         }
         let power = self.0.ilog(1024);
         let amount = self.0 as f64 / 1024_f64.powi(power as i32);
@@ -30,6 +30,39 @@ impl fmt::Display for Millis {
             60..3600 => write!(f, "{} min {} s", seconds / 60, seconds % 60),
             _ => write!(f, "{} h {} min", seconds / 3600, seconds % 3600 / 60),
         }
+    }
+}
+
+/// "1 block" or "3 blocks".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// "1st", "12th" or "23rd".
+pub fn ordinal(number: u64) -> String {
+    let ending = match (number % 10, number % 100) {
+        (_, 11..=13) => "th",
+        (1, _) => "st",
+        (2, _) => "nd",
+        (3, _) => "rd",
+        _ => "th",
+    };
+    format!("{number}{ending}")
+}
+
+/// Whether a source file is Fortran, as far as its name tells.
+pub fn is_fortran(path: &str) -> bool {
+    let known = ["f", "for", "ftn", "fpp", "f77", "f90", "f95", "f03", "f08", "f18", "fypp", "cuf"];
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| known.iter().any(|it| extension.eq_ignore_ascii_case(it)))
+}
+
+/// "a, b, c", and of a long list the first few "and 20 more".
+pub fn abridged<T: std::borrow::Borrow<str>>(names: &[T]) -> String {
+    const SHOWN: usize = 8;
+    match names.len().saturating_sub(SHOWN) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names[..SHOWN].join(", ")),
     }
 }
 

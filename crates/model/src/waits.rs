@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::activity::Activity;
 use crate::end::{End, Moment, MpiLibrary};
-use crate::frame::{Location, is_default};
+use crate::frame::{Location, at, is_default};
 use crate::rank::{Rank, RankSet};
 
 /// One MPI call, with its peer as a rank of the world.
@@ -53,12 +53,6 @@ impl Call {
     pub fn at(&self) -> String {
         at(&self.location)
     }
-}
-
-/// " at solver.c:26", or nothing.
-pub fn at(location: &Option<Location>) -> String {
-    let place = |it: &Location| it.file_and_line().unwrap_or_else(|| it.to_string());
-    location.as_ref().map(|it| format!(" at {}", place(it))).unwrap_or_default()
 }
 
 /// "MPI_Recv (from rank 3, tag 0, 1 MPI_INT)"

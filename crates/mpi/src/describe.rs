@@ -1,7 +1,8 @@
 //! From a recorded call to one that people can read.
 
 use rankscope_inspect::{Stack, Target};
-use rankscope_model::waits::{self, at};
+use rankscope_model::frame::at;
+use rankscope_model::waits;
 use rankscope_model::{Frame, Location, Rank, frame};
 use rankscope_record::mpi::functions::{Action, COUNT, FUNCTIONS, Function};
 use rankscope_record::mpi::{ABSENT, Call, Object, WORLD, flag};

@@ -347,4 +347,8 @@ fn a_stripped_program_is_explained_by_its_library_and_its_own_words() {
     run.blames(Kind::Exit, "0-2").says("it had written \"ERROR: no atoms are left\"");
     assert!(run.stderr.contains("\n\n  give_up+") && run.stderr.contains("called from simulate+"), "{run}");
     program.rankscope("mpirun.mpich -n 3 ./app kill").blames(Kind::Killed, "1").says("that it sent itself");
+    let stuck = program.rankscope("mpirun.mpich -n 3 ./app stuck");
+    stuck.blames(Kind::Deadlock, "1").says("MPI_CHAR) at send_to_nobody+").says("MPI_Barrier at simulate+");
+    stuck.says("check that each send has a receive");
+    assert!(!stuck.stderr.contains("MPI_Sendrecv"), "{stuck}");
 }

@@ -27,7 +27,7 @@ impl Thread<'_> {
     pub(crate) fn location(&self, locate: Locate) -> Option<Location> {
         let is_polling = self.mpi.as_ref().is_some_and(|mpi| mpi.is_polling);
         let frames = self.activity.map_or(&[][..], |it| &it.frames);
-        let in_stack = || frame::user_frame(frames).map(|index| frames[index].location.clone());
+        let in_stack = || frame::leading_location(frames).cloned();
         let in_record = || locate(self.rank, &[self.mpi.as_ref()?.call.site]);
         let is_guessed = frame::user_frame(frames).is_some_and(|index| frames[index].guessed);
         if is_polling || is_guessed { in_record().or_else(in_stack) } else { in_stack().or_else(in_record) }

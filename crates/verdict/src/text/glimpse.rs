@@ -64,12 +64,10 @@ fn unmarked(frame: &Frame) -> Frame {
     Frame { inlined: false, ..frame.clone() }
 }
 
-/// The user's innermost frame. In a stripped program it says nothing, and the first library's stands in.
+/// A library's own thread has no frame of the user's.
 fn leading(frames: &[Frame]) -> Option<usize> {
-    let user = frame::user_frame(frames);
-    let is_named = |frame: &Frame| frame.location.function.is_some();
-    let library = || frames.iter().position(|frame| frame.owner == Owner::Library && is_named(frame));
-    user.filter(|&index| is_named(&frames[index])).or_else(library).or(user)
+    let is_named_library = |it: &Frame| it.owner == Owner::Library && it.location.function.is_some();
+    frame::leading_frame(frames).or_else(|| frames.iter().position(is_named_library))
 }
 
 /// "solver.c:26 in main, in MPI_Allreduce": the user's line, and what it has called.

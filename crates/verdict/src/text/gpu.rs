@@ -28,8 +28,8 @@ fn crowds(gpu: &Details, style: Style) -> Vec<String> {
     for crowd in &gpu.crowds {
         let state = if crowd.waiting { ", waiting" } else { "" };
         lines.push(printable(&format!(
-            "threads: {}, warps: {}, blocks: {}{state}; the first is thread {} of block {}",
-            crowd.threads, crowd.warps, crowd.blocks, crowd.first.thread, crowd.first.block
+            "threads: {}, warps: {}, blocks: {}{state}; the first is {}",
+            crowd.threads, crowd.warps, crowd.blocks, crowd.first
         )));
         lines.extend(crowd.frames.iter().map(|frame| format!("  {}", stacks::frame(frame, style))));
     }

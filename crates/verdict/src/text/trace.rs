@@ -1,7 +1,7 @@
 //! What tracepoints and snapshots have logged, as text.
 
 use rankscope_model::trace::{Point, Snapshot, Trace, Visit};
-use rankscope_model::units::Millis;
+use rankscope_model::units::{Millis, counted};
 use rankscope_model::{Owner, RankSet};
 
 use super::{Detail, Style, add, printable, stacks};
@@ -9,14 +9,10 @@ use super::{Detail, Style, add, printable, stacks};
 /// In brief, so many of a point's first and last lines are shown.
 const ENDS: (usize, usize) = (30, 10);
 
-fn times(count: u64) -> String {
-    format!("{count} visit{}", if count == 1 { "" } else { "s" })
-}
-
 fn title(point: &Point) -> String {
     let ranks: RankSet = point.counts.iter().filter(|it| it.visits > 0).map(|it| &it.ranks).collect();
     let what = match &point.problem {
-        _ if point.hits > 0 => format!("{} by {}", times(point.hits), ranks.phrase()),
+        _ if point.hits > 0 => format!("{} by {}", counted(point.hits, "visit"), ranks.phrase()),
         _ if !point.counts.is_empty() => "no visit was logged".to_owned(),
         Some(problem) => format!("never set: {problem}"),
         None => "never set: no program of the job has this location".to_owned(),

@@ -54,7 +54,7 @@ pub fn notice(findings: &[Finding], style: Style) -> String {
     let mut text =
         format!("{} the job seems to stand still, and is left to run\n", style.strong("rankscope:"));
     for finding in findings {
-        let place = finding.location.as_ref().map(|location| format!(", at {location}")).unwrap_or_default();
+        let place = super::lead(finding).0.map(|location| format!(", at {location}")).unwrap_or_default();
         let summary = format!("{}{place}", finding.summary.trim_start_matches("hang: "));
         [&summary]
             .into_iter()

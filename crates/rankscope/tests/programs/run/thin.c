@@ -13,10 +13,16 @@ void give_up(int rank) {
   exit(1);
 }
 
+void send_to_nobody(void) {
+  static char large[1 << 22];
+  MPI_Send(large, sizeof large, MPI_CHAR, 0, 0, MPI_COMM_WORLD);
+}
+
 void simulate(char how) {
   int rank;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   if (how == 'e') give_up(rank);
+  if (how == 's' && rank == 1) send_to_nobody();
   if (rank == 1) raise(SIGKILL);
   MPI_Barrier(MPI_COMM_WORLD);
 }

@@ -1,15 +1,16 @@
 //! Findings from Valgrind's tools and from the compilers' sanitizers.
 
-use rankscope_model::checker::{Access, Area, Cause, Checker, Error, Flaw, Object, Obstacle, Position, Role};
+mod obstacle;
+mod race;
+
+use rankscope_model::checker::{Access, Area, Cause, Checker, Error, Flaw, Object, Position, Role};
 use rankscope_model::report::OtherStack;
-use rankscope_model::units::{Bytes, file_name};
+use rankscope_model::units::{Bytes, counted};
 use rankscope_model::{Confidence, Finding, Frame, Kind, Location, Observation, Owner, RankSet, frame};
 
-use crate::finding::{callee, relate, subject, user_location};
-
-fn is_same_line(a: Option<&Location>, b: Option<&Location>) -> bool {
-    a.map(|it| (&it.file, it.line)) == b.map(|it| (&it.file, it.line))
-}
+use self::obstacle::explain_obstacle;
+use self::race::explain_race;
+use crate::finding::{callee, is_same_line, relate, subject, user_location};
 
 fn noun(access: Access) -> &'static str {
     if access.is_write { "write" } else { "read" }
@@ -49,7 +50,7 @@ fn bad_access(error: &Error) -> String {
 fn leaked(error: &Error) -> String {
     let (bytes, blocks) = error.leaked;
     let (most, each) = if error.ranks.len() > 1 { ("up to ", " each") } else { ("", "") };
-    format!("leaked {most}{}{each}, in {blocks} block{}", Bytes(bytes), if blocks == 1 { "" } else { "s" })
+    format!("leaked {most}{}{each}, in {}", Bytes(bytes), counted(blocks, "block"))
 }
 
 fn predicate(error: &Error) -> String {
@@ -92,76 +93,6 @@ fn role_name(role: Role) -> String {
         Role::Declared => "in the frame of".to_owned(),
         Role::OtherAccess(access) => format!("other {}", noun(access)),
         Role::OtherLock => "other order".to_owned(),
-    }
-}
-
-/// The variable that a statement such as `t = …` or `sum += …` assigns to, and whether it updates it.
-fn assigned(statement: &str) -> Option<(&str, bool)> {
-    let is_name = |letter: char| letter.is_alphanumeric() || letter == '_';
-    let mut statement = statement.split("//").next()?.trim();
-    // A loop or a condition may stand in front of it.
-    while ["for", "if", "while"].contains(&statement.split('(').next()?.trim()) {
-        let mut depth = 0;
-        let end = statement.find(|letter| {
-            depth += i32::from(letter == '(') - i32::from(letter == ')');
-            letter == ')' && depth == 0
-        })?;
-        statement = statement[end + 1..].trim();
-    }
-    let (left, right) = statement.split_once('=').or(statement.split_once("++"))?;
-    let name = left.trim_end_matches(['+', '-', '*', '/', '|', '&', '^']).trim();
-    let is_update = !statement.contains('=')
-        || left.ends_with(['+', '-', '*', '/', '|', '&', '^'])
-        || right.split(|it| !is_name(it)).any(|word| word == name);
-    (!name.is_empty() && name.chars().all(is_name) && !right.starts_with('=')).then_some((name, is_update))
-}
-
-fn explain_race(finding: &mut Finding, error: &Error) {
-    let line = finding.location.as_ref().and_then(|it| it.line);
-    let own = error.source.as_ref().zip(line).and_then(|(source, line)| source.line(line));
-    let other = error.others.iter().find_map(|(role, frames)| match role {
-        Role::OtherAccess(access) => Some((*access, user_location(frames))),
-        _ => None,
-    });
-    if let Some((access, (other, place))) = error.access.zip(other.clone()) {
-        let is_here = is_same_line(place.as_ref(), finding.location.as_ref());
-        let statement = error.other_statement.as_ref().map(|it| format!(" (`{it}`)")).unwrap_or_default();
-        let place = match place {
-            _ if is_here => " at the same line".to_owned(),
-            Some(place) => format!(" at {place}{statement}"),
-            None => String::new(),
-        };
-        finding.evidence.push(format!(
-            "nothing orders this {} of {} and another thread's {}{place}",
-            noun(access),
-            Bytes(access.bytes),
-            noun(other)
-        ));
-    }
-    let writes = [(error.access, own), (other.map(|it| it.0), error.other_statement.as_deref())];
-    let written =
-        writes.into_iter().find_map(|(access, statement)| access?.is_write.then(|| assigned(statement?))?);
-    let is_named = |name: &str| {
-        error.object.as_ref().and_then(|it| it.name.as_deref()).is_none_or(|it| it.eq_ignore_ascii_case(name))
-    };
-    finding.advice.push(
-        match (error.frames.iter().any(|it| it.openmp), written.filter(|(name, _)| is_named(name))) {
-            (true, Some((name, true))) => {
-                format!("make `{name}` a reduction, or update it under `omp atomic`")
-            }
-            (true, Some((name, false))) => {
-                format!("if each thread needs its own `{name}`, add private({name})")
-            }
-            (true, None) => {
-                "give each thread its own part, or order the two with a barrier or `omp critical`".to_owned()
-            }
-            (false, _) => "take one lock around both accesses, or make the variable atomic".to_owned(),
-        },
-    );
-    if error.checker == Checker::Helgrind {
-        finding
-            .evidence
-            .push("helgrind does not see synchronisation that a program builds from atomics".to_owned());
     }
 }
 
@@ -252,72 +183,6 @@ fn explain(error: &Error, seen: &Observation) -> Finding {
     finding
 }
 
-/// By the first byte that is no prefix.
-fn instruction_family(bytes: &[u8]) -> &'static str {
-    match bytes.iter().find(|it| ![0x66, 0x67, 0xf2, 0xf3, 0x2e, 0x3e, 0x64, 0x65].contains(it)) {
-        Some(0x62) => "an AVX-512 instruction",
-        _ => "an instruction",
-    }
-}
-
-fn explain_obstacle(Obstacle { program, cause }: &Obstacle, ranks: &RankSet, seen: &Observation) -> Finding {
-    let name = file_name(program);
-    let (summary, advice) = match cause {
-        Cause::TooLarge(bytes) => (
-            format!("Valgrind cannot load {name}, whose static arrays take {}, so it ran unchecked", Bytes(*bytes)),
-            "Valgrind has room for about 1.3 GB: make the largest arrays allocatable or smaller, or use --check \
-             memory or -fsanitize=address"
-                .to_owned(),
-        ),
-        Cause::Static => (
-            format!("Valgrind cannot check {name}, which is linked statically, so it ran unchecked"),
-            "link it without -static".to_owned(),
-        ),
-        Cause::Sanitized => (
-            format!("Valgrind cannot run {name}, which was built with a sanitizer, so only that checked it"),
-            "build it without -fsanitize, or leave the option out: a sanitizer's reports become findings anyway".to_owned(),
-        ),
-        Cause::UnknownInstruction(bytes) => (
-            format!("Valgrind stopped {name} at {} that it does not know", instruction_family(bytes)),
-            "build it and its libraries for an older processor, as with -march=x86-64-v3 or -mno-avx512f, or use \
-             --check memory or -fsanitize=address"
-                .to_owned(),
-        ),
-        Cause::UnreadableDebugInfo => (
-            format!("Valgrind cannot read the debug info of {name} or of one of its libraries, and ended it"),
-            "compile with -gdwarf-4, or use a newer Valgrind".to_owned(),
-        ),
-        Cause::GaveUp(words) => (
-            format!("Valgrind gave up on {name}: {words}"),
-            "mend any error that it found before; else try fewer ranks with --check-ranks, or a newer Valgrind".to_owned(),
-        ),
-        Cause::NoProgram => (
-            "no program ran under Valgrind, so nothing was checked".to_owned(),
-            "see that --check-ranks names ranks of this job; a command in /usr/bin is checked only if it uses MPI, \
-             OpenMP or Fortran, or is the first word after `--`"
-                .to_owned(),
-        ),
-    };
-    let mut finding = Finding {
-        kind: if matches!(cause, Cause::UnknownInstruction(_)) {
-            Kind::IllegalInstruction
-        } else {
-            Kind::LaunchFailure
-        },
-        ranks: ranks.clone(),
-        summary,
-        check: Some("valgrind".to_owned()),
-        advice: vec![advice],
-        ..Finding::default()
-    };
-    finding.evidence.extend((seen.size > 1).then(|| format!("this concerns {}", subject(ranks, seen))));
-    if let Cause::UnknownInstruction(bytes) = cause {
-        let bytes: Vec<String> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        finding.evidence.push(format!("its bytes start with {}", bytes.join(" ")));
-    }
-    finding
-}
-
 /// Takes the place and the values of a failure that is the checker's doing.
 fn absorb(finding: &mut Finding, failure: Finding) {
     if finding.location.is_none() {
@@ -347,8 +212,7 @@ fn is_sanitizers_exit(failure: &Finding, seen: &Observation) -> bool {
     };
     let is_by_sanitizer = failure.frames.iter().all(|it| it.owner == Owner::Runtime)
         || failure.frames.iter().any(is_sanitizers);
-    matches!(failure.kind, Kind::Exit | Kind::Abort)
-        && failure.ranks.without(&reporting(!is_by_sanitizer)).is_empty()
+    matches!(failure.kind, Kind::Exit | Kind::Abort) && failure.ranks.is_within(&reporting(!is_by_sanitizer))
 }
 
 pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
@@ -361,7 +225,7 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
     for (obstacle, ranks) in &seen.checkers.obstacles {
         let mut finding = explain_obstacle(obstacle, ranks, seen);
         let is_fallout = |it: &mut Finding| {
-            it.ranks.without(ranks).is_empty()
+            it.ranks.is_within(ranks)
                 && match obstacle.cause {
                     Cause::UnknownInstruction(_) => it.kind == Kind::IllegalInstruction,
                     Cause::UnreadableDebugInfo | Cause::GaveUp(_) => {

@@ -1,15 +1,17 @@
 //! What `--check memory` has found.
 
+mod leaks;
+
 use rankscope_model::end::{End, Ending};
 use rankscope_model::fault::Access;
-use rankscope_model::heap_check::{Block, Deed, Family, Found, Incident, Leak, Place, responsible};
+use rankscope_model::heap_check::{Block, Deed, Family, Found, Incident, Place, responsible};
 use rankscope_model::report::OtherStack;
-use rankscope_model::units::Bytes;
+use rankscope_model::units::{Bytes, counted};
 use rankscope_model::{Confidence, Finding, Kind, Observation, Owner, frame};
 
-use crate::finding::{add_circumstances, at_end, callee, relate, subject};
+use self::leaks::leaks;
+use crate::finding::{add_circumstances, at_end, at_full, callee, relate, subject};
 
-const MOST_LEAKS: usize = 20;
 /// The probe's patterns, as a pointer that was loaded from them.
 const FROM_RED_ZONE: u64 = 0x9b9b_9b9b_9b9b_9b9b;
 const FROM_FREED: u64 = 0x9d9d_9d9d_9d9d_9d9d;
@@ -137,7 +139,7 @@ fn damaged(incident: &Incident, block: &Block, seen: &Observation) -> Option<Fin
     (finding.ranks, finding.summary) =
         (scene.ranks.clone(), format!("{} {predicate}", subject(&scene.ranks, seen)));
     let location = responsible(&scene.frames).cloned().filter(|_| found != Found::AtEnd);
-    let at = location.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+    let at = at_full(location.as_ref());
     let when = match found {
         Found::AtRelease => format!("as the block was freed or resized{at}"),
         Found::Later => format!("during a later call to the allocator{at}"),
@@ -250,64 +252,6 @@ fn explain(incident: &Incident, seen: &Observation) -> Option<Finding> {
     Some(finding)
 }
 
-fn blocks(count: u64) -> String {
-    format!("{count} block{}", if count == 1 { "" } else { "s" })
-}
-
-fn leaked(leak: &Leak, seen: &Observation) -> Finding {
-    let mut finding = at_place(Kind::Leak, &leak.allocated);
-    let name = leak.allocated.assignee().map(|name| format!(" of `{name}`")).unwrap_or_default();
-    let (who, count) = (subject(&leak.ranks, seen), leak.ranks.len().max(1));
-    finding.ranks = leak.ranks.clone();
-    let (size, all) =
-        (leak.bytes.saturating_add(leak.indirect_bytes), leak.blocks.saturating_add(leak.indirect_blocks));
-    finding.summary = format!("{who} leaked {} in {}{name}", Bytes(size), blocks(all));
-    let each = (count > 1).then(|| format!(": on average {} on each rank", Bytes(size / count)));
-    finding.evidence.push(format!(
-        "this line allocated that, and at the exit no variable led to it any more{}",
-        each.unwrap_or_default()
-    ));
-    if leak.indirect_blocks > 0 {
-        finding.evidence.push(format!("{} of the blocks hung on other lost ones", leak.indirect_blocks));
-    }
-    let innermost =
-        frame::user_frame(&leak.allocated.frames).map(|index| leak.allocated.frames[index].function());
-    if innermost == Some("main") && leak.blocks == count {
-        finding.evidence.push("main allocates it only once, so it does not pile up".to_owned());
-    }
-    if leak.is_doubtful {
-        finding.confidence = Confidence::Likely;
-        finding
-            .evidence
-            .push("a thread was still running, and may have had a pointer in a register".to_owned());
-    }
-    finding
-        .advice
-        .push("free it before the last pointer to it is overwritten or goes out of scope".to_owned());
-    finding
-}
-
-fn leaks(seen: &Observation) -> Vec<Finding> {
-    let (direct, indirect): (Vec<&Leak>, Vec<&Leak>) =
-        seen.heap_check.leaks.iter().partition(|it| it.blocks > 0);
-    let mut findings: Vec<Finding> = direct.iter().take(MOST_LEAKS).map(|leak| leaked(leak, seen)).collect();
-    let whose = if direct.len() > 1 { "blocks of this or another leak" } else { "these blocks" };
-    if let Some(first) = findings.first_mut() {
-        for (leak, location) in indirect.iter().filter_map(|it| Some((it, it.allocated.location()?))).take(4)
-        {
-            let (size, count) = (Bytes(leak.indirect_bytes), blocks(leak.indirect_blocks));
-            first
-                .evidence
-                .push(format!("{size} in {count} from {location} hung on {whose}, and are lost too"));
-            relate(first, "lost with it", Some(location.clone()));
-        }
-    }
-    if let Some(last) = findings.last_mut().filter(|_| direct.len() > MOST_LEAKS) {
-        last.evidence.push(format!("{} more lines have leaked less", direct.len() - MOST_LEAKS));
-    }
-    findings
-}
-
 /// A crash through a pointer that was loaded from one of our patterns.
 fn add_origin_of_pointer(finding: &mut Finding, end: &End) -> Option<()> {
     let Ending::Fault(fault) = &end.ending else { return None };
@@ -331,7 +275,7 @@ fn is_on_way_to(damage: &Incident, stop: &Incident) -> bool {
         && matches!(stop.deed, Deed::Access { is_freed: false, access: Some(Access::Write), .. })
         && (damage.offset < 0) == (stop.offset < 0)
         && block.allocated.frames == other.allocated.frames
-        && damage.scene.ranks.without(&stop.scene.ranks).is_empty()
+        && damage.scene.ranks.is_within(&stop.scene.ranks)
 }
 
 /// A fault that has ended a rank takes the place of its crash. A stray write before a rank's crash may
@@ -383,15 +327,15 @@ pub fn notes(seen: &Observation) -> Vec<String> {
     let lacks: Vec<&str> = lacks.into_iter().filter(|it| it.0).map(|it| it.1).collect();
     let why = if lacks.is_empty() { String::new() } else { format!(", to save {}", lacks.join(" and ")) };
     let watched = match it.unguarded {
-        0 => format!("--check memory watched {}, each with a guard page", blocks(all)),
+        0 => format!("--check memory watched {}, each with a guard page", counted(all, "block")),
         unguarded => format!(
             "--check memory watched {}; {unguarded} had red zones and no guard page{why}, so a read outside \
              those or after their release would be missed",
-            blocks(all)
+            counted(all, "block")
         ),
     };
     let reused = (it.reused_at_once > 0).then(|| {
-        let count = blocks(it.reused_at_once);
+        let count = counted(it.reused_at_once, "block");
         format!("--check memory reused {count} without a quarantine, to save time, so a use after their release could be missed")
     });
     (!it.ranks.is_empty()).then_some(watched).into_iter().chain(reused).collect()

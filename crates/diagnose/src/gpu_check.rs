@@ -1,6 +1,6 @@
-//! Merges compute-sanitizer's errors over ranks, and words them.
+//! What compute-sanitizer has found under `--check gpu`, merged over the ranks.
 
-use rankscope_model::gpu::{ThreadId, Verb};
+use rankscope_model::gpu::Verb;
 use rankscope_model::sanitizer::{Error, Example, Flaw};
 use rankscope_model::units::Bytes;
 use rankscope_model::{Confidence, Finding, Kind, Observation, Rank, RankSet};
@@ -49,10 +49,6 @@ fn noun(verb: Verb) -> &'static str {
 
 fn sized(bytes: Option<u64>, noun: &str) -> String {
     bytes.map_or(noun.to_owned(), |bytes| format!("{bytes}-byte {noun}"))
-}
-
-fn thread(id: ThreadId) -> String {
-    format!("thread {} of block {}", id.thread, id.block)
 }
 
 /// "0 bytes past the end of the 1000-byte allocation at 0x…"
@@ -108,7 +104,7 @@ fn headline(error: &Error) -> (Kind, &'static str, String) {
             )
         }
         Flaw::Race { verb, other_verb, other, .. } => {
-            let place = other.file_and_line().unwrap_or(other.to_string());
+            let place = other.brief();
             let words = format!(
                 "{} in shared memory with no barrier between it and the {} at {place}",
                 noun(*verb),
@@ -160,8 +156,8 @@ fn evidence(merged: &Merged) -> Vec<String> {
     let example = &error.example;
     let on_rank = if ranks.len() > 1 { format!("on rank {}, ", merged.rank.0) } else { String::new() };
     let who = match (example.thread, example.other_thread) {
-        (Some(one), Some(other)) => Some(format!("it was {}, against thread {}", thread(one), other.thread)),
-        (Some(one), None) => Some(format!("it was {}", thread(one))),
+        (Some(one), Some(other)) => Some(format!("it was {one}, against thread {}", other.thread)),
+        (Some(one), None) => Some(format!("it was {one}")),
         _ => None,
     };
     let is_offset = match &error.flaw {
@@ -182,7 +178,7 @@ fn evidence(merged: &Merged) -> Vec<String> {
         let last = error.last_thread.filter(|last| {
             example.thread.is_some_and(|first| first != *last) && example.other_thread.is_none()
         });
-        let last = last.map(|last| format!("; the last was {}", thread(last))).unwrap_or_default();
+        let last = last.map(|last| format!("; the last was {last}")).unwrap_or_default();
         evidence.push(format!("compute-sanitizer saw it {at_least}{reports} times{last}"));
     }
     evidence
@@ -266,7 +262,7 @@ pub fn add_to(findings: &mut Vec<Finding>, seen: &Observation) {
         let is_reaction = matches!(
             it.kind,
             Kind::Exit | Kind::MpiAbort | Kind::Abort | Kind::Exception | Kind::RuntimeError
-        ) && it.ranks.without(&faulted).is_empty();
+        ) && it.ranks.is_within(&faulted);
         let cause =
             faults.iter_mut().find(|fault| it.ranks.first().is_some_and(|rank| fault.ranks.contains(rank)));
         if let Some(cause) = cause.filter(|_| is_reaction) {
