@@ -43,6 +43,8 @@ pub struct Space {
     pub detours: Detours,
     context: Rc<Context>,
     symbols: Rc<Symbols>,
+    /// Where the probe lists the areas that it has reserved for detours.
+    area_list: Option<u64>,
     /// The sizes in `statm` are a cheap sign that mappings have changed.
     sizes: (Option<File>, Vec<u8>),
 }
@@ -65,13 +67,14 @@ impl Space {
         let sizes = sizes_in(file.as_ref());
         let target = thread.target_with(context, Unpatched(code.clone()))?;
         let (context, symbols) = (context.clone(), symbols.clone());
-        let space =
-            Self { code, target, detours: Detours::default(), context, symbols, sizes: (file, sizes) };
-        space.find_table();
+        let (detours, sizes) = (Detours::default(), (file, sizes));
+        let mut space = Self { code, target, detours, context, symbols, area_list: None, sizes };
+        space.find_probe();
         Some(space)
     }
 
-    fn find_table(&self) {
+    fn find_probe(&mut self) {
+        self.area_list = self.addresses_of(PROBES_AREAS).first().copied();
         if let Some(&table) = self.addresses_of(TRAP_TABLE).first().filter(|_| !self.code.has_table()) {
             self.code.use_table(table);
         }
@@ -79,11 +82,11 @@ impl Space {
 
     /// The probe has none until it has started.
     pub fn adopt_areas(&mut self) {
-        if self.detours.has_areas() {
-            return;
-        }
-        let words = self.addresses_of(PROBES_AREAS).into_iter().flat_map(|at| [at, at + 8]);
-        let starts = words.filter_map(|at| self.code.word(at)).filter(|&start| start != 0 && start < 1 << 63);
+        let Some(list) = self.area_list.filter(|_| !self.detours.has_areas()) else { return };
+        let starts = [list, list + 8]
+            .into_iter()
+            .filter_map(|at| self.code.word(at))
+            .filter(|&start| start != 0 && start < 1 << 63);
         starts.for_each(|start| self.detours.add_area(start));
     }
 
@@ -116,7 +119,7 @@ impl Space {
         self.code.forget(is_gone);
         self.detours.forget(is_gone);
         self.target = new;
-        self.find_table();
+        self.find_probe();
         true
     }
 

@@ -20,7 +20,7 @@ pub struct Region {
 }
 
 /// Whether where it leads is only known by running it.
-pub fn needs_step(it: &Instruction, enters_calls: bool) -> bool {
+fn needs_step(it: &Instruction, enters_calls: bool) -> bool {
     matches!(it.flow_control(), FlowControl::Return | FlowControl::IndirectBranch)
         || (enters_calls && is_call(it))
 }
