@@ -7,6 +7,7 @@ use rankscope_debug::{Cause, Change, Refusal};
 use rankscope_inquire::{CallPlan, Cursor, Halted};
 use rankscope_inspect::abi::RED_ZONE;
 use rankscope_inspect::dwarf::Die;
+use rankscope_model::Signal;
 
 use crate::arch::{self, SavedVectors};
 use crate::halted::WHOLE_VECTOR_STATE;
@@ -28,6 +29,20 @@ pub struct Call {
     signal: Option<Pending>,
     passed: Option<u64>,
     cursor: Cursor,
+    had_blocked_faults: bool,
+}
+
+/// Says whether they were blocked. A fault that is blocked makes the kernel drop the program's handler.
+fn block_faults(thread: Pid, blocks: bool) -> bool {
+    const FAULTS: u64 = 1 << (libc::SIGSEGV - 1);
+    let Some(mask) = ptrace::swap_signal_mask(thread, u64::MAX) else { return false };
+    ptrace::swap_signal_mask(thread, if blocks { mask | FAULTS } else { mask & !FAULTS });
+    mask & FAULTS != 0
+}
+
+/// Whether a signal that ends a call is the function's own doing, and so goes away with it.
+fn is_from_call(signal: Signal) -> bool {
+    signal.is_fault() || matches!(signal, Signal::ABRT | Signal::PIPE)
 }
 
 impl Process {
@@ -75,6 +90,7 @@ impl Process {
             signal,
             passed,
             cursor: self.cursor,
+            had_blocked_faults: block_faults(tid, false),
         });
         (self.alone, self.others_wait_until) = (Some(tid), Some(Instant::now() + TIME_ALONE));
         Ok(())
@@ -105,11 +121,20 @@ impl Process {
 
     /// Puts a calling thread back, whether or not the call is through. Gives the selection from before.
     pub fn end_call(&mut self, cause: &Cause) -> Option<Cursor> {
-        let thread = self.threads.get_mut(&self.call.as_ref()?.thread).filter(|thread| thread.is_held)?;
+        let tid = self.call.as_ref()?.thread;
+        let later = self.threads.get(&tid)?.signal;
+        let later = later.filter(|it| !is_from_call(Signal(it.number)) && self.policy(it.number).pass);
+        let thread = self.threads.get_mut(&tid).filter(|thread| thread.is_held)?;
         let call = self.call.take()?;
         thread.set_words(call.words);
-        call.vectors.restore(call.thread);
-        (thread.signal, thread.passed) = (call.signal, call.passed);
+        call.vectors.restore(tid);
+        if call.had_blocked_faults {
+            block_faults(tid, true);
+        }
+        (thread.signal, thread.passed) = (call.signal.or(later), call.passed);
+        if let Some(second) = call.signal.and(later) {
+            thread.send(second);
+        }
         if !matches!(cause, Cause::Returned(_)) {
             let remark = "the call was abandoned, and the thread is back where it was; locks that the call took stay taken";
             self.tell(Change::Remark(remark.to_owned()));

@@ -56,6 +56,7 @@ impl Process {
             thread.read_words();
         }
         (thread.is_held, thread.in_group_stop) = (true, status == Status::GroupStop);
+        thread.in_signal_stop = matches!(status, Status::Signal(_));
         let words = thread.words();
         if let Some((address, is_before)) = self.space.detours.origin(words.pc()) {
             thread.assume_words(words.with(PC_WORD, address));
@@ -145,12 +146,11 @@ impl Process {
         let is_echo = thread.delivered == Some((number, thread.words().pc(), thread.words().sp()))
             && policy.stop
             && !pid.survives(number);
-        let is_silent = is_echo
-            || is_over
-            || thread.number().is_none()
-            || thread.sent.take_if(|it| *it == number).is_some();
+        let sent = thread.take_sent(number);
+        let is_silent = is_echo || is_over || thread.number().is_none() || sent.is_some();
         if is_silent || policy.pass || policy.stop {
-            thread.signal = Some(Pending { number, info: ptrace::whole_signal_info(tid) });
+            let info = sent.and_then(|it| it.info).or_else(|| ptrace::whole_signal_info(tid));
+            thread.signal = Some(Pending { number, info });
         }
         if !is_silent && policy.stop {
             self.stop(Cause::Signal(number), Some(tid));

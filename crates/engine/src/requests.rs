@@ -98,12 +98,7 @@ impl Process {
         match thread.signal.take() {
             _ if number == 0 => {}
             Some(same @ Pending { number: old, .. }) if old == number => thread.signal = Some(same),
-            // Only a thread that has stopped for a signal can be given one as it goes on.
-            _ => {
-                thread.sent = Some(number);
-                // SAFETY: a plain system call, for a thread that we hold.
-                unsafe { libc::syscall(libc::SYS_tgkill, self.pid.0, tid.0, number) };
-            }
+            _ => thread.send(Pending { number, info: None }),
         }
         Ok(())
     }

@@ -65,6 +65,14 @@ pub struct Pending {
     pub info: Option<[u64; 16]>,
 }
 
+impl Pending {
+    /// Whether the instruction at which the thread stands raises it again.
+    fn recurs(&self) -> bool {
+        matches!(self.number, libc::SIGSEGV | libc::SIGBUS | libc::SIGFPE | libc::SIGILL)
+            && self.info.is_some_and(|info| info[1] as i32 > 0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// A thread of the rank's, with its number.
@@ -80,14 +88,16 @@ pub struct Thread {
     pub role: Role,
     /// Invariant: a held thread is in a signal's stop or an interrupt's, and never inside a detour.
     pub is_held: bool,
+    /// From any other stop, the kernel ignores the signal with which a thread is let go.
+    pub in_signal_stop: bool,
     words: Cell<Words>,
     has_unwritten_words: Cell<bool>,
     pub gait: Gait,
     /// It was last let go for one instruction, and the kernel's flag for that is still set.
     pub is_flagged: bool,
     pub signal: Option<Pending>,
-    /// A signal that we sent on the user's behalf.
-    pub sent: Option<i32>,
+    /// Signals that we have sent, and that are to pass without a word.
+    sent: Vec<Pending>,
     /// The number, program counter and stack pointer of the last signal that was passed on.
     pub delivered: Option<(i32, u64, u64)>,
     /// The breakpoints at this address have had their hit, so the instruction there is next.
@@ -109,12 +119,13 @@ impl Thread {
             tid,
             role,
             is_held: false,
+            in_signal_stop: false,
             words: Cell::default(),
             has_unwritten_words: Cell::new(false),
             gait: Gait::Free,
             is_flagged: false,
             signal: None,
-            sent: None,
+            sent: Vec::new(),
             delivered: None,
             passed: None,
             owed: Vec::new(),
@@ -166,9 +177,28 @@ impl Thread {
         ThreadState { vector_state, ..self.general_state() }
     }
 
+    /// A held thread gets the signal as soon as it goes on.
+    pub fn send(&mut self, signal: Pending) {
+        self.sent.push(signal);
+        // SAFETY: no pointers. The id stays our tracee's until we have seen it end.
+        unsafe { libc::syscall(libc::SYS_tkill, self.tid.0, signal.number) };
+    }
+
+    /// What we have sent under this number, if anything.
+    pub fn take_sent(&mut self, number: i32) -> Option<Pending> {
+        let index = self.sent.iter().position(|it| it.number == number)?;
+        Some(self.sent.remove(index))
+    }
+
     /// The signal for a request that lets the thread go.
     pub fn take_signal(&mut self) -> i32 {
-        let Some(Pending { number, info }) = self.signal.take() else { return 0 };
+        let Some(signal @ Pending { number, info }) = self.signal.take() else { return 0 };
+        if !self.in_signal_stop {
+            if !signal.recurs() {
+                self.send(signal);
+            }
+            return 0;
+        }
         // A call or a detour may have replaced it with that of a trap of ours.
         if let Some(info) = info {
             ptrace::set_signal_info(self.tid, info);

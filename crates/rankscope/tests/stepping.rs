@@ -265,6 +265,19 @@ fn breakpoints_watchpoints_and_calls_get_along_with_children_threads_and_librari
     debug(&sandbox, "start; next; call crash(0); continue", "./odds ./plugin.so").has_printed(ODDS_RESULT);
 }
 
+#[test]
+fn a_call_loses_no_signal_and_no_handler() {
+    let sandbox = Sandbox::with(&["stepping/masks.c"]);
+    sandbox.sh("gcc -g masks.c -o masks");
+    let said = |commands: &str| {
+        debug(&sandbox, &format!("handle SIGSEGV nostop noprint pass; {commands}; continue"), "./masks")
+    };
+    let blocked = sandbox.line_of("masks.c", "@blocked");
+    said(&format!("break {blocked}; run; call twice(2); continue")).has_printed("1 7 1 0");
+    said("run; set timeout 0.1; call linger(); interrupt; set timeout off").has_printed("1 7 1 0");
+    said("handle SIGALRM stop; run; call await_alarm()").has_printed("1 7 1 1");
+}
+
 /// Lends the rank at `flow.c`'s first call of `factorial`, runs `guest` with the line that the prompt
 /// suggests for it, and gives what the guest and the prompt have said.
 fn lend(name: &str, port: &str, guest: impl Fn(&str) -> String) -> (String, String) {
