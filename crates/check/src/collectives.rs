@@ -131,24 +131,25 @@ fn entry(list: &[Data], peer: usize) -> Option<&Data> {
 
 impl Meeting {
     /// In a reduction, each member is linked with each other one. Else the lists say who sends to whom.
-    fn links(&self, is_reduction: bool) -> Vec<Link<'_>> {
+    fn links(&self, is_reduction: bool) -> impl Iterator<Item = Link<'_>> {
         let peers = self.communicator.peers_of(Rank(0));
         let places: HashMap<Rank, usize> = peers.iter().copied().zip(0..).collect();
         let placed = || self.parts.iter().filter_map(|it| Some((it, *places.get(&it.origin.rank())?)));
-        let pairs = placed().flat_map(|a| placed().map(move |b| (a, b)));
-        pairs
-            .filter_map(|((a, from), (b, to))| {
-                let data = match is_reduction {
-                    true if from >= to => return None,
-                    true => {
-                        let both = || a.sent.iter().zip(&b.sent);
-                        both().find(|(a, b)| a != b).or_else(|| both().next())?.into()
-                    }
-                    false => [entry(&a.sent, to)?, entry(&b.received, from)?],
-                };
-                Some(Link { ends: [a, b], data })
-            })
-            .collect()
+        // Where a root is alone on its side, the work grows with the members and not with their pairs.
+        let senders: Vec<_> = placed().filter(|(it, _)| !it.sent.is_empty()).collect();
+        let receivers: Vec<_> = placed().filter(|(it, _)| is_reduction || !it.received.is_empty()).collect();
+        (0..senders.len() * receivers.len()).filter_map(move |pair| {
+            let ((a, from), (b, to)) = (senders[pair / receivers.len()], receivers[pair % receivers.len()]);
+            let data = match is_reduction {
+                true if from >= to => return None,
+                true => {
+                    let both = || a.sent.iter().zip(&b.sent);
+                    both().find(|(a, b)| a != b).or_else(|| both().next())?.into()
+                }
+                false => [entry(&a.sent, to)?, entry(&b.received, from)?],
+            };
+            Some(Link { ends: [a, b], data })
+        })
     }
 
     fn judge_data(&self, signatures: &Signatures, found: &mut Found) -> Option<()> {

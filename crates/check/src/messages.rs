@@ -145,7 +145,7 @@ impl Messages {
         let Some(communicator) = communicator.filter(|it| is_followed && it.checks_messages.get()) else {
             return shared.replay.skip(rank, operation);
         };
-        let senders = communicator.peers_of(rank).len() - usize::from(!communicator.is_inter());
+        let senders = communicator.peers_of(rank).len().saturating_sub(usize::from(!communicator.is_inter()));
         shared.replay.post(origin, operation, Envelope { object, peer, tag, is_receive, senders });
         let key = (object, if is_receive { rank } else { peer.unwrap_or(rank) });
         let (channels, wildcards, stalled) = Default::default();
