@@ -189,6 +189,11 @@ impl Examination<'_> {
             activity.pauses_in_loop = loops::written_around(self.observer, target, thread);
         }
         let subject = Subject { rank: self.rank, target };
+        // The loop may be in code without lines, and then the line that calls it is shown.
+        let entry = match thread.stack.entries[entry].frame.location.line {
+            Some(_) => entry,
+            None => frame::user_frame(&thread.stack.frames()).unwrap_or(entry),
+        };
         (activity.source, activity.variables) = self.observer.read_line(subject, thread, entry, line);
         // The insides of a lock say nothing that has not been said better.
         let is_opaque = |it: &Variable| {

@@ -167,8 +167,10 @@ pub fn predicate(activity: &Activity) -> String {
 }
 
 fn explain_loop(finding: &mut Finding, activity: &Activity, looping: &Loop) {
-    let which = match &looping.lines {
-        Some(lines) if lines.start() < lines.end() => {
+    let bare = activity.frames.first().map(|it| &it.location).filter(|it| it.line.is_none());
+    let which = match (&looping.lines, bare) {
+        (_, Some(place)) => format!("a loop at {place}, which has no debug info,"),
+        (Some(lines), _) if lines.start() < lines.end() => {
             format!("the loop of lines {}-{}", lines.start(), lines.end())
         }
         _ => "this loop".to_owned(),

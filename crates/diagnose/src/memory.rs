@@ -1,6 +1,6 @@
 //! Signal 9: out of memory, or not?
 
-use rankscope_model::end::{End, Ending};
+use rankscope_model::end::{End, Ending, Sender};
 use rankscope_model::memory::{Growth, Holder, Limit, LimitSource, NodeMemory, RankMemory, Sample};
 use rankscope_model::units::{Bytes, Millis};
 use rankscope_model::{Confidence, Finding, Kind, Observation, RankSet, frame};
@@ -167,6 +167,9 @@ pub fn explain_kill(end: &End, seen: &Observation) -> Finding {
         finding.evidence.push(match () {
             () if in_cgroup => "proven: the kernel counts a kill for memory in the job's cgroup".to_owned(),
             () if on_node => "likely, not proven: the kernel counts a kill for memory on this node, but not whose".to_owned(),
+            () if matches!(end.ending, Ending::Signalled { sender: Sender::Itself, .. }) => {
+                "likely, not proven: it sent itself the signal, perhaps for the limit".to_owned()
+            }
             () if !by.is_empty() => format!("likely, not proven: it was killed{by}, perhaps for the limit"),
             () => "likely, not proven: the kernel counts no kill of its own, as when a scheduler enforces the limit".to_owned(),
         });

@@ -68,6 +68,21 @@ fn a_hang_is_explained_by_its_loop_or_its_file() {
 }
 
 #[test]
+fn a_loop_without_debug_info_is_not_put_on_the_line_that_calls_it() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("settle.c", "void settle(int n) { for (volatile int i = 0; i < n; i += 0) {} }\n");
+    sandbox.write("main.c", "void settle(int);\nint main(void) {\n  int steps = 7;\n  settle(steps);\n}\n");
+    sandbox.sh("gcc -c settle.c && gcc -g main.c settle.o -o app");
+    let run = sandbox.rankscope("--hang-after 1 ./app");
+    run.blames(Kind::Hang, "0").at(4);
+    assert!(run.cause().source.is_some() && !run.stderr.contains("this loop"), "{run}");
+    // Only breakpoints of the processor show a loop that has no source.
+    if run.cause().summary.contains("looping") {
+        run.says("a loop at settle+");
+    }
+}
+
+#[test]
 fn the_threads_of_mpi_neither_hide_a_deadlock_nor_make_one() {
     for mpi in MPIS {
         let jobs = ["join", "semaphore", "late"].map(|case| format!("mpirun.{mpi} -n 2 ./app {case}"));
