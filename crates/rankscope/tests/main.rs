@@ -5,6 +5,7 @@ mod agents;
 mod attach;
 mod check_mpi;
 mod checkers;
+mod complaints;
 mod cores;
 mod debug_values;
 mod doctor;

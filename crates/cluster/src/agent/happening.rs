@@ -238,6 +238,12 @@ impl<'a> Examination<'a> {
         end.mpi = mpi_phase(&self.head);
         end.last_words = record::last_words(&self.head.errors);
         end.last_output = record::last_words(&self.head.output);
+        if matches!(end.ending, Ending::Exit { .. } | Ending::MpiAbort { .. })
+            && let Some(unwritten) = rankscope_inspect::runtime::unwritten_output(&self.target)
+        {
+            // The probe may have seen parts of it. An empty line keeps them from running into it.
+            end.last_output = format!("{}\n\n{unwritten}", end.last_output);
+        }
         end.earlier_fault =
             survived.and_then(|it| Some((self.ending(it.what).signal()?, stack(&it.trace).frames())));
         let failure = &self.head.failed_allocation;
