@@ -122,6 +122,18 @@ fn a_kernel_that_is_left_running_does_not_hold_the_exit() {
 }
 
 #[test]
+fn a_gpu_that_does_not_answer_at_the_exit_is_warned_of_also_behind_a_wrapper() {
+    let run = Machine::with(&[]).fault("STAND_IN_MANNER=silent", "sh -c './host leave 2>/dev/null; exit'");
+    let warning = "possible GPU fault: the GPU did not answer at the end of rank 0,";
+    assert_eq!(
+        (run.status, run.report().findings.len(), run.stderr.matches(warning).count()),
+        (0, 0, 1),
+        "{run}"
+    );
+    assert!(run.report().notes.iter().any(|it| it.starts_with(warning)), "{run}");
+}
+
+#[test]
 fn without_a_whole_dump_the_error_code_gives_the_finding() {
     let machine = Machine::with(&[]);
     let ways = [

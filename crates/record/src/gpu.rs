@@ -113,6 +113,8 @@ pub struct Head {
     pub copy_count: u32,
     /// Not 0 once a copy to a variable has found no room, so that the others may be out of date.
     pub lost_copies: u32,
+    /// Not 0 once a context has ended without running the kernel that brings out late faults.
+    pub unanswered: u64,
     /// The first error after which a context cannot be used.
     pub error: Failure,
     pub failed_allocation: Failure,

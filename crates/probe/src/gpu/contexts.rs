@@ -16,7 +16,7 @@ pub struct Context {
     pub empty_kernel: AtomicUsize,
     /// The device's address of its page, or 0.
     marks: AtomicU64,
-    /// It has launched a kernel since our empty one.
+    /// It has launched a kernel that our empty one has not followed yet.
     pub is_dirty: AtomicBool,
 }
 
@@ -116,7 +116,9 @@ pub fn mark(context: Option<usize>, stream: usize, number: u64) {
 
 pub fn destroy(call: &mut Call) -> u32 {
     if let Some(context) = all().find(|it| it.handle.load(Relaxed) == call.words[0]) {
-        exit::bring_out_faults(context, true);
+        if exit::bring_out_faults(context, true) {
+            exit::note_silence();
+        }
         context.forget();
     }
     call.run()
@@ -126,10 +128,13 @@ pub fn destroy(call: &mut Call) -> u32 {
 pub fn end_primary(call: &mut Call, is_certain: bool) -> u32 {
     let device = call.words[0] as u32;
     let on_device = || all().filter(|it| it.device.load(Relaxed) == device);
-    on_device().for_each(|context| exit::bring_out_faults(context, is_certain));
+    let silent = on_device().filter(|context| exit::bring_out_faults(context, is_certain)).count();
     let status = call.run();
     if is_certain || !driver::has_primary_context(device) {
         on_device().for_each(Context::forget);
+        if silent > 0 {
+            exit::note_silence();
+        }
     }
     status
 }

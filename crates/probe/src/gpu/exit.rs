@@ -68,47 +68,46 @@ fn wait_for(stream: usize, patience_ns: u64) -> Result<(), u32> {
     }
 }
 
-/// Now and then the driver loses a late fault, and the context stands still for good. A kernel that
-/// was left running looks the same, so this is no finding.
-fn warn_of_silence() {
-    const WARNING: &[u8] = b"rankscope: the GPU did not answer at the end, so a kernel either still runs \
-        or has faulted unreported; --no-gpu-dump tells which\n";
-    // SAFETY: the pointer comes with its own length.
-    unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, WARNING.as_ptr(), WARNING.len()) };
+/// A context ends although our kernel has not run. Now and then the driver loses a late fault, and the
+/// context stands still for good. A GPU that is full of work looks the same, so the agent only warns.
+pub fn note_silence() {
+    journal::with(|journal| journal.head.unanswered = 1);
 }
 
 /// Runs our empty kernel, which makes the driver look. `is_last` allows a wait for the program's own.
-pub fn bring_out_faults(context: &Context, is_last: bool) {
+/// Returns whether the GPU has left ours waiting.
+#[must_use]
+pub fn bring_out_faults(context: &Context, is_last: bool) -> bool {
     let kernel = context.empty_kernel.load(Relaxed);
     if !may_hide_fault() || !context.is_dirty.load(Relaxed) || !context.is_alive() {
-        return;
+        return false;
     }
     if kernel == 0 {
-        return before_end();
+        before_end();
+        return false;
     }
     let run = || {
-        let own = if is_last { wait_for(0, KERNEL_PATIENCE_NS) } else { Ok(()) };
-        let patience = if own.is_ok() && is_last { TURN_PATIENCE_NS } else { KERNEL_PATIENCE_NS };
+        let own = is_last.then(|| wait_for(0, KERNEL_PATIENCE_NS));
+        let patience = if own == Some(Ok(())) { TURN_PATIENCE_NS } else { KERNEL_PATIENCE_NS };
         let ours = driver::run_aside(kernel, |stream| wait_for(stream, patience));
-        if ours == Err(driver::NOT_READY) && patience == TURN_PATIENCE_NS {
-            warn_of_silence();
-        }
-        own.and(ours)
+        own.into_iter().chain([ours]).filter_map(Result::err).for_each(journal::note_status);
+        ours
     };
-    match driver::in_context(context.handle.load(Relaxed), || driver::beside_captures(run)) {
-        Some(Ok(())) => context.is_dirty.store(false, Relaxed),
-        Some(Err(status)) if is_last && status == driver::NOT_READY => context.is_dirty.store(false, Relaxed),
-        Some(Err(status)) => journal::note_status(status),
-        None => {}
+    let ours = driver::in_context(context.handle.load(Relaxed), || driver::beside_captures(run));
+    let is_silent = ours == Some(Err(driver::NOT_READY));
+    // Before the last time, ours may overtake a kernel that has yet to fault.
+    if is_last && (is_silent || ours == Some(Ok(()))) {
+        context.is_dirty.store(false, Relaxed);
     }
     if may_hide_fault() {
         wait_for_dump();
     }
+    is_silent
 }
 
 fn bring_out_all_faults() {
     let _errno = KeepErrno::new();
-    contexts::all().for_each(|context| bring_out_faults(context, true));
+    contexts::all().filter(|context| bring_out_faults(context, true)).for_each(|_| note_silence());
 }
 
 /// For `_exit`, which runs no exit handlers. A blocked signal means that we may be in its handler.

@@ -180,8 +180,11 @@ impl Publisher {
                 return report.notes.iter().for_each(tell_note);
             }
             (true, None) if is_last => {
-                let is_urgent =
-                    |note: &&String| ["--check memory", "tracing:"].iter().any(|it| note.starts_with(it));
+                let is_urgent = |note: &&String| {
+                    ["--check memory", "tracing:", "possible GPU fault:"]
+                        .iter()
+                        .any(|it| note.starts_with(it))
+                };
                 return (report.notes.iter().filter(is_urgent)).for_each(tell_note);
             }
             _ => return,

@@ -13,6 +13,7 @@ mod steps;
 mod transfers;
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,6 +25,7 @@ pub use hangs::progress;
 use journal::JournalFile;
 pub use offload::add_absent_data;
 use rankscope_inspect::Target;
+use rankscope_model::RankSet;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::gpu::Event;
 use rankscope_model::gpu_host::Observed;
@@ -58,6 +60,8 @@ pub struct GpuOptions {
 pub struct State {
     /// Of processes that have died, each with its launch.
     faults: Vec<(usize, End)>,
+    /// By launch, the ranks whose GPU did not answer as they ended.
+    unanswered: BTreeMap<usize, RankSet>,
     waiting_for_dumps_since: Option<Instant>,
 }
 
@@ -247,6 +251,9 @@ impl Agent<'_> {
         let head = watched.journal.head();
         let is_opted_out = [dumps::OPTED_OUT, dumps::OFF_IN_ENVIRONMENT].contains(&head.dumps);
         if is_opted_out || (head.error.status == 0 && watched.dump().is_none()) {
+            if head.unanswered != 0 {
+                self.gpu.unanswered.entry(process.launch).or_default().add(&process.rank().into());
+            }
             return;
         }
         let examination = Examination::new(&self.observer, process, false);
@@ -263,6 +270,13 @@ impl Agent<'_> {
         for id in self.gpu_users() {
             self.close_gpu_of(id);
             self.processes.get_mut(id).into_iter().for_each(|process| process.gpu = None);
+        }
+        for (launch, ranks) in std::mem::take(&mut self.gpu.unanswered) {
+            self.launches.entry(launch).or_default().seen.notes.insert(format!(
+                "possible GPU fault: the GPU did not answer at the end of {}, so a kernel has faulted \
+                 unreported or was still running; with --no-gpu-dump a program that waits for it gets its error",
+                ranks.phrase()
+            ));
         }
         let is_told = |end: &End| end.gpu.is_some();
         if !self.launches.values().flat_map(|launch| &launch.ends).chain(&self.launcher_end).any(is_told) {

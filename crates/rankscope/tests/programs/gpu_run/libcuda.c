@@ -4,7 +4,7 @@
 //   STAND_IN_DUMP       the file to replay
 //   STAND_IN_FAULT      the number of the launch that fails
 //   STAND_IN_MANNER     how: `late` (noticed at the next launch), `stuck`, `cut` (short), `lost`,
-//                       or `refusing` the flags of a dump
+//                       `silent` (nothing runs after it, and nobody is told), or `refusing` the flags of a dump
 //   STAND_IN_KERNEL_MS  how long each kernel takes
 // It appends the kind of each dump that it writes to driver.log.
 #define _GNU_SOURCE
@@ -73,6 +73,7 @@ static void *gpu(void *unused) {
     else if (!error) {
       if (++launches == atoi(setting("STAND_IN_FAULT"))) {
         while (in_manner("stuck") && read(pipe_end, &byte, 1) != 1) usleep(1000);
+        while (in_manner("silent")) pause();
         if (in_manner("late") && has_dumps) naps_left = 50;
         else fail();
       } else if (naps_left > 0) naps_left = 0, fail();
@@ -132,7 +133,10 @@ int cuCtxCreate_v2(void **out, unsigned mode, int device) { return *out = curren
 int cuCtxGetCurrent(void **out) { return *out = current, is_started ? 0 : NOT_INITIALIZED; }
 int cuCtxPushCurrent_v2(void *context) { return current = context, 0; }
 int cuCtxGetDevice(int *out) { return *out = current == &contexts[1], current ? 0 : 201; }
-int cuStreamQuery(void *stream) { return error ? error : done == queued ? 0 : NOT_READY; }
+// A stuck kernel does not hold up a stream that cuStreamCreate has made.
+int cuStreamQuery(void *stream) {
+  return error ? error : done == queued || (stream == &queued && in_manner("stuck")) ? 0 : NOT_READY;
+}
 int cuStreamCreate(void **out, unsigned mode) { return *out = &queued, 0; }
 int cuStreamBeginCapture_v2(void *stream, int mode) { return is_capturing = 1, 0; }
 int cuStreamEndCapture(void *stream, void **graph) { return is_capturing = 0; }
