@@ -4,11 +4,11 @@
 use rankscope_inspect::Target;
 use rankscope_model::gpu::Guilt;
 use rankscope_model::values::Use;
-use rankscope_sass::{self as sass, Listing, Replay, Scene};
+use rankscope_sass::{self as sass, Listing, Replay, Scene, exception};
 use rankscope_values::statement::Reach;
 
 use crate::code::{Code, NULL_PAGE};
-use crate::stops::exception;
+use crate::indices;
 use crate::thread::Thread;
 use crate::values::View;
 
@@ -67,10 +67,8 @@ impl Suspects<'_> {
     /// Whether the warp still has all the threads that it started with.
     fn is_whole(&self) -> bool {
         let Some(size) = self.threads[0].memory.grid.map(|grid| grid.block_size) else { return false };
-        let ([x, y, z], [width, height, _]) =
-            (self.threads[0].lane.id.thread.0.map(u128::from), size.0.map(u128::from));
-        let first = ((z * height + y) * width + x) / 32 * 32;
-        self.threads.len() as u128 == u128::from(size.count()).saturating_sub(first).min(32)
+        let first = indices::position(self.threads[0].lane.id.thread, size) / 32 * 32;
+        self.threads.len() as u64 == size.count().saturating_sub(first).min(32)
     }
 
     /// `why` is what keeps us from telling the threads apart.
@@ -174,7 +172,7 @@ impl Suspects<'_> {
             })
         };
         let outside = |it: &Reading| Some(verdict(it.index, None, None, it.outside.clone()?));
-        if exception::MISALIGNED.contains(&self.exception) {
+        if self.exception == exception::MISALIGNED {
             return find(sass::Flaw::Misaligned, &misaligned);
         }
         find(sass::Flaw::Null, &null)

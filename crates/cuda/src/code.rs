@@ -8,9 +8,10 @@ use rankscope_inspect::dwarf::{Line, SourceFrame};
 use rankscope_inspect::elf::Wanted;
 use rankscope_inspect::maps::{Mapping, Maps};
 use rankscope_inspect::source::{self, Ages, SourceText};
+use rankscope_inspect::stack::Entry;
 use rankscope_inspect::target::Module;
-use rankscope_inspect::unwind::Backtrace;
-use rankscope_inspect::{Context, Target};
+use rankscope_inspect::unwind::{Backtrace, PhysicalFrame};
+use rankscope_inspect::{Context, Stack, Target};
 use rankscope_model::report::Excerpt;
 use rankscope_model::units::file_name;
 use rankscope_model::{Frame, Location, Owner};
@@ -244,6 +245,21 @@ impl<'a> Code<'a> {
         }
         owners::assign(frames.iter_mut(), &self.observer.context.my_code);
         frames
+    }
+
+    /// A stack for the evaluator. `path` has each instruction with its frame's address, the innermost first.
+    pub fn stack_with_scopes(&self, path: impl Iterator<Item = (u64, Option<u64>)>) -> Stack {
+        let (mut backtrace, mut entries) = (Backtrace::default(), Vec::new());
+        for (physical, (pc, frame_address)) in path.enumerate() {
+            backtrace.frames.push(PhysicalFrame { frame_address, ..PhysicalFrame::at(pc) });
+            entries.extend(self.frames_at(pc).into_iter().map(|(frame, source)| Entry {
+                frame,
+                physical,
+                source,
+            }));
+        }
+        owners::assign(entries.iter_mut().map(|it| &mut it.frame), &self.observer.context.my_code);
+        Stack { backtrace, entries, ..Stack::default() }
     }
 
     /// The name of the kernel that starts at `entry`.

@@ -8,7 +8,7 @@ use rankscope_model::gpu::{Crowd, ThreadId};
 
 use crate::code::{BARRIER, Code};
 use crate::dump::{Dump, Lane, Row, Warp};
-use crate::thread;
+use crate::{indices, thread};
 
 /// Beyond these, places are told apart without their callers.
 const MOST_PATHS: usize = 1 << 12;
@@ -32,7 +32,7 @@ pub struct Gathering<'a> {
 }
 
 fn order(id: ThreadId) -> impl Ord {
-    [id.block.0, id.thread.0].map(|[x, y, z]| [z, y, x])
+    [id.block, id.thread].map(indices::order)
 }
 
 impl<'a> Gathering<'a> {

@@ -17,6 +17,7 @@ mod dump;
 mod elf;
 mod examine;
 pub mod fatbin;
+pub mod indices;
 mod memory;
 pub mod names;
 mod occupancy;
@@ -34,7 +35,6 @@ use rankscope_model::Rank;
 use rankscope_model::end::End;
 use rankscope_model::units::Bytes;
 use rankscope_observe::Observer;
-pub use thread::register_named;
 
 /// What the host knows and a dump does not.
 #[derive(Clone, Debug, Default)]

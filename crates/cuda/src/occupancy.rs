@@ -5,13 +5,13 @@ use rankscope_model::gpu::{Dim, Occupancy, ThreadId, WarpLanes};
 
 use crate::code::{BARRIER, Code};
 use crate::dump::{Dump, Grid, Lane, Warp};
+use crate::indices;
 
 const LANES: usize = 32;
 const MOST_WARPS_OF_BLOCK: usize = 32;
 
-/// A position among `size`, with x running fastest.
-fn number(Dim([x, y, z]): Dim, Dim([width, height, _]): Dim) -> Option<u32> {
-    z.checked_mul(height)?.checked_add(y)?.checked_mul(width)?.checked_add(x)
+fn number(index: Dim, size: Dim) -> Option<u32> {
+    indices::position(index, size).try_into().ok()
 }
 
 /// `failed` are the warps that stopped the kernel, and `shown` is a thread of the block whose lanes are kept.

@@ -3,18 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rankscope_sass::exception;
+
 use crate::code::{CALL, Code};
 use crate::cubin::INSTRUCTION_SIZE;
 use crate::dump::{Dump, Lane, Multiprocessor, Warp};
-
-/// The driver's numbers for the exceptions that we tell apart.
-pub mod exception {
-    pub const STACK_OVERFLOW: [u32; 3] = [2, 3, 9];
-    pub const OUT_OF_RANGE: u32 = 5;
-    pub const MISALIGNED: [u32; 2] = [6, 11];
-    pub const INVALID_PC: u32 = 8;
-    pub const ASSERTION: u32 = 12;
-}
+use crate::indices;
 
 /// How the instruction is known, from the most to the least telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +26,7 @@ pub enum Source {
 pub struct Stop {
     pc: Option<u64>,
     pub source: Source,
+    /// The driver's own number.
     pub exception: u32,
     pub multiprocessor: Multiprocessor,
     /// By block and thread. Empty if they had ended.
@@ -39,6 +34,10 @@ pub struct Stop {
 }
 
 impl Stop {
+    pub fn usual_exception(&self) -> u32 {
+        exception::usual(self.exception)
+    }
+
     /// For a thread in the driver's code, a dump has the return address or else the start of the call's line.
     pub fn pc(&self, code: &Code) -> Option<u64> {
         let call = || code.preceding(self.pc?, &CALL);
@@ -103,8 +102,7 @@ pub fn find(dump: &Dump) -> Vec<Stop> {
     }
     let mut stops: Vec<Stop> = merged.into_values().collect();
     for stop in &mut stops {
-        let reversed = |[x, y, z]: [u32; 3]| [z, y, x];
-        stop.warps.sort_by_key(|warp| (warp.block.grid_id, reversed(warp.block.index.0), warp.row));
+        stop.warps.sort_by_key(|warp| (warp.block.grid_id, indices::order(warp.block.index), warp.row));
     }
     // A later launch may have failed on what an earlier one left undone.
     let order = |stop: &Stop| {

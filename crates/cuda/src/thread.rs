@@ -220,19 +220,6 @@ fn word(bytes: Option<&[u8]>) -> Option<u32> {
     bytes.filter(|it| it.len() >= 4).map(|it| Fields(it).u32(0))
 }
 
-/// From a name in lower case, such as `r4` or `up0`.
-pub fn register_named(name: &str) -> Option<Register> {
-    let (bank, number) = name.split_at(name.find(|letter: char| letter.is_ascii_digit())?);
-    let make = match bank {
-        "r" => Register::General,
-        "p" => Register::Predicate,
-        "ur" => Register::Uniform,
-        "up" => Register::UniformPredicate,
-        _ => return None,
-    };
-    number.parse().ok().map(make)
-}
-
 impl DeviceThread for Thread<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Absent> {
         let cubin =
@@ -272,12 +259,10 @@ impl DeviceThread for Thread<'_> {
 
     fn machine_register(&self, frame: usize, name: &str) -> Option<Result<Vec<u8>, Absent>> {
         let frame = self.frames().get(frame)?;
-        let register = match name {
-            "pc" => return Some(Ok(frame.pc.to_le_bytes().to_vec())),
-            "sp" => Register::General(STACK_POINTER),
-            "rz" => Register::General(ZERO_REGISTER),
-            _ => register_named(name)?,
-        };
+        if name == "pc" {
+            return Some(Ok(frame.pc.to_le_bytes().to_vec()));
+        }
+        let register = Register::named(name)?;
         if matches!(register, Register::General(_)) && !self.lane.in_driver && self.raw(register).is_none() {
             return Some(Err(Absent::Lost("the kernel does not use this register")));
         }
@@ -285,7 +270,7 @@ impl DeviceThread for Thread<'_> {
         if !self.is_untouched(frame, &homes).unwrap_or(false) && !self.lane.in_driver {
             self.labels.borrow_mut().insert(LATER);
         }
-        let size = if matches!(register, Register::General(_) | Register::Uniform(_)) { 4 } else { 1 };
+        let size = if register.is_predicate() { 1 } else { 4 };
         Some(self.contents(frame, &homes).map(|bytes| bytes[..size].to_vec()))
     }
 

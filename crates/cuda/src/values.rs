@@ -1,7 +1,5 @@
 //! Chooses and reads the values of a GPU thread, with the evaluator that the CPU's go through.
 
-use rankscope_inspect::stack::Entry;
-use rankscope_inspect::unwind::{Backtrace, PhysicalFrame};
 use rankscope_inspect::{Stack, Target, ThreadState};
 use rankscope_model::report::Variable;
 use rankscope_model::{Owner, frame};
@@ -9,7 +7,6 @@ use rankscope_values::statement::{Reach, Statement};
 use rankscope_values::{Absent, Effort, Scope};
 
 use crate::code::Code;
-use crate::owners;
 use crate::thread::Thread;
 
 const MOST_SHOWN: usize = 12;
@@ -31,19 +28,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     /// `bare` is a target without modules, for code without debug info.
     pub fn new(thread: &'a Thread<'a>, code: &'a Code<'a>, bare: &'a Target) -> Self {
-        let (mut backtrace, mut entries) = (Backtrace::default(), Vec::new());
-        for (physical, frame) in thread.frames().iter().enumerate() {
-            backtrace
-                .frames
-                .push(PhysicalFrame { frame_address: frame.address, ..PhysicalFrame::at(frame.pc) });
-            entries.extend(code.frames_at(frame.pc).into_iter().map(|(frame, source)| Entry {
-                frame,
-                physical,
-                source,
-            }));
-        }
-        owners::assign(entries.iter_mut().map(|entry| &mut entry.frame), &code.observer.context.my_code);
-        let stack = Stack { backtrace, entries, ..Stack::default() };
+        let stack = code.stack_with_scopes(thread.frames().iter().map(|it| (it.pc, it.address)));
         let entry = frame::user_frame(&stack.frames()).unwrap_or(0);
         let mut view = Self { thread, code, target: bare, stack, state: ThreadState::default(), entry };
         let module = code.module_at(view.pc(entry));

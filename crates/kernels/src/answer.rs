@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rankscope_cuda::cubin::INSTRUCTION_SIZE;
+use rankscope_cuda::indices;
 use rankscope_debug::*;
 use rankscope_model::gpu::Dim;
 use rankscope_sass::{Disassembler, Register};
@@ -149,7 +150,7 @@ impl Debugger {
         let lanes = self.gpus.warps().iter().filter(is_in_block).flat_map(|warp| {
             let size = self.gpus.grid(warp).block_size;
             let is_it = move |it: &Who| {
-                let warp = lists::position(it.id.thread, size) / u64::from(LANES);
+                let warp = indices::position(it.id.thread, size) / u64::from(LANES);
                 fits(wanted.thread, it.id.thread)
                     && fits(wanted.lane, it.lane)
                     && fits(wanted.warp.map(u64::from), warp)

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use rankscope_debug::Refusal;
 
+use crate::alarm::wake;
 use crate::driver::Status;
 use crate::gpus::Gpus;
-use crate::helper::wake;
 
 /// Our side tries to reach the rank's as it starts, and then only every half second. Until shortly
 /// before its second try, it is safe and faster to start it anew.

@@ -7,13 +7,13 @@ use rankscope_model::end::{End, Ending, Sender};
 use rankscope_model::gpu::{Device, Event, GpuFault, Guilt, Kernel};
 use rankscope_model::report::Variable;
 use rankscope_model::{Rank, Signal};
+use rankscope_sass::exception::{self, ASSERTION};
 
 use crate::driver::Warp;
 use crate::gpus::Gpus;
-use crate::thread::{self, Thread};
+use crate::thread::Thread;
 use crate::{lists, places};
 
-const ASSERTION: u32 = 12;
 /// That of so many takes a second.
 const MOST_WARPS_IN_A_DUMP: usize = 1024;
 
@@ -89,7 +89,7 @@ impl Fault {
         let of_thread = self.thread.as_ref().map(|(warp, lane)| Thread::new(gpus, warp.clone(), *lane).path);
         let guilty = self.error_pc.filter(|&pc| gpus.code.function_at(pc).is_some());
         let path = guilty.map(|pc| vec![pc]).or(of_thread).unwrap_or_default();
-        let stack = thread::stack_of(gpus, path.iter().map(|&pc| (pc, None)));
+        let stack = gpus.code.stack_with_scopes(path.iter().map(|&pc| (pc, None)));
         let kernel = self.thread.as_ref().map(|(warp, _)| {
             let grid = gpus.grid(warp);
             Kernel {
@@ -133,15 +133,19 @@ fn since(gpus: &Gpus, warp: &Warp) -> &'static str {
     }
 }
 
-fn in_words(exception: u32) -> String {
-    let words = match exception {
-        2 | 3 | 9 | 33 | 35 => "a stack overflow",
+fn in_words(number: u32) -> String {
+    const OUT_OF_CLUSTER: u32 = 17;
+    const ILLEGAL_ADDRESS_ON_DEVICE: u32 = 10;
+    let words = match exception::usual(number) {
+        exception::STACK_OVERFLOW => "a stack overflow",
         // A wild address that is taken for one in shared memory gives this too.
-        4 => "an illegal instruction, or an access to an invalid address",
-        5 | 17 => "an access beyond the end of shared or local memory",
-        6 | 11 => "a misaligned access",
-        1 | 7 | 10 | 14 | 30 => "an access to an invalid address",
-        8 | 23 | 24 => "a jump to an invalid address",
+        exception::ILLEGAL_INSTRUCTION => "an illegal instruction, or an access to an invalid address",
+        exception::OUT_OF_RANGE | OUT_OF_CLUSTER => "an access beyond the end of shared or local memory",
+        exception::MISALIGNED => "a misaligned access",
+        exception::ILLEGAL_ADDRESS | exception::WRONG_SPACE | ILLEGAL_ADDRESS_ON_DEVICE => {
+            "an access to an invalid address"
+        }
+        exception::INVALID_PC => "a jump to an invalid address",
         ASSERTION => "a failed assertion",
         other => return format!("exception {other}"),
     };

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use rankscope_cuda::code::{Code, Loaded};
+use rankscope_cuda::indices::order;
 use rankscope_debug::GpuThread;
 use rankscope_inspect::Target;
-use rankscope_model::gpu::Dim;
 use rankscope_observe::Observer;
 
 use crate::driver::{Driver, Grid, Program, Slot, Warp, bits};
@@ -90,11 +90,6 @@ impl Warp {
     pub fn is_in_block_of(&self, who: &Who) -> bool {
         (self.slot.device, self.grid, self.block) == (who.slot.device, who.grid, who.id.block)
     }
-}
-
-/// Sorts as CUDA counts: `x` varies fastest.
-pub fn order(Dim([x, y, z]): Dim) -> [u32; 3] {
-    [z, y, x]
 }
 
 impl Gpus {

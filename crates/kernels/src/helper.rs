@@ -1,11 +1,9 @@
 //! The process that debugs one rank's GPUs. The driver serves one program for each debugger.
 
-use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use rankscope_debug::Refusal;
@@ -13,6 +11,7 @@ use rankscope_inspect::Context;
 use rankscope_observe::Observer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::alarm;
 use crate::debugger::Debugger;
 use crate::driver::{Library, Program};
 use crate::gpus::Gpus;
@@ -20,14 +19,6 @@ use crate::messages::{Channel, Notice, Order, Setup, function_reply};
 
 /// Names a file, to which the rank is added, for every call to the driver.
 const RECORD: &str = "RANKSCOPE_GPU_RECORD";
-
-static ALARM: AtomicI32 = AtomicI32::new(-1);
-
-pub(crate) extern "C" fn wake(_: *mut c_void) {
-    // SAFETY: it is set before the driver gets this function, and is never closed.
-    let alarm = unsafe { BorrowedFd::borrow_raw(ALARM.load(Ordering::Acquire)) };
-    let _ = rustix::io::write(alarm, &[0]);
-}
 
 fn open(setup: Setup, memory: File) -> Result<Debugger, String> {
     let program = Program::new(setup.pid, memory, Library::open(&setup.library.0)?, setup.library.1);
@@ -72,9 +63,7 @@ fn run() -> io::Result<()> {
         libc::dup2(2, 1);
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
     }
-    let (woken, alarm) = UnixStream::pair()?;
-    woken.set_nonblocking(true).and(alarm.set_nonblocking(true))?;
-    ALARM.store(alarm.into_raw_fd(), Ordering::Release);
+    let woken = alarm::install()?;
     let Some(Order::Introduce(setup)) = channel.receive(Duration::from_secs(60))? else { return Ok(()) };
     let mut debugger = match open(setup, memory) {
         Ok(debugger) => debugger,

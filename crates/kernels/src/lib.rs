@@ -4,6 +4,7 @@
 //! [helper](helper::main) that does all the work, and the engine holds a [`Link`] to it. If the link
 //! ends without detaching, the helper lifts its traps, lets the GPUs run, and stays until the rank ends.
 
+mod alarm;
 mod answer;
 mod breakpoints;
 mod connection;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use rankscope_cuda::code::JOIN;
+use rankscope_cuda::indices::position;
 use rankscope_debug::{Answer, GpuList, Refusal, Reply, Table};
 use rankscope_model::Location;
 use rankscope_model::gpu::Dim;
@@ -19,11 +20,6 @@ const MOST_RUNS: usize = 12;
 
 /// A row, and whether it has the focus.
 type Row = (Vec<String>, bool);
-
-pub fn position(Dim([x, y, z]): Dim, Dim([width, height, _]): Dim) -> u64 {
-    let row = u64::from(z) * u64::from(height) + u64::from(y);
-    row.saturating_mul(width.into()).saturating_add(x.into())
-}
 
 /// `0-4,6-31`, or `(0,0,0)-(7,1,0)` where there are several dimensions.
 pub fn indices(all: impl IntoIterator<Item = Dim>, size: Dim) -> String {

@@ -4,18 +4,14 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use rankscope_cuda::cubin::{Home, INSTRUCTION_SIZE, Rule};
-use rankscope_cuda::{owners, register_named};
 use rankscope_debug::Refusal;
 use rankscope_inspect::Stack;
-use rankscope_inspect::stack::Entry;
-use rankscope_inspect::unwind::{Backtrace, PhysicalFrame};
 use rankscope_sass::Register;
 use rankscope_values::{Absent, DeviceThread, NOT_LIVE};
 
 use crate::driver::{Space, Warp};
 use crate::gpus::Gpus;
 
-const ZERO: Register = Register::General(255);
 const REUSED: Absent = Absent::Lost("lost: a call has reused the register");
 const IN_DRIVER: Absent = Absent::Lost("lost: the driver's code has overwritten the registers");
 
@@ -45,18 +41,6 @@ pub struct Thread<'a> {
     pub dependence: Cell<Dependence>,
 }
 
-/// Of instructions, each with the address of its frame, from the innermost outwards.
-pub fn stack_of(gpus: &Gpus, path: impl Iterator<Item = (u64, Option<u64>)>) -> Stack {
-    let (mut backtrace, mut entries) = (Backtrace::default(), Vec::new());
-    for (physical, (pc, frame_address)) in path.enumerate() {
-        backtrace.frames.push(PhysicalFrame { frame_address, ..PhysicalFrame::at(pc) });
-        let frames = gpus.code.frames_at(pc).into_iter();
-        entries.extend(frames.map(|(frame, source)| Entry { frame, physical, source }));
-    }
-    owners::assign(entries.iter_mut().map(|it| &mut it.frame), &gpus.code.observer.context.my_code);
-    Stack { backtrace, entries, ..Stack::default() }
-}
-
 impl<'a> Thread<'a> {
     /// With its innermost frame alone.
     pub fn top(gpus: &'a Gpus, warp: Rc<Warp>, lane: u32) -> Self {
@@ -84,7 +68,7 @@ impl<'a> Thread<'a> {
             address = self.frame_address(physical, address);
             (pc, address)
         });
-        let stack = stack_of(self.gpus, frames);
+        let stack = self.gpus.code.stack_with_scopes(frames);
         self.dependence.take();
         stack
     }
@@ -104,7 +88,7 @@ impl<'a> Thread<'a> {
         /// Each frame's address may rest on the frames inside it.
         const DEEPEST: usize = 64;
         let number = match register {
-            ZERO => return Ok(Kept::Computed(0)),
+            Register::ZERO => return Ok(Kept::Computed(0)),
             _ if self.is_in_driver => return Err(IN_DRIVER),
             _ if frame == 0 => return Ok(Kept::Register(register)),
             Register::General(number) if frame <= DEEPEST => number,
@@ -161,7 +145,7 @@ impl<'a> Thread<'a> {
 
     /// `name` is a register of the PTX code, or one of the machine's.
     fn homes(&self, frame: usize, name: &str) -> Result<Vec<Home>, Absent> {
-        if let Some(register) = register_named(name) {
+        if let Some(register) = Register::named(name) {
             return Ok(vec![Home::Register(register)]);
         }
         let (code, pc) = (&self.gpus.code, *self.path.get(frame).ok_or(Absent::OptimisedOut)?);
@@ -232,12 +216,10 @@ impl DeviceThread for Thread<'_> {
     }
 
     fn machine_register(&self, frame: usize, name: &str) -> Option<Result<Vec<u8>, Absent>> {
-        let register = match name {
-            "pc" => return Some(Ok(self.path.get(frame)?.to_le_bytes().to_vec())),
-            "sp" => Register::STACK_POINTER,
-            "rz" => ZERO,
-            _ => register_named(name)?,
-        };
+        if name == "pc" {
+            return Some(Ok(self.path.get(frame)?.to_le_bytes().to_vec()));
+        }
+        let register = Register::named(name)?;
         let size = if register.is_predicate() { 1 } else { 4 };
         Some(
             self.find(frame, register)

@@ -22,14 +22,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[3]
+from on_gpu import ENVIRONMENT, ROOT
+
 SOURCES = Path(__file__).resolve().parent / "programs/gpu_debug"
-ENVIRONMENT = os.environ | {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-}
 MOTIONS = ("continue", "next", "step", "finish", "until")
 PATIENCE = 15
 # Among the flags of an ELF section.

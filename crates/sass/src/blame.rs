@@ -3,18 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::effect::{Access, Effect, Space};
+use crate::exception;
 use crate::listing::Listing;
 use crate::replay::{Execution, Lane, Replay, Replayer, looks_like_pointer};
-
-/// The driver's codes.
-pub(crate) mod exception {
-    pub const STACK_OVERFLOW: u32 = 2;
-    pub const ILLEGAL_INSTRUCTION: u32 = 4;
-    pub const OUT_OF_RANGE: u32 = 5;
-    pub const MISALIGNED: u32 = 6;
-    pub const WRONG_SPACE: u32 = 7;
-    pub const ILLEGAL_ADDRESS: u32 = 14;
-}
 
 const LANES: usize = 32;
 /// Linux maps nothing below this.
@@ -36,7 +27,7 @@ const PARAMETERS: std::ops::Range<u32> = 0x160..0x1400;
 
 /// What the dump says of the warp's surroundings.
 pub struct Scene<'a> {
-    /// The driver's code.
+    /// As [`exception::usual`] gives it.
     pub exception: u32,
     /// Zero where unknown.
     pub shared_window: u64,
@@ -285,7 +276,7 @@ impl Listing {
     }
 
     /// The same for all the live lanes of a warp, which can tell more.
-    pub fn replay_warp(&self, error_pc: u64, lanes: &[&dyn Lane]) -> Vec<Replay> {
+    fn replay_warp(&self, error_pc: u64, lanes: &[&dyn Lane]) -> Vec<Replay> {
         let Some(faulting) = self.index_of(error_pc) else { return vec![Replay::default(); lanes.len()] };
         let is_together = lanes.iter().all(|lane| lane.pc() == lanes[0].pc());
         let mut replayers = BTreeMap::new();

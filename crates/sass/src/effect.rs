@@ -3,7 +3,8 @@
 //! The words come from the instruction. The driver's code only breaks ties: one wild store is an
 //! "illegal address" or an "illegal instruction", depending on where it lands.
 
-use crate::blame::{Flaw, exception};
+use crate::blame::Flaw;
+use crate::exception;
 use crate::instruction::Instruction;
 use crate::operand::{Form, Sum};
 use crate::register::Register;

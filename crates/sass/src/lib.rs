@@ -6,6 +6,7 @@
 mod blame;
 mod cubin;
 mod effect;
+pub mod exception;
 mod explain;
 mod flow;
 mod instruction;

@@ -18,8 +18,19 @@ const TRUE: u8 = 7;
 
 impl Register {
     pub const STACK_POINTER: Self = General(1);
+    pub const ZERO: Self = General(ZERO);
     pub(crate) const SLOTS: usize = 2 * (256 + 8);
 
+    /// As a user names it after `$`, in lower case: `r4`, `up0`, `rz` or `sp`.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "sp" => Some(Self::STACK_POINTER),
+            "rz" => Some(Self::ZERO),
+            _ => Self::parse(&name.to_ascii_uppercase()).filter(|it| it.fixed_value().is_none()),
+        }
+    }
+
+    /// As a listing names it.
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let (is_uniform, name) = name.strip_prefix('U').map_or((false, name), |rest| (true, rest));
         let (kind, number) = name.split_at_checked(1)?;

@@ -66,7 +66,7 @@ impl Instruction {
         };
         let is_half = self.modifiers.iter().find(|it| matches!(it.as_str(), "F16" | "F32"));
         match self.opcode.as_str() {
-            "DMMA" => 2 * words,
+            "DMMA" => words.saturating_mul(2),
             _ if is_half.is_some_and(|it| it == "F16") => words / 2,
             _ => words,
         }

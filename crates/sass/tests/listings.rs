@@ -5,7 +5,7 @@ mod support;
 use std::os::unix::fs::PermissionsExt;
 
 use proptest::prelude::*;
-use rankscope_sass::{Disassembler, Instruction, Listing, ListingError, Register, Replay};
+use rankscope_sass::{Disassembler, Instruction, Listing, ListingError, Register, Replay, exception};
 
 /// NVIDIA's tables for Turing, Ampere, Ada and Hopper.
 const OPCODES: &str = "FADD FADD32I FCHK FFMA32I FFMA FMNMX FMUL FMUL32I FSEL FSET FSETP FSWZADD MUFU HADD2 HADD2_32I \
@@ -119,6 +119,15 @@ proptest! {
 }
 
 #[test]
+fn only_registers_that_exist_have_names() {
+    assert_eq!(
+        ["r254", "up6"].map(Register::named),
+        [Register::General(254), Register::UniformPredicate(6)].map(Some)
+    );
+    assert_eq!(["r255", "p7", "p9", "up200", "r", "%r1"].map(Register::named), [None; 6]);
+}
+
+#[test]
 fn faults_are_worded_from_the_instruction() {
     let cases = [
         ("ST.E.64 desc[UR4][R8.64], R4", 4, "8-byte write to an invalid address"),
@@ -128,6 +137,7 @@ fn faults_are_worded_from_the_instruction() {
         ("CALL.ABS.NOINC R6", 4, "call through a bad function pointer"),
         ("WARPSYNC R0", 4, "shuffle, vote or __syncwarp whose mask leaves out a lane that runs it"),
         ("BAR.SYNC 0x1, R0", 4, "barrier with an invalid number or count of threads"),
+        ("CALL.REL.NOINC 0x100", exception::usual(35), "stack overflow in a call"),
         ("BPT.TRAP 0x1", 0, "trap"),
     ];
     for (text, exception, words) in cases {

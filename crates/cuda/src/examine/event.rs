@@ -2,10 +2,10 @@
 
 use rankscope_model::frame;
 use rankscope_model::gpu::{Access, Event, Flaw, Space, Verb};
-use rankscope_sass::{self as sass, Effect, Instruction};
+use rankscope_sass::{self as sass, Effect, Instruction, exception};
 
 use super::Examination;
-use crate::stops::{Source, Stop, exception};
+use crate::stops::{Source, Stop};
 use crate::thread::Thread;
 
 fn access(access: sass::Access, flaw: Flaw) -> Access {
@@ -27,7 +27,7 @@ fn access(access: sass::Access, flaw: Flaw) -> Access {
 pub fn of_instruction(instruction: Option<&Instruction>, found: Option<sass::Flaw>, exception: u32) -> Event {
     let flaw = match found {
         Some(sass::Flaw::Null) => Flaw::Null,
-        _ if exception::MISALIGNED.contains(&exception) => Flaw::Misaligned,
+        _ if exception == exception::MISALIGNED => Flaw::Misaligned,
         _ => Flaw::Invalid,
     };
     match instruction.map(Instruction::effect) {
@@ -69,12 +69,13 @@ impl Examination<'_> {
     /// The event, unless it takes the instruction to tell. `path` is the stack at the stop.
     pub(super) fn plain_event(&self, stop: &Stop, path: &[u64], thread: Option<&Thread>) -> Option<Event> {
         // Before sm_90, code compiled with -G checks the stack itself, and traps.
-        let may_have_overflowed = stop.exception == exception::OUT_OF_RANGE || stop.source == Source::Trap;
-        let has_overflowed = exception::STACK_OVERFLOW.contains(&stop.exception)
+        let may_have_overflowed =
+            stop.usual_exception() == exception::OUT_OF_RANGE || stop.source == Source::Trap;
+        let has_overflowed = stop.usual_exception() == exception::STACK_OVERFLOW
             || (may_have_overflowed && thread.is_some_and(Thread::has_left_its_stack));
         let is_code = |pc: &u64| self.code.function_at(*pc).is_some();
         Some(match path {
-            _ if stop.exception == exception::ASSERTION => {
+            _ if stop.usual_exception() == exception::ASSERTION => {
                 Event::Assertion { condition: self.condition(path) }
             }
             _ if has_overflowed => Event::StackOverflow,
@@ -86,7 +87,7 @@ impl Examination<'_> {
                 Event::InDriver { function: self.driver_function(path) }
             }
             [pc, call, ..] if !is_code(pc) && is_code(call) => Event::BadCall { target: Some(*pc) },
-            _ if stop.exception == exception::INVALID_PC => Event::BadCall { target: None },
+            _ if stop.usual_exception() == exception::INVALID_PC => Event::BadCall { target: None },
             _ => return None,
         })
     }

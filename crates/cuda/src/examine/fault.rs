@@ -82,7 +82,8 @@ impl<'a> Examination<'a> {
     }
 
     fn judge(&self, case: &Case, threads: &[Thread]) -> Verdict {
-        let suspects = Suspects { threads, code: self.code, bare: self.bare, exception: case.stop.exception };
+        let suspects =
+            Suspects { threads, code: self.code, bare: self.bare, exception: case.stop.usual_exception() };
         match case.event {
             None | Some(Event::BadCall { target: None }) => {}
             Some(Event::InDriver { .. }) if suspects.active().len() > 1 => {
@@ -207,8 +208,8 @@ impl<'a> Examination<'a> {
             let instruction =
                 listing.as_ref().and_then(|it| it.at(pc)).filter(|_| stop.source == Source::ErrorPc);
             let flaw = verdict.and_then(|it| it.flaw);
-            self.fault.in_words = instruction.map(|it| it.fault(stop.exception, flaw));
-            event::of_instruction(instruction, flaw, stop.exception)
+            self.fault.in_words = instruction.map(|it| it.fault(stop.usual_exception(), flaw));
+            event::of_instruction(instruction, flaw, stop.usual_exception())
         });
         if let Some(((file, line), frame)) = asserted_at.zip(self.end.frames.first_mut()) {
             let location = &mut frame.location;
