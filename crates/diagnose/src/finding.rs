@@ -50,7 +50,9 @@ pub fn at_end(kind: Kind, end: &End, seen: &Observation, predicate: &str) -> Fin
         ..Finding::default()
     };
     let inner = &end.frames[..frame::user_frame(&end.frames).unwrap_or(end.frames.len())];
-    if let Some(library) = inner.iter().find(|frame| frame.owner != Owner::Runtime) {
+    // A bare address in a binding, such as mpi4py, adds nothing to the name of the MPI call.
+    let is_telling = |it: &&Frame| it.location.function.is_some() || frame::mpi_call(inner).is_none();
+    if let Some(library) = inner.iter().find(|frame| frame.owner != Owner::Runtime).filter(is_telling) {
         let role = if library.owner == Owner::Library { "in library" } else { "without debug info" };
         relate(&mut finding, role, Some(library.location.clone()));
     }

@@ -68,7 +68,7 @@ fn describe(limit: &Limit) -> String {
 /// One entry for each line of the user's, the largest first.
 fn by_line(holders: &[Holder]) -> Vec<Holder> {
     fn place(holder: &Holder) -> impl PartialEq {
-        frame::line_key(frame::leading_location(&holder.frames))
+        frame::line_key(frame::responsible(&holder.frames))
     }
     let mut lines: Vec<Holder> = Vec::new();
     for holder in holders {
@@ -87,14 +87,14 @@ fn name_holders(finding: &mut Finding, rank: &RankMemory) {
     let is_notable = |holder: &&Holder| holder.bytes >= resident / 10 && holder.bytes >= lines[0].bytes / 10;
     for (place, holder) in lines.iter().filter(is_notable).take(4).enumerate() {
         let location = user_location(&holder.frames);
-        let by = frame::leading_location(&holder.frames)
-            .map_or("outside the user's code".to_owned(), |location| format!("at {location}"));
+        let by = frame::responsible(&holder.frames)
+            .map_or("inside a runtime".to_owned(), |location| format!("at {location}"));
         finding.evidence.push(format!("about {} were allocated {by} and not freed", Bytes(holder.bytes)));
         if place == 0 {
             (finding.location, finding.frames, finding.source) =
                 (location, holder.frames.clone(), holder.source.clone());
         } else {
-            relate(finding, "allocated", frame::leading_location(&holder.frames).cloned());
+            relate(finding, "allocated", frame::responsible(&holder.frames).cloned());
         }
     }
     if lines.iter().map(|holder| holder.bytes).sum::<u64>() < resident / 2 {

@@ -139,6 +139,11 @@ pub fn leading_location(frames: &[Frame]) -> Option<&Location> {
     leading_frame(frames).map(|index| &frames[index].location)
 }
 
+/// The place to name for a stack: its leading one, or else the innermost outside the runtimes.
+pub fn responsible(frames: &[Frame]) -> Option<&Location> {
+    leading_location(frames).or_else(|| Some(&frames.iter().find(|it| it.owner != Owner::Runtime)?.location))
+}
+
 /// The index of the MPI function that the program called and is still inside.
 pub fn mpi_call(frames: &[Frame]) -> Option<usize> {
     let inside = frames.iter().take_while(|frame| frame.owner != Owner::User).count();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::end::End;
 use crate::fault::Access;
-use crate::frame::{self, Frame, Location, Owner, line_key};
+use crate::frame::{Frame, Location, Owner, line_key, responsible};
 use crate::rank::RankSet;
 use crate::report::Excerpt;
 
@@ -120,12 +120,6 @@ pub struct Coverage {
     pub lacked_time: bool,
     pub lacked_memory: bool,
     pub lacked_mappings: bool,
-}
-
-/// The place to name for a stack: its leading one, or else the innermost outside the runtimes.
-pub fn responsible(frames: &[Frame]) -> Option<&Location> {
-    frame::leading_location(frames)
-        .or_else(|| Some(&frames.iter().find(|it| it.owner != Owner::Runtime)?.location))
 }
 
 impl Place {

@@ -5,9 +5,8 @@ use std::mem::offset_of;
 
 use bytemuck::Pod;
 use rankscope_inspect::{Memory, Stack, Target};
-use rankscope_model::frame::line_key;
+use rankscope_model::frame::{line_key, responsible};
 use rankscope_model::heap::{Line, Spread};
-use rankscope_model::heap_check::responsible;
 use rankscope_model::{Frame, Rank};
 use rankscope_record::layout::{HeapUse, Record, SITES, Site};
 use rankscope_values::Effort;

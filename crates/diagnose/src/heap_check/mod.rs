@@ -4,7 +4,8 @@ mod leaks;
 
 use rankscope_model::end::{End, Ending};
 use rankscope_model::fault::Access;
-use rankscope_model::heap_check::{Block, Deed, Family, Found, Incident, Place, responsible};
+use rankscope_model::frame::responsible;
+use rankscope_model::heap_check::{Block, Deed, Family, Found, Incident, Place};
 use rankscope_model::report::OtherStack;
 use rankscope_model::units::{Bytes, counted};
 use rankscope_model::{Confidence, Finding, Kind, Observation, Owner, frame};

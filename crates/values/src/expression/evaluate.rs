@@ -51,11 +51,7 @@ impl Scope<'_> {
                 self.value_of(&parts[if self.number(&self.operand(&parts[0])?)?.is_true() { 1 } else { 2 }])
             }
             Node::Cast(ty, operand) => self.cast(ty, self.operand(operand)?),
-            Node::Member(base, name) => match &base.node {
-                Node::Name(base) => self.built_in(base, Some(name)),
-                _ => None,
-            }
-            .map_or_else(|| self.select(self.value_of(base)?, name), Ok),
+            Node::Member(base, name) => self.member_of(base, name),
             Node::Index(base, subscripts) => self.index(self.value_of(base)?, subscripts),
             Node::Call(callee, arguments) => self.call(callee, arguments),
         }
@@ -63,6 +59,21 @@ impl Scope<'_> {
 
     pub(crate) fn operand(&self, expression: &Expression) -> Result<Value> {
         self.plain(self.value_of(expression)?)
+    }
+
+    fn member_of(&self, base: &Expression, name: &str) -> Result<Value> {
+        if let Node::Name(own) = &base.node
+            && let Some(value) = self.built_in(own, Some(name))
+        {
+            return Ok(value);
+        }
+        let Node::Unary("*", operand) = &base.node else { return self.select(self.value_of(base)?, name) };
+        // `*p` has the dynamic type, whose member may hide the one that `p->name` means.
+        let pointer = self.value_of(operand)?;
+        match &pointer.ty {
+            Type::Pointer(to) if matches!(**to, Type::Record(_)) => self.select(pointer, name),
+            _ => self.select(self.followed(pointer)?, name),
+        }
     }
 
     /// `first@count`

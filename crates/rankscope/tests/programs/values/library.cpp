@@ -26,6 +26,7 @@ enum Side { Left = 1, Right = 2, Top = 4 };
 const double scale = 0.5;
 }  // namespace shapes
 struct Square : shapes::Shape, shapes::Tagged { int side = 4; };
+struct Remarked : shapes::Tagged { long mark = 2; };
 struct Wide { alignas(32) double x; };
 struct Fussy { int state = 3; void operator()(int *p) const { delete p; } };
 struct Mine { template <class T> struct vector { T only; }; };
@@ -98,6 +99,9 @@ struct Solver {
     shapes::Tagged *second = whole;
     //? ((shapes::Tagged *)whole)->mark + static_cast<Square *>(second)->side => 13
     //? reinterpret_cast<Square *>(second) == whole => false
+    Remarked remarked;
+    shapes::Tagged *hidden = &remarked;
+    //? (*hidden).mark * 100 + hidden->mark * 10 + remarked.mark => 992
     std::weak_ptr<int> gone = std::make_shared<int>(1);
     std::weak_ptr<shapes::Tagged> watcher = tagged;
     //? gone => <expired>
