@@ -280,6 +280,7 @@ fn a_command_that_is_gone_before_the_agent_hears_of_it_is_still_blamed() {
     let sandbox = Sandbox::with(&[]);
     sandbox.write("job.sh", "until [ -e go ]; do sleep 0.02; done\n./absent\n");
     let job = sandbox.start("exec rankscope run --output report.json sh job.sh");
+    crate::support::wait_until("the first report", || sandbox.report());
     // Its own timer wakes it within a second.
     crate::support::signal(sandbox.agent(), libc::SIGSTOP);
     sandbox.write("go", "");

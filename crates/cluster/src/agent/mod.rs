@@ -141,6 +141,8 @@ pub fn serve(
     options: &Options,
     mut reporter: impl Reporter,
 ) -> io::Result<()> {
+    // First of all, since we already hold the job's standard error.
+    let watchdog = watchdog::Watchdog::start();
     let children = take_signals()?;
     // Each process costs three descriptors.
     let descriptors = getrlimit(Resource::Nofile);
@@ -183,12 +185,12 @@ pub fn serve(
         sanitizer: sanitizer::State::default(),
         peers: peers::State::new(venue),
     };
-    agent.run(children)
+    agent.run(children, watchdog)
 }
 
 impl Agent<'_> {
-    fn run(mut self, mut children: File) -> io::Result<()> {
-        let (watchdog, started) = (watchdog::Watchdog::start(), Instant::now());
+    fn run(mut self, mut children: File, watchdog: watchdog::Watchdog) -> io::Result<()> {
+        let started = Instant::now();
         let mut events = Events::with_capacity(1024);
         let (mut next_tick, mut next_glance, mut last_busy, mut ticks) =
             (started, started + FIRST_GLANCE, started, 0);
