@@ -7,7 +7,7 @@ use rankscope_debug::{
 use rankscope_model::{Location, RankSet};
 use serde::Serialize;
 
-use crate::debugger::{accepted, among, assign, common};
+use crate::debugger::{accepted, among, assign};
 use crate::{Debugger, Group};
 
 pub(crate) struct Entry {
@@ -103,7 +103,7 @@ impl Debugger {
     ) -> Result<(BreakpointId, Merged<Answer>), Refusal> {
         let id = self.last_breakpoint + 1;
         breakpoint.id = id;
-        let live = common(ranks, &self.alive());
+        let live = ranks.among(&self.alive());
         let answers = self.ask(&live, place, Action::Set(breakpoint.clone()));
         let is_for_next_run =
             live.is_empty() && self.origin() == crate::Origin::Launched && !is_watch(&breakpoint);
@@ -146,7 +146,7 @@ impl Debugger {
     pub fn ignore(&mut self, id: BreakpointId, ranks: &RankSet, count: u64) -> Result<(), Refusal> {
         let hits = hits_of(&self.count_hits(), id);
         let entry = self.breakpoints.get_mut(&id).ok_or_else(|| no_such(id))?;
-        for (them, hits) in among(&hits, &common(ranks, &entry.firsts.ranks())).groups() {
+        for (them, hits) in among(&hits, &ranks.among(&entry.firsts.ranks())).groups() {
             assign(&mut entry.firsts, them, hits.saturating_add(count).saturating_add(1));
         }
         self.send_breakpoint(id)
@@ -154,7 +154,7 @@ impl Debugger {
 
     pub fn delete_breakpoint(&mut self, id: BreakpointId) -> Result<(), Refusal> {
         let entry = self.breakpoints.remove(&id).ok_or_else(|| no_such(id))?;
-        self.ask(&common(&entry.firsts.ranks(), &self.alive()), Place::default(), Action::Delete(id));
+        self.ask(&entry.firsts.ranks().among(&self.alive()), Place::default(), Action::Delete(id));
         Ok(())
     }
 

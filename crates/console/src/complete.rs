@@ -5,7 +5,6 @@ use serde::Serialize;
 
 use crate::Console;
 use crate::commands::{self, Takes};
-use crate::debugger::common;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Completions {
@@ -92,7 +91,7 @@ impl Console {
 
     fn names(&mut self, line: &str, start: usize, of: Names) -> Completions {
         let stopped = self.debugger.stopped();
-        let rank = common(self.debugger.focus(), &stopped).first().or(stopped.first());
+        let rank = self.debugger.focus().among(&stopped).first().or(stopped.first());
         let query = Query::Complete { prefix: line[start..].to_owned(), of };
         match rank.map(|rank| self.debugger.query_one(rank, Place::default(), query)) {
             Some(Ok(Reply::Names(mut candidates))) => {

@@ -77,12 +77,8 @@ pub struct Debugger {
     pub(crate) changed_at: Instant,
 }
 
-pub(crate) fn common(one: &RankSet, other: &RankSet) -> RankSet {
-    one.without(&one.without(other))
-}
-
 pub(crate) fn among<T: Ord + Clone>(merged: &Merged<T>, ranks: &RankSet) -> Merged<T> {
-    merged.groups().into_iter().map(|(them, value)| (common(them, ranks), value.clone())).collect()
+    merged.groups().into_iter().map(|(them, value)| (them.among(ranks), value.clone())).collect()
 }
 
 /// Gives `ranks` this value in place of the ones that they had.
@@ -224,11 +220,11 @@ impl Debugger {
         self.recalls += 1;
         self.interrupted.add(ranks);
         self.take_repeats(ranks);
-        self.ask(&common(ranks, &self.running()), Place::default(), Action::Interrupt)
+        self.ask(&ranks.among(&self.running()), Place::default(), Action::Interrupt)
     }
 
     pub fn detach(&mut self, ranks: &RankSet) -> Merged<Answer> {
-        let answers = self.ask(&common(ranks, &self.alive()), Place::default(), Action::Detach);
+        let answers = self.ask(&ranks.among(&self.alive()), Place::default(), Action::Detach);
         self.take_repeats(ranks);
         self.has_detached |= !accepted(&answers).is_empty();
         assign(&mut self.states, &accepted(&answers), State::Detached);
@@ -236,7 +232,7 @@ impl Debugger {
     }
 
     pub fn kill(&mut self, ranks: &RankSet) -> Merged<Answer> {
-        let answers = self.ask(&common(ranks, &self.alive()), Place::default(), Action::Kill);
+        let answers = self.ask(&ranks.among(&self.alive()), Place::default(), Action::Kill);
         assign(&mut self.states, &accepted(&answers), State::Running);
         answers
     }
@@ -350,7 +346,7 @@ impl Debugger {
     fn take_repeats(&mut self, ranks: &RankSet) -> Vec<(RankSet, Motion, u32)> {
         let mut taken = Vec::new();
         self.repeats.retain_mut(|(them, motion, times)| {
-            taken.push((common(them, ranks), motion.clone(), *times));
+            taken.push((them.among(ranks), motion.clone(), *times));
             *them = them.without(ranks);
             !them.is_empty()
         });

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use rankscope_model::RankSet;
 
-use crate::debugger::common;
 use crate::{Debugger, nearest};
 
 pub(crate) const BUILT_IN: [&str; 3] = ["all", "stopped", "running"];
@@ -15,7 +14,7 @@ impl Debugger {
     }
 
     pub fn set_focus(&mut self, ranks: &RankSet) -> Result<(), String> {
-        match common(ranks, &self.all()) {
+        match ranks.among(&self.all()) {
             ranks if ranks.is_empty() => return Err(format!("no rank fits; the focus stays {}", self.focus)),
             ranks => self.focus = ranks,
         }

@@ -14,6 +14,7 @@ mod item;
 mod nearest;
 mod news;
 mod rows;
+mod statistics;
 mod status;
 mod text;
 mod turn;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rankscope_debug::{Change, Effect, Event, Merged, Place, Query, Reply, Shown, Spot, Stream};
 use rankscope_model::{Location, RankSet, Signal};
 
-use crate::debugger::{among, common};
+use crate::debugger::among;
 use crate::turn::Turn;
 use crate::waiting::Glance;
 use crate::{Item, Reason, Status, Values};
@@ -131,7 +131,7 @@ impl Turn<'_> {
         if !moved.is_empty() {
             self.memory.listed = None;
             self.tell_states(&moved);
-            self.tell_displays(&common(&moved, &self.debugger.stopped()), 0);
+            self.tell_displays(&moved.among(&self.debugger.stopped()), 0);
         }
         self.run_lists(due);
     }

@@ -7,9 +7,9 @@ use rankscope_debug::{Answer, Merged, Place, Query, Refusal, Reply};
 use rankscope_model::{Rank, RankSet};
 
 use crate::console::Memory;
-use crate::debugger::{accepted, common};
+use crate::debugger::accepted;
 use crate::waiting::Glance;
-use crate::{Console, Debugger, Item, Origin, commands};
+use crate::{Console, Debugger, Group, Item, Origin, commands};
 
 /// How long a motion keeps the prompt from the user.
 const AT_THE_PROMPT: Duration = Duration::from_secs(1);
@@ -95,7 +95,7 @@ impl<'a> Turn<'a> {
     /// Those of the command's ranks that are still under the debugger. There is at least one.
     pub fn live_ranks(&self) -> Result<RankSet, String> {
         let (ranks, alive) = (&self.ranks, self.debugger.alive());
-        match common(ranks, &alive) {
+        match ranks.among(&alive) {
             live if !live.is_empty() => Ok(live),
             _ if !alive.is_empty() => Err(format!(
                 "{} {} no longer under the debugger; `focus all` chooses the others",
@@ -112,7 +112,7 @@ impl<'a> Turn<'a> {
     /// Those of the command's ranks that are stopped. There is at least one.
     pub fn stopped_ranks(&self) -> Result<RankSet, String> {
         let live = self.live_ranks()?;
-        Some(common(&live, &self.debugger.stopped())).filter(|ranks| !ranks.is_empty()).ok_or_else(|| {
+        Some(live.among(&self.debugger.stopped())).filter(|ranks| !ranks.is_empty()).ok_or_else(|| {
             let (is, it) = (live.agree("is", "are"), live.agree("it", "them"));
             format!("{} {is} running; `interrupt` or Ctrl-C stops {it}", live.phrase())
         })
@@ -129,9 +129,13 @@ impl<'a> Turn<'a> {
 
     /// Asks the stopped ranks, and answers for the running ones.
     pub fn query(&mut self, query: Query) -> Result<Merged<Answer>, String> {
-        let mut answers = self.debugger.query(&self.stopped_ranks()?, self.place.clone(), query);
-        answers.add(common(&self.ranks, &self.debugger.running()), Err(Refusal::Running));
-        Ok(answers)
+        let answers = self.debugger.query(&self.stopped_ranks()?, self.place.clone(), query);
+        Ok(self.with_running(answers))
+    }
+
+    pub fn with_running(&self, mut answers: Merged<Answer>) -> Merged<Answer> {
+        answers.add(self.ranks.among(&self.debugger.running()), Err(Refusal::Running));
+        answers
     }
 
     /// Says what `show` makes of the replies, and then why other ranks gave none.
@@ -146,6 +150,10 @@ impl<'a> Turn<'a> {
             show(self, picked);
         }
         self.tell_refusals(answers);
+    }
+
+    pub fn tell_texts(&mut self, answers: &Merged<Answer>, pick: impl Fn(&Reply) -> Option<String>) {
+        self.answer(answers, pick, |turn, texts| turn.say(Item::Texts { groups: Group::all(&texts) }));
     }
 
     /// They are errors only if no rank has done as it was asked.
@@ -182,7 +190,7 @@ impl<'a> Turn<'a> {
         let mut gap = FIRST_LOOK;
         let (mut next_look, mut alike_since) = (start + gap, start);
         let mut last: Option<Glance> = None;
-        let mut running = common(ranks, &self.debugger.running());
+        let mut running = ranks.among(&self.debugger.running());
         let verdict = loop {
             if self.interruption.swap(false, Ordering::Relaxed) {
                 self.stop(&self.debugger.all());
@@ -190,11 +198,11 @@ impl<'a> Turn<'a> {
             }
             self.debugger.pump(if running.is_empty() { Duration::ZERO } else { TICK });
             self.tell_events();
-            if self.has_ripe_lists(&common(ranks, &self.debugger.running())) {
+            if self.has_ripe_lists(&ranks.among(&self.debugger.running())) {
                 self.tell_stops();
                 (gap, next_look, last) = (FIRST_LOOK, Instant::now() + FIRST_LOOK, None);
             }
-            let before = std::mem::replace(&mut running, common(ranks, &self.debugger.running()));
+            let before = std::mem::replace(&mut running, ranks.among(&self.debugger.running()));
             if running.is_empty() || self.debugger.is_over() {
                 break None;
             }
@@ -228,7 +236,7 @@ impl<'a> Turn<'a> {
             return true;
         }
         if let Some(glance) = verdict.filter(|_| ranks.intersects(&self.debugger.running())) {
-            let running = common(ranks, &self.debugger.running());
+            let running = ranks.among(&self.debugger.running());
             self.say(glance.deadlock().unwrap_or_else(|| glance.item(&running)));
         }
         false
@@ -252,7 +260,7 @@ impl<'a> Turn<'a> {
             self.debugger.pump(TICK);
         }
         self.tell_news();
-        let late = common(ranks, &self.debugger.running());
+        let late = ranks.among(&self.debugger.running());
         if !late.is_empty() {
             self.say(Item::Skipped { ranks: late, text: "asked to stop, and not stopped yet".to_owned() });
         }

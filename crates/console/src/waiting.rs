@@ -3,7 +3,6 @@
 use rankscope_model::waits::{Call, Waiters};
 use rankscope_model::{Kind, RankSet, Report, frame};
 
-use crate::debugger::common;
 use crate::{Debugger, Item, Wait};
 
 /// One look at the ranks that run.
@@ -39,7 +38,7 @@ impl Glance {
         let mut report = debugger.explain();
         let mut waiters = std::mem::take(&mut report.mpi.waiters);
         waiters.extend(starting(&report));
-        waiters.iter_mut().for_each(|it| it.ranks = common(&it.ranks, ranks));
+        waiters.iter_mut().for_each(|it| it.ranks = it.ranks.among(ranks));
         waiters.retain(|it| !it.ranks.is_empty());
         Self { running, stopped, waiters, report }
     }
@@ -95,10 +94,10 @@ impl Glance {
             stopped: if is_start(&it.call) {
                 self.stopped.clone()
             } else {
-                common(&it.waits_for, &self.stopped)
+                it.waits_for.among(&self.stopped)
             },
         };
         let waiters = self.waiters.iter().filter(|it| it.ranks.intersects(ranks)).map(wait).collect();
-        Item::Waits { waiters, running: common(ranks, &self.running).without(&self.in_mpi()) }
+        Item::Waits { waiters, running: ranks.among(&self.running).without(&self.in_mpi()) }
     }
 }

@@ -82,6 +82,12 @@ pub enum Query {
         of: Names,
     },
     Gpu(GpuQuery),
+    /// `Statistics` of the elements that `Elements` would give.
+    StatisticsOfPart {
+        expression: String,
+        skip: u64,
+        most: u64,
+    },
 }
 
 impl Query {

@@ -140,7 +140,10 @@ impl<'a> Standpoint<'a> {
             Query::Variables(Which::AllRegisters) => Ok(registers::list(self, true)),
             Query::Variables(which) => values::variables(scope, *which),
             Query::Parts { expression, skip, most } => values::parts(scope, expression, *skip, *most),
-            Query::Statistics(expression) => values::statistics(scope, expression),
+            Query::Statistics(expression) => values::statistics(scope, expression, 0, u64::MAX),
+            Query::StatisticsOfPart { expression, skip, most } => {
+                values::statistics(scope, expression, *skip, *most)
+            }
             Query::Elements { expression, skip, most } => values::elements(scope, expression, *skip, *most),
             Query::Examine { expression, count, format, size } => {
                 examine::examine(self, expression, *count, *format, *size)

@@ -51,6 +51,7 @@ fn in_frame(frame: &ScriptFrame, query: &Query) -> Option<Answer> {
         | Query::Assign(_)
         | Query::Parts { .. }
         | Query::Statistics(_)
+        | Query::StatisticsOfPart { .. }
         | Query::Elements { .. } => {
             Err(Refusal::because("in a Python frame, values can only be printed, and without a format"))
         }

@@ -120,8 +120,8 @@ pub fn parts(scope: &Scope, text: &str, skip: u64, most: u64) -> Answer {
     Ok(Reply::Values(parts.collect()))
 }
 
-pub fn statistics(scope: &Scope, text: &str) -> Answer {
-    let found = reading(scope, text, || scope.statistics(scope.evaluate(text)?))?;
+pub fn statistics(scope: &Scope, text: &str, skip: u64, most: u64) -> Answer {
+    let found = reading(scope, text, || scope.statistics(scope.evaluate(text)?, skip, most))?;
     let rankscope_values::debugging::Statistics { count, nans, infinities, zeros, finite, first_bad } = found;
     let [least, greatest, mean, deviation] = finite.map(|texts| texts.map(Some)).unwrap_or_default();
     Ok(Reply::Statistics(Statistics {

@@ -19,7 +19,7 @@ fn text_of(expression: &str) -> String {
     let _ = (scope.plan_call(expression, 0), scope.shown(scope.evaluate(expression), Some('c')));
     let _ = scope
         .evaluate(expression)
-        .map(|value| (scope.statistics(value.clone()), scope.elements(value, 1, 2)));
+        .map(|value| (scope.statistics(value.clone(), 1, u64::MAX), scope.elements(value, 1, 2)));
     scope.text(scope.evaluate(expression))
 }
 

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use rankscope_debug::{Elements, Merged, Query, Reply};
+use rankscope_debug::{Elements, Query, Reply};
 use rankscope_model::{Rank, RankSet};
 
 use super::{Command, Takes, words};
 use crate::export::{Format, Sheet};
+use crate::statistics::total;
 use crate::turn::{Done, Turn};
-use crate::{Group, Item, Summary};
+use crate::{Group, Item};
 
 const ELEMENTS_AT_ONCE: u64 = 1 << 16;
 
@@ -33,31 +34,9 @@ pub const COMMANDS: &[Command] = &[
     },
 ];
 
-fn total(summaries: &Merged<Summary>) -> Summary {
-    let number = |text: &Option<String>| text.as_deref().and_then(|text| text.parse::<f64>().ok());
-    let (mut total, mut moments) = (Summary::default(), Vec::new());
-    for (ranks, part) in summaries.groups() {
-        let add = |sum: &mut u64, count: u64| *sum = sum.saturating_add(count.saturating_mul(ranks.len()));
-        add(&mut total.count, part.count);
-        add(&mut total.nans, part.nans);
-        add(&mut total.infinities, part.infinities);
-        add(&mut total.zeros, part.zeros);
-        if number(&part.least).is_some_and(|new| number(&total.least).is_none_or(|old| new < old)) {
-            total.least = part.least.clone();
-        }
-        if number(&part.greatest) > number(&total.greatest) {
-            total.greatest = part.greatest.clone();
-        }
-        let finite = part.count.saturating_sub(part.nans).saturating_sub(part.infinities);
-        moments.extend(number(&part.mean).map(|mean| (finite as f64 * ranks.len() as f64, mean)));
-    }
-    let weight: f64 = moments.iter().map(|(weight, _)| weight).sum();
-    let mean = moments.iter().map(|(part, mean)| part / weight * mean).sum::<f64>();
-    Summary { mean: (weight > 0.0).then(|| format!("{mean:?}")), ..total }
-}
-
 fn statistics(turn: &mut Turn, expression: &str) -> Done {
-    let answers = turn.query(Query::Statistics(expression.to_owned()))?;
+    let answers = turn.statistics(&turn.stopped_ranks()?, expression)?;
+    let answers = turn.with_running(answers);
     let pick = |reply: &Reply| if let Reply::Statistics(it) = reply { Some(it.clone()) } else { None };
     turn.answer(&answers, pick, |turn, summaries| {
         let total = (summaries.groups().len() > 1).then(|| total(&summaries));

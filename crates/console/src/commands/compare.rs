@@ -39,33 +39,34 @@ impl Comparison<'_, '_> {
     }
 
     /// The text of a structure or an array is cut short, so equal texts prove nothing.
-    fn visit(&mut self, row: &Row, depth: u32, is_named: bool) {
+    fn visit(&mut self, row: &Row, depth: u32, is_named: bool) -> Done {
         let (ranks, groups) = (row.1.ranks(), row.1.groups());
-        let Some((_, first)) = groups.first().filter(|_| ranks.len() > 1) else { return };
+        let Some((_, first)) = groups.first().filter(|_| ranks.len() > 1) else { return Ok(()) };
         let whole = Values::by_gist(&(first.expression.clone(), row.1.clone()));
         let is_pointer = first.type_name.trim_end_matches("const").trim_end().ends_with('*');
         let has_parts = groups.iter().all(|(_, it)| it.parts > 0) && (!is_pointer || depth == 0);
         let before = self.differences.len();
         if has_parts && depth < DEEPEST && self.queries_left > 0 {
             match first.is_array {
-                true => self.visit_array(first, &ranks, depth, is_named),
-                false => self.visit_parts(first, &ranks, MOST_MEMBERS, depth, is_named),
+                true => self.visit_array(first, &ranks, depth, is_named)?,
+                false => self.visit_parts(first, &ranks, MOST_MEMBERS, depth, is_named)?,
             }
         }
         if self.differences.len() == before && whole.groups.len() > 1 {
             self.differences.push(whole);
         }
+        Ok(())
     }
 
-    fn visit_parts(&mut self, of: &Shown, ranks: &RankSet, most: u64, depth: u32, is_named: bool) {
+    fn visit_parts(&mut self, of: &Shown, ranks: &RankSet, most: u64, depth: u32, is_named: bool) -> Done {
         let answers = self.ask(ranks, Query::Parts { expression: of.expression.clone(), skip: 0, most });
-        crate::rows(&answers).iter().for_each(|part| self.visit(part, depth + 1, is_named));
+        crate::rows(&answers).iter().try_for_each(|part| self.visit(part, depth + 1, is_named))
     }
 
-    fn visit_array(&mut self, array: &Shown, ranks: &RankSet, depth: u32, is_named: bool) {
+    fn visit_array(&mut self, array: &Shown, ranks: &RankSet, depth: u32, is_named: bool) -> Done {
         let (name, before) = (&array.expression, self.differences.len());
         if is_named {
-            self.visit_parts(array, ranks, MOST_ELEMENTS, depth, true);
+            self.visit_parts(array, ranks, MOST_ELEMENTS, depth, true)?;
             let found = self.differences.len() - before;
             if found > ELEMENTS_SHOWN {
                 self.differences[before..].sort_by_key(oddness);
@@ -79,15 +80,16 @@ impl Comparison<'_, '_> {
             }
         }
         if self.differences.len() == before {
-            let summaries =
-                self.ask(ranks, Query::Statistics(name.clone())).filter_map(|answer| match answer {
-                    Ok(Reply::Statistics(it)) => {
-                        Some(Shown { text: crate::text::summary(it), ..Shown::default() })
-                    }
-                    _ => None,
-                });
+            self.queries_left = self.queries_left.saturating_sub(1);
+            let summaries = self.turn.statistics(ranks, name)?.filter_map(|answer| match answer {
+                Ok(Reply::Statistics(it)) => {
+                    Some(Shown { text: crate::text::summary(it), ..Shown::default() })
+                }
+                _ => None,
+            });
             self.differences.extend(Some(Values::of(name, &summaries)).filter(|it| it.groups.len() > 1));
         }
+        Ok(())
     }
 }
 
@@ -121,13 +123,13 @@ fn compare(turn: &mut Turn, arguments: &str) -> Done {
             }
             _ => turn.remark(format!("{} are in {function}:", ranks.phrase())),
         }
-        compare_on(turn, ranks, arguments);
+        compare_on(turn, ranks, arguments)?;
     }
     turn.tell_refusals(&answers);
     Ok(())
 }
 
-fn compare_on(turn: &mut Turn, ranks: &RankSet, arguments: &str) {
+fn compare_on(turn: &mut Turn, ranks: &RankSet, arguments: &str) -> Done {
     let mut comparison =
         Comparison { turn, differences: Vec::new(), queries_left: MOST_QUERIES, caveats: Vec::new() };
     let mut listed = |which| crate::rows(&comparison.ask(ranks, Query::Variables(which)));
@@ -146,7 +148,7 @@ fn compare_on(turn: &mut Turn, ranks: &RankSet, arguments: &str) {
     let mut alike = Vec::new();
     for row in rows.iter().filter(|row| row.1.ranks().len() > 1) {
         let before = comparison.differences.len();
-        comparison.visit(row, 0, is_named);
+        comparison.visit(row, 0, is_named)?;
         alike.extend((comparison.differences.len() == before).then_some(row.0.as_str()));
     }
     let Comparison { turn, mut differences, queries_left, caveats } = comparison;
@@ -162,4 +164,5 @@ fn compare_on(turn: &mut Turn, ranks: &RankSet, arguments: &str) {
         1..=12 => turn.remark(format!("no difference found in {}", alike.join(", "))),
         count => turn.remark(format!("no difference found in {count} variables")),
     }
+    Ok(())
 }

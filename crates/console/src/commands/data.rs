@@ -3,9 +3,9 @@
 use rankscope_debug::{Motion, Query, Refusal, Reply, Shown, Which};
 
 use super::{Command, Takes, source, words};
-use crate::debugger::{accepted, among, assign, common};
+use crate::debugger::{accepted, among, assign};
 use crate::turn::{Done, Turn};
-use crate::{Display, Group, Item, Pace, Row, Values};
+use crate::{Display, Item, Pace, Row, Values};
 
 const FORMATS: &str = "xduotacfsz";
 const SIZES: &str = "bhwg";
@@ -130,6 +130,10 @@ pub fn value_of(reply: &Reply) -> Option<Shown> {
     if let Reply::Value(shown) = reply { Some(shown.clone()) } else { None }
 }
 
+pub fn text_of(reply: &Reply) -> Option<String> {
+    if let Reply::Text(text) = reply { Some(text.clone()) } else { None }
+}
+
 fn formatted(arguments: &str) -> Result<(Option<char>, &str), String> {
     match words::modifiers(arguments) {
         ("", expression) => Ok((None, expression)),
@@ -155,8 +159,7 @@ fn assigned(expression: &str) -> Option<&str> {
 }
 
 fn is_in_fortran(turn: &mut Turn) -> Result<bool, String> {
-    let file = source::selected_location(turn)?.file.unwrap_or_default().to_lowercase();
-    Ok(file.rsplit_once('.').is_some_and(|(_, ending)| ending.starts_with('f')))
+    Ok(source::selected_location(turn)?.file.is_some_and(|file| rankscope_model::units::is_fortran(&file)))
 }
 
 fn print(turn: &mut Turn, arguments: &str) -> Done {
@@ -228,7 +231,7 @@ fn display(turn: &mut Turn, arguments: &str) -> Done {
         turn.memory.last_display = first;
         turn.debugger.displays.push(display);
     }
-    turn.tell_displays(&common(&turn.ranks, &turn.debugger.stopped()), first);
+    turn.tell_displays(&turn.ranks.among(&turn.debugger.stopped()), first);
     Ok(())
 }
 
@@ -246,8 +249,7 @@ fn undisplay(turn: &mut Turn, arguments: &str) -> Done {
 
 fn texts(turn: &mut Turn, query: Query) -> Done {
     let answers = turn.query(query)?;
-    let text = |reply: &Reply| if let Reply::Text(text) = reply { Some(text.clone()) } else { None };
-    turn.answer(&answers, text, |turn, texts| turn.say(Item::Texts { groups: Group::all(&texts) }));
+    turn.tell_texts(&answers, text_of);
     Ok(())
 }
 

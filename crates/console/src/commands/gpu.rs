@@ -3,7 +3,7 @@
 use rankscope_debug::{Coordinates, Extent, GPU_THREAD, GpuList, GpuQuery, Query, Reply, Trigger};
 use rankscope_model::gpu::Dim;
 
-use super::{Command, Takes, breakpoints, stack, words};
+use super::{Command, Takes, breakpoints, data, stack, words};
 use crate::turn::{Done, Turn};
 use crate::{Group, Item, Origin, nearest};
 
@@ -43,8 +43,7 @@ pub const COMMANDS: &[Command] = &[
             }
             let answers =
                 turn.debugger.query(&turn.live_ranks()?, turn.place.clone(), Query::Gpu(GpuQuery::TurnOn));
-            let text = |reply: &Reply| if let Reply::Text(text) = reply { Some(text.clone()) } else { None };
-            turn.answer(&answers, text, |turn, texts| turn.say(Item::Texts { groups: Group::all(&texts) }));
+            turn.tell_texts(&answers, data::text_of);
             Ok(())
         },
     },

@@ -6,7 +6,6 @@ use rankscope_debug::{BreakpointId, Place};
 use rankscope_model::RankSet;
 
 use super::{Command, Takes, motion, words};
-use crate::debugger::common;
 use crate::turn::{Done, Turn};
 use crate::{Pace, Reason};
 
@@ -134,7 +133,7 @@ impl Turn<'_> {
     fn run_list(&mut self, id: BreakpointId, ranks: &RankSet, pace: Pace) {
         let had_failed = std::mem::take(&mut self.has_failed);
         for line in self.memory.lists.of(id).to_owned().iter().filter(|line| *line != SILENT) {
-            (self.ranks, self.place) = (common(ranks, &self.debugger.stopped()), Place::default());
+            (self.ranks, self.place) = (ranks.among(&self.debugger.stopped()), Place::default());
             if self.ranks.is_empty() || self.has_failed {
                 break;
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rankscope_debug::{Breakpoint, Motion, Place, Query, Trigger, Visits};
 
 use super::{Command, Takes, source, words};
-use crate::debugger::{accepted, common};
+use crate::debugger::accepted;
 use crate::turn::{Done, Turn};
 use crate::{Item, Origin, Pace};
 
@@ -242,7 +242,7 @@ fn start(turn: &mut Turn, _: &str) -> Done {
 }
 
 fn interrupt(turn: &mut Turn, _: &str) -> Done {
-    match common(&turn.live_ranks()?, &turn.debugger.running()) {
+    match turn.live_ranks()?.among(&turn.debugger.running()) {
         running if running.is_empty() => turn.remark("no rank in focus is running"),
         running => turn.stop(&running),
     }

@@ -39,7 +39,7 @@ pub const COMMANDS: &[Command] = &[
                 Reply::Placed(places) => Some(places.iter().map(with_offset).collect::<Vec<_>>().join("\n")),
                 _ => None,
             };
-            turn.answer(&answers, text, |turn, texts| turn.say(Item::Texts { groups: Group::all(&texts) }));
+            turn.tell_texts(&answers, text);
             Ok(())
         },
     },

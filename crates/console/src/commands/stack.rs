@@ -212,7 +212,7 @@ fn thread(turn: &mut Turn, arguments: &str) -> Done {
         Reply::Frame { thread, frame, .. } => Some(format!("thread {thread}, at {}", frame.location)),
         _ => None,
     };
-    turn.answer(&answers, text, |turn, texts| turn.say(Item::Texts { groups: Group::all(&texts) }));
+    turn.tell_texts(&answers, text);
     Ok(())
 }
 

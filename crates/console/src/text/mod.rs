@@ -159,9 +159,11 @@ fn marked_table(marked: &rankscope_debug::Table, style: Style) -> Vec<String> {
 }
 
 fn table(rows: &[Vec<String>], style: Style) -> Vec<String> {
+    /// A wider cell only pushes the rest of its own row aside. `format!` panics at a width of 65,536.
+    const WIDEST_COLUMN: usize = 200;
     let width =
         |column| rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.chars().count()).max();
-    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let widths: Vec<usize> = (0..).map_while(width).map(|it| it.min(WIDEST_COLUMN)).collect();
     let line = |(index, row): (usize, &Vec<String>)| {
         let line: String = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect();
         if index == 0 { style.faint(line.trim_end()) } else { printable(&line) }

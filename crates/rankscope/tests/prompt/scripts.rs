@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{ROOT, ring};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, signal, wait_until};
 
 /// The text has these passages, in this order.
 #[track_caller]
@@ -178,6 +178,7 @@ fn commands_are_read_however_an_editor_has_saved_them() {
 fn mistakes_are_named_and_leave_the_job_alone() {
     let sandbox = ring();
     sandbox.write("again", "source again");
+    let long_group = format!("group {} 1", "g".repeat(70_000));
     let dialogue: &[&[&str]] = &[
         &["next", "error: the job has not started; `start`"],
         &["start", "[0-1] ring.c:@first in main"],
@@ -203,6 +204,8 @@ fn mistakes_are_named_and_leave_the_job_alone() {
         &["handle SIGSEVG nostop", "error:", "did you mean `SIGSEGV`?"],
         &["export argc nowhere/a.npy", "error:"],
         &["frame 99", "error:"],
+        &[&long_group],
+        &["info groups", "all", "ggg  1"],
         &["source again", "error: commands are nested too deeply"],
         &["help next", "next [N]", "  next 3", "Also written: n"],
         &["help", "focus where", "breakpoints"],
@@ -211,6 +214,25 @@ fn mistakes_are_named_and_leave_the_job_alone() {
         &["print rank", "error:", "`run` starts the job again"],
     ];
     assert_eq!(converse(&sandbox, "mpirun.openmpi -n 2 ./ring", dialogue), 1);
+}
+
+#[test]
+fn a_long_array_is_scanned_whole_unless_ctrl_c_comes() {
+    let sandbox = Sandbox::with(&["prompt/long.c"]);
+    sandbox.sh("gcc -g long.c -o long");
+    let stop = format!("break {}", sandbox.line_of("long.c", "@filled"));
+    let whole = "4194308 elements, 1 NaN (the first at [4194305]), min -3, max 7, mean 1.90735e-6, \
+                 deviation 0.00420035, 4194304 zero";
+    let dialogue: &[&[&str]] = &[&[&stop], &["run"], &["stats field[0:4194308]", whole]];
+    assert_eq!(converse(&sandbox, "./long", dialogue), 0);
+
+    let job = sandbox.start(&format!(
+        "exec rankscope debug -batch -ex '{stop}' -ex run -ex 'echo scanning' -ex 'stats field[0:count]' ./long"
+    ));
+    wait_until("the scan", || sandbox.read("stdout").contains("scanning").then_some(()));
+    signal(job.pid(), libc::SIGINT);
+    let run = job.finish();
+    assert!(run.stderr.contains("error: interrupted") && !run.stdout.contains("elements"), "{run}");
 }
 
 #[test]

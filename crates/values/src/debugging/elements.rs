@@ -111,7 +111,8 @@ impl Scope<'_> {
         invalid("its elements are not numbers")
     }
 
-    pub fn statistics(&self, value: Value) -> Result<Statistics> {
+    /// Of at most `most` elements, from the position `skip` on.
+    pub fn statistics(&self, value: Value, skip: u64, most: u64) -> Result<Statistics> {
         let (array, place) = self.numbers_in(value)?;
         let Some(scalar) = array.element.scalar() else { return invalid("complex numbers have no order") };
         let count = array.count().ok_or(NO_EXTENT)?;
@@ -121,7 +122,8 @@ impl Scope<'_> {
             ));
         }
         let (mut all, mut moments, mut first_bad) = (Statistics::default(), None, None);
-        self.scan(&array, &place, scalar, count, |number| {
+        self.scan_bytes(&array, &place, scalar.size, skip..count.min(skip.saturating_add(most)), |bytes| {
+            let number = Number::from_bytes(scalar, bytes);
             let real = number.real();
             if real.is_finite() {
                 let first = Moments { origin: real, sum: 0.0, squares: 0.0, least: number, greatest: number };
@@ -129,11 +131,11 @@ impl Scope<'_> {
                 all.zeros += u64::from(real == 0.0);
             } else {
                 *(if real.is_nan() { &mut all.nans } else { &mut all.infinities }) += 1;
-                first_bad.get_or_insert(all.count);
+                first_bad.get_or_insert(skip + all.count);
             }
             all.count += 1;
         })?;
-        let finite = moments.map(|it| it.texts(scalar, (count - all.nans - all.infinities) as f64));
+        let finite = moments.map(|it| it.texts(scalar, (all.count - all.nans - all.infinities) as f64));
         Ok(Statistics { finite, first_bad: first_bad.map(|position| array.subscript(position)), ..all })
     }
 
