@@ -122,7 +122,10 @@ impl Adapter {
     fn grant(&mut self, request: &str, file: &str, wish: &Wish) -> Result<BreakpointId, String> {
         let (mut ranks, mut place) = (self.console.debugger.all(), Place::default());
         let trigger = match (request, wish.name.as_str()) {
-            ("setBreakpoints", _) => Trigger::At(Spot::Line { file: file.to_owned(), line: wish.line }),
+            ("setBreakpoints", _) => {
+                let line = wish.line.saturating_add(1 - self.client.first_line);
+                Trigger::At(Spot::Line { file: file.to_owned(), line })
+            }
             ("setFunctionBreakpoints", name) => Trigger::At(name.parse()?),
             ("setInstructionBreakpoints", _) => Trigger::At(self.instruction(wish)?),
             ("setExceptionBreakpoints", "throw") => Trigger::Throw,
@@ -187,7 +190,7 @@ impl Adapter {
         }
         let place = self.console.debugger.breakpoint_row(id).and_then(|row| row.places.into_iter().next());
         let place = place.unwrap_or_default();
-        json!({ "id": id, "verified": true, "line": place.line, "source": source(&place) })
+        json!({ "id": id, "verified": true, "line": self.client.line(&place), "source": source(&place) })
     }
 
     pub fn tell_new_places(&mut self) {

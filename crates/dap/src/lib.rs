@@ -88,7 +88,7 @@ pub fn serve(
     std::thread::spawn(
         move || while wire::read(&mut input).transpose().is_some_and(|it| sender.send(it).is_ok()) {},
     );
-    let (client, mut adapter) = (Client::new(output), None::<Adapter>);
+    let (mut client, mut adapter) = (Client::new(output), None::<Adapter>);
     let ending = loop {
         let request = match requests.recv_timeout(TICK) {
             Ok(Ok(request)) => request,
@@ -101,7 +101,10 @@ pub fn serve(
             }
         };
         let response = match (request.command.as_str(), &mut adapter) {
-            ("initialize", _) => Ok(capabilities()),
+            ("initialize", _) => {
+                client.initialize(&request.arguments);
+                Ok(capabilities())
+            }
             ("launch" | "attach", None) => arguments(&request).and_then(|target: Target| {
                 let console = Console::new(open(&target, request.command == "launch")?);
                 adapter = Some(Adapter::new(console, client.clone(), target.stop_on_entry));

@@ -81,7 +81,8 @@ impl Adapter {
             let bytes: Vec<String> = it.bytes.iter().map(|byte| format!("{byte:02x}")).collect();
             json!({
                 "address": format!("{:#x}", it.address), "instruction": it.text, "instructionBytes": bytes.join(" "),
-                "symbol": it.location.function, "location": source(&it.location), "line": it.location.line,
+                "symbol": it.location.function, "location": source(&it.location),
+                "line": self.client.line(&it.location),
             })
         };
         // The client counts on exactly the positions that it has asked for.

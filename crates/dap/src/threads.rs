@@ -84,11 +84,9 @@ impl Adapter {
         let stacks = debugger.query(&stopped, Place::default(), Query::Backtrace);
         let mut places = stacks.filter_map(|answer| Some(stack_of(answer).map(outer_part)));
         places.add(debugger.running(), Some(Vec::new()));
-        let outside = |ranks: &RankSet| ranks.without(debugger.focus());
-        let groups = places
-            .groups()
-            .into_iter()
-            .flat_map(|(ranks, _)| [ranks.without(&outside(ranks)), outside(ranks)]);
+        let focus = debugger.focus();
+        let groups =
+            places.groups().into_iter().flat_map(|(ranks, _)| [ranks.among(focus), ranks.without(focus)]);
         let mut groups: Vec<RankSet> = groups.filter(|ranks| !ranks.is_empty()).collect();
         groups.sort();
         let mut list = Vec::new();
@@ -234,12 +232,12 @@ impl Adapter {
                     .collect(),
             });
             let name = frame.location.function.clone().unwrap_or_else(|| frame.location.to_string());
-            let is_own = frame.owner == Owner::User;
+            let (is_own, line) = (frame.owner == Owner::User, self.client.line(&frame.location));
             shown.push(json!({
                 "instructionPointerReference": self.address_in(&scope, "$pc"),
                 "id": self.frames.add(scope), "name": name,
                 "source": source(&frame.location).filter(|_| frame.owner != Owner::Runtime),
-                "line": frame.location.line.unwrap_or(0), "column": u32::from(frame.location.line.is_some()),
+                "line": line.unwrap_or(0), "column": line.map_or(0, |_| self.client.first_column),
                 "presentationHint": if is_own { "normal" } else { "subtle" },
             }));
         }

@@ -241,7 +241,8 @@ impl Adapter {
     }
 
     pub fn complete(&mut self, of: Naming) -> Value {
-        let typed: String = of.text.chars().take(of.column.saturating_sub(1)).collect();
+        let before = of.text.encode_utf16().take(of.column.saturating_sub(self.client.first_column as usize));
+        let typed = String::from_utf16_lossy(&before.collect::<Vec<_>>());
         let found = self.console.complete(&typed);
         let length = typed[found.start.min(typed.len())..].encode_utf16().count();
         let target = |label| json!({ "label": label, "length": length });

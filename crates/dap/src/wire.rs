@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io::{BufRead, Read, Write};
 use std::rc::Rc;
 
+use rankscope_model::Location;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -51,15 +52,31 @@ struct Outbox {
 }
 
 #[derive(Clone)]
-pub struct Client(Rc<RefCell<Outbox>>);
+pub struct Client {
+    outbox: Rc<RefCell<Outbox>>,
+    /// The numbers that it gives to the first line and the first column: 0 or 1.
+    pub first_line: u32,
+    pub first_column: u32,
+}
 
 impl Client {
     pub fn new(output: impl Write + 'static) -> Self {
-        Self(Rc::new(RefCell::new(Outbox { output: Box::new(output), sent: 0, events: Vec::new() })))
+        let outbox = Outbox { output: Box::new(output), sent: 0, events: Vec::new() };
+        Self { outbox: Rc::new(outbox.into()), first_line: 1, first_column: 1 }
+    }
+
+    pub fn initialize(&mut self, arguments: &Value) {
+        let first = |name| u32::from(arguments[name] != false);
+        (self.first_line, self.first_column) = (first("linesStartAt1"), first("columnsStartAt1"));
+    }
+
+    /// As the client counts.
+    pub fn line(&self, location: &Location) -> Option<u32> {
+        Some(location.line?.checked_sub(1)? + self.first_line)
     }
 
     fn send(&self, mut message: Value) {
-        let outbox = &mut *self.0.borrow_mut();
+        let outbox = &mut *self.outbox.borrow_mut();
         outbox.sent += 1;
         message["seq"] = outbox.sent.into();
         let body = without_nulls(message).to_string();
@@ -84,11 +101,11 @@ impl Client {
 
     /// It is held back, since the response to the request that caused it comes first.
     pub fn event(&self, name: &str, body: Value) {
-        self.0.borrow_mut().events.push(json!({ "type": "event", "event": name, "body": body }));
+        self.outbox.borrow_mut().events.push(json!({ "type": "event", "event": name, "body": body }));
     }
 
     pub fn flush_events(&self) {
-        let events = std::mem::take(&mut self.0.borrow_mut().events);
+        let events = std::mem::take(&mut self.outbox.borrow_mut().events);
         events.into_iter().for_each(|event| self.send(event));
     }
 }
