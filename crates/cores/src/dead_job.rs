@@ -181,7 +181,16 @@ impl Job for DeadJob {
     }
 
     fn ask(&mut self, request: Request) -> Merged<Answer> {
-        request.ranks.iter().map(|rank| (rank, self.answer(rank, &request.place, &request.action))).collect()
+        let Request { ranks, place, action } = request;
+        // One answer does for all that have no core, of which a core may claim billions.
+        let with_core = ranks.among(&self.files.keys().copied().collect());
+        let without_core = ranks.without(&with_core);
+        let mut answers: Merged<Answer> =
+            with_core.iter().map(|it| (it, self.answer(it, &place, &action))).collect();
+        if let Some(first) = without_core.first() {
+            answers.add(without_core, self.answer(first, &place, &action));
+        }
+        answers
     }
 
     fn next_event(&mut self, patience: Duration) -> Option<Event> {

@@ -15,7 +15,7 @@ pub struct Candidate {
     pub modified: Option<SystemTime>,
 }
 
-/// Sorts `core.9` before `core.10`.
+/// Each file with whether it was named itself. `core.9` comes before `core.10`.
 fn collect(path: &Path, depth: usize, into: &mut Vec<(PathBuf, bool)>) {
     let Ok(entries) = path.read_dir() else { return into.push((path.to_owned(), depth == 0)) };
     let mut inside: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();

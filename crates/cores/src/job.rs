@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rankscope_inspect::elf::{build_id_of_file, hex, open_regular};
 use rankscope_model::end::End;
 use rankscope_model::gpu::Event;
-use rankscope_model::units::file_name;
+use rankscope_model::units::{abridged, file_name};
 use rankscope_model::{Observation, Rank, RankSet, Signal};
 use rankscope_observe::{Observer, Subject, Thread};
 
@@ -192,7 +192,7 @@ fn place_dumps(
         ends.push(End { ranks: rank.into(), at: if is_running { ending::OWN_DOING } else { end.at }, ..end });
     }
     if !is_alone && !numbered.is_empty() {
-        let list = ranks::list(&numbered);
+        let list = abridged(&numbered);
         into.notes
             .insert(format!("a GPU dump does not tell its rank, so these numbers are not MPI's: {list}"));
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
+use rankscope_model::units::abridged;
 use rankscope_model::{Rank, RankSet};
 use rankscope_record::placement::Placement;
 
@@ -72,14 +73,6 @@ pub struct Numbering {
     pub notes: Vec<String>,
 }
 
-pub fn list(names: &[String]) -> String {
-    const SHOWN: usize = 8;
-    match names.split_at_checked(SHOWN) {
-        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
-
 pub fn number(claims: &[Claim]) -> Numbering {
     let launched = claims.iter().filter(|claim| claim.origin.job().is_some());
     let job = launched.max_by_key(|claim| claim.modified).and_then(|claim| claim.origin.job());
@@ -124,7 +117,7 @@ pub fn number(claims: &[Claim]) -> Numbering {
         (numbered, why_numbered),
     ];
     let notes = notes.iter().filter(|(names, _)| !names.is_empty());
-    let notes = notes.map(|(names, why)| format!("{why}: {}", list(names))).collect();
+    let notes = notes.map(|(names, why)| format!("{why}: {}", abridged(names))).collect();
     let count = ranks.iter().flatten().map(|rank| rank.0.saturating_add(1)).max().unwrap_or(0);
     Numbering { ranks, size: if size > 0 { size } else { count }, notes }
 }

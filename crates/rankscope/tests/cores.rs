@@ -80,6 +80,14 @@ fn a_core_gives_the_verdict_of_run() {
 }
 
 #[test]
+fn the_debugger_opens_a_core_that_claims_billions_of_ranks() {
+    let sandbox = built("gcc", "halo.c");
+    dump(&sandbox, "PMI_RANK=2 PMI_SIZE=4000000000 ../program 2", "crash");
+    let said = sandbox.sh("rankscope debug --core crash -batch -ex status");
+    assert!(said.contains("[0-1,3-3999999999] lost") && said.contains("[2] halo.c"), "{said}");
+}
+
+#[test]
 fn a_folder_of_cores_is_merged_by_the_ranks_in_their_environments() {
     let sandbox = built("gcc", "halo.c");
     sandbox
