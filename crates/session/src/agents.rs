@@ -146,6 +146,17 @@ impl Agents {
         std::mem::take(&mut self.arrivals)
     }
 
+    /// The agent on this node has ended, but the thread that reads its line may lag behind.
+    pub fn await_last_words(&mut self) {
+        let deadline = Instant::now() + LEAVING;
+        while self.line.is_some()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Ok(signal) = self.signals.1.recv_timeout(left)
+        {
+            self.sort(signal);
+        }
+    }
+
     fn gather(&mut self, question: Question, patience: Duration) -> Answer {
         let deadline = Instant::now() + patience;
         let far = self

@@ -127,7 +127,7 @@ impl Session {
                 Arrival::News(source, news) => news.into_iter().for_each(|news| self.take_news(source, news)),
                 Arrival::Gone(source, host) => {
                     let ranks = self.ranks_by_source.remove(&source).unwrap_or_default();
-                    let lost = ranks.without(&ranks.without(&self.living()));
+                    let lost = ranks.among(&self.living());
                     let state = match self.is_killed {
                         true => State::Killed(rankscope_model::Signal::KILL.0),
                         false => State::Lost(format!("the agent on {host} is gone")),

@@ -234,6 +234,7 @@ impl Session {
     fn is_ready(&mut self) -> Result<bool, Error> {
         let is_deserted = self.helper.as_mut().is_some_and(Helper::has_ended);
         if is_deserted {
+            self.agents.await_last_words();
             self.hear(GLANCE);
         }
         let (quiet, present) = (self.last_progress.elapsed(), self.states.len() as u64);

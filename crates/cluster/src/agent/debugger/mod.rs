@@ -113,7 +113,9 @@ impl Station {
     }
 
     fn send_news(&mut self) {
-        if let Some(link) = self.link.as_ref().filter(|_| self.heard_at.is_some() && !self.news.is_empty()) {
+        // A prompt on this node has started us, and a short job may be over before its first word.
+        let is_listening = |link: &&Link| matches!(link, Link::Near(..)) || self.heard_at.is_some();
+        if let Some(link) = self.link.as_ref().filter(is_listening).filter(|_| !self.news.is_empty()) {
             link.tell(std::mem::take(&mut self.news));
         }
     }
