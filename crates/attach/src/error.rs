@@ -2,6 +2,8 @@
 
 use rankscope_control::Pid;
 
+use crate::tree::{own_user, user_of};
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -52,14 +54,11 @@ fn user_name(uid: &str) -> String {
 impl Error {
     /// For a process whose `/proc` entries are closed to us.
     pub(crate) fn unreadable(pid: Pid) -> Self {
-        let real_user = |pid: Pid| Some(pid.status("Uid")?.split_ascii_whitespace().next()?.to_owned());
-        let (Some(stat), Some(owner)) = (pid.stat(), real_user(pid)) else { return Self::Gone(pid.0) };
+        let (Some(stat), Some(owner)) = (pid.stat(), user_of(pid)) else { return Self::Gone(pid.0) };
         match stat.name {
             name if stat.is_exiting => Self::Ended(pid.0, name),
             name if pid.status("VmSize").is_none() => Self::Kernel(pid.0, name),
-            name if real_user(Pid(std::process::id() as i32)).as_ref() == Some(&owner) => {
-                Self::Protected(pid.0, name)
-            }
+            name if owner == own_user() => Self::Protected(pid.0, name),
             name => Self::Foreign { pid: pid.0, name, owner: user_name(&owner) },
         }
     }

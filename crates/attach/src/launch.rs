@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use rankscope_control::Pid;
 use rankscope_model::Rank;
-use rankscope_model::units::file_name;
+use rankscope_model::units::{abridged, file_name};
 use rankscope_record::program::{is_shell, is_system_tool};
 
 use crate::Error;
@@ -188,11 +188,7 @@ fn plain_program(tree: &Tree, root: Pid) -> Result<Launch, Error> {
     living_thread(program).ok_or_else(|| Error::unreadable(program))?;
     let others = family.iter().filter(|&&pid| !tree.line(program).any(|it| it == pid));
     let others: Vec<String> = others.map(|&pid| format!("{} ({})", pid.0, tree.name(pid))).collect();
-    let more = if others.len() > 8 { format!(" and {} more", others.len() - 8) } else { String::new() };
-    let note = format!(
-        "not shown, since no launcher made them ranks: {}{more}",
-        others[..others.len().min(8)].join(", ")
-    );
+    let note = format!("not shown, since no launcher made them ranks: {}", abridged(&others));
     let notes = Vec::from_iter((!others.is_empty()).then_some(note));
     Ok(Launch {
         launcher: None,
@@ -223,13 +219,16 @@ pub fn find(tree: &Tree, root: Pid) -> Result<Vec<Launch>, Error> {
     }
 }
 
+/// The user may have given the id of a thread.
+pub fn process_of(pid: i32) -> Result<Pid, Error> {
+    let process = Pid(pid).status("Tgid").and_then(|text| text.parse().ok()).ok_or(Error::Gone(pid))?;
+    if process as u32 == std::process::id() { Err(Error::Ourselves(pid)) } else { Ok(Pid(process)) }
+}
+
 /// The oldest launch that a process or thread has started, or is part of.
 pub fn ranks_around(pid: i32) -> Result<Launch, Error> {
-    let process = Pid(pid).status("Tgid").and_then(|text| text.parse().ok()).ok_or(Error::Gone(pid))?;
-    if process as u32 == std::process::id() {
-        return Err(Error::Ourselves(pid));
-    }
-    let mut launches = find(&Tree::read(), Pid(process))?.into_iter();
+    let process = process_of(pid)?;
+    let mut launches = find(&Tree::read(), process)?.into_iter();
     let mut first = launches.next().ok_or(Error::Gone(pid))?;
     let others = launches.filter_map(|it| Some(it.ranks.values().next()?.0));
     first.notes.extend(others.map(|pid| format!("there is another launch, which has the process {pid}")));

@@ -13,7 +13,7 @@ use crate::Error;
 use crate::launch::{self, Launch};
 use crate::reading::{self, Member};
 use crate::summary::{self, Status};
-use crate::tree::{Tree, living_thread};
+use crate::tree::{Tree, living_thread, own_user, user_of};
 use crate::waits::{Calls, Records};
 
 /// A process, told apart from a later one with its pid.
@@ -96,8 +96,7 @@ pub struct LocalJob {
 /// The user's own, the oldest first.
 pub fn local_jobs() -> Vec<LocalJob> {
     let tree = Tree::read();
-    let user = |pid: Pid| Some(pid.status("Uid")?.split_ascii_whitespace().next()?.to_owned());
-    let own = user(Pid(std::process::id() as i32));
+    let own = own_user();
     let job = |launch: Launch| {
         let first = *launch.ranks.values().next()?;
         Some(LocalJob {
@@ -107,7 +106,7 @@ pub fn local_jobs() -> Vec<LocalJob> {
             age: age(tree.stat(first)?.start_time).unwrap_or_default(),
         })
     };
-    launch::all(&tree, |top| user(top) == own).into_iter().filter_map(job).collect()
+    launch::all(&tree, |top| user_of(top).as_ref() == Some(&own)).into_iter().filter_map(job).collect()
 }
 
 pub struct Session {
@@ -123,11 +122,8 @@ pub struct Session {
 impl Session {
     /// `pid` may also be that of a thread.
     pub fn open(pid: i32, observer: Observer, host: String) -> Result<Self, Error> {
-        let process = Pid(pid).status("Tgid").and_then(|text| text.parse().ok()).ok_or(Error::Gone(pid))?;
-        if process as u32 == std::process::id() {
-            return Err(Error::Ourselves(pid));
-        }
-        let root = Identity::of(Pid(process)).ok_or_else(|| Error::unreadable(Pid(process)))?;
+        let process = launch::process_of(pid)?;
+        let root = Identity::of(process).ok_or_else(|| Error::unreadable(process))?;
         Ok(Self { observer, host, root, ranks: Vec::new(), places: HashMap::new() })
     }
 

@@ -34,6 +34,16 @@ pub fn living_thread(process: Pid) -> Option<Pid> {
     Some(process).filter(has_memory).or_else(|| process.threads().into_iter().find(has_memory))
 }
 
+/// The real user's id, as `/proc` and Slurm write it.
+pub fn user_of(process: Pid) -> Option<String> {
+    Some(process.status("Uid")?.split_ascii_whitespace().next()?.to_owned())
+}
+
+pub fn own_user() -> String {
+    // SAFETY: no preconditions.
+    unsafe { libc::getuid() }.to_string()
+}
+
 pub fn variable(process: Pid, name: &str) -> Option<String> {
     let environment = process.read("environ")?;
     environment.split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))

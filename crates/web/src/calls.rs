@@ -100,7 +100,7 @@ impl Server<'_> {
 
     pub fn answer(&mut self, call: Call) -> String {
         let all = self.console.debugger.all();
-        let real = |ranks: RankSet| ranks.without(&ranks.without(&all));
+        let real = |ranks: RankSet| ranks.among(&all);
         match call {
             Call::Execute(line) => json(&self.execute(&line, Pace::Immediate)),
             Call::Complete(line) => {

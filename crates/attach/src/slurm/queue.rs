@@ -4,7 +4,10 @@ use std::io;
 use std::process::{Command, Stdio};
 use std::str::FromStr;
 
+use rankscope_model::units::abridged;
+
 use super::Error;
+use crate::tree::own_user;
 
 /// The variables that tell Slurm's commands where the controller is, and who we are.
 const KEPT: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
@@ -82,11 +85,6 @@ fn jobs(filter: &str) -> Result<Vec<Queued>, Error> {
     Ok(text.lines().filter_map(job).collect())
 }
 
-fn own_user() -> String {
-    // SAFETY: no preconditions.
-    unsafe { libc::getuid() }.to_string()
-}
-
 /// Those that are running come first.
 pub fn own_jobs() -> Result<Vec<Queued>, Error> {
     let mut jobs = jobs(&format!("--user={}", own_user()))?;
@@ -131,14 +129,6 @@ fn running_parts(id: &str) -> Result<Vec<Queued>, Error> {
     let state = first.state.to_lowercase();
     found.retain(|job| job.state == "RUNNING");
     if found.is_empty() { Err(Error::NotRunning(id.to_owned(), state)) } else { Ok(found) }
-}
-
-fn abridged(names: &[&str]) -> String {
-    const SHOWN: usize = 8;
-    match names.len().saturating_sub(SHOWN) {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names[..SHOWN].join(", ")),
-    }
 }
 
 /// From `node[1-2]` to `node1` and `node2`.

@@ -22,7 +22,7 @@ mod web;
 pub mod wrappers;
 
 use std::error::Error;
-use std::path::{Component, PathBuf};
+use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
@@ -55,12 +55,5 @@ pub fn checked<T: Clone + Send + Sync + 'static, E: Into<Box<dyn Error + Send + 
 
 /// The path need not exist: sources may have been on another machine.
 pub fn absolute(path: PathBuf) -> std::io::Result<PathBuf> {
-    let mut plain = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        match part {
-            Component::ParentDir => _ = plain.pop(),
-            _ => plain.push(part),
-        }
-    }
-    Ok(plain)
+    Ok(rankscope_inspect::dwarf::normalize_path(&std::path::absolute(path)?))
 }
