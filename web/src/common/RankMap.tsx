@@ -99,6 +99,8 @@ function draw(pen: CanvasRenderingContext2D, layout: Layout, props: Omit<Props, 
   }
   const [colours, unknown] = [groups.map((it) => palette(it.colour)), palette("hue-none")];
   const rings: Ring[] = [];
+  const looksAlike = (rank: number, next: number) =>
+    groupOf[next] === groupOf[rank] && next !== picked && lit?.has(next) === lit?.has(rank);
   const paint = (rank: number, x: number, y: number, group: Group | undefined, colour: string) => {
     pen.fillStyle = colour;
     pen.beginPath();
@@ -119,19 +121,27 @@ function draw(pen: CanvasRenderingContext2D, layout: Layout, props: Omit<Props, 
     }
     pen.textAlign = "center";
     let [place, current] = [0, ""];
-    for (const rank of host.ranks) {
-      const [x, y] = [left + (place % columns) * cell, top + Math.floor(place++ / columns) * cell];
-      const number = groupOf[rank] ?? -1;
-      const [group, colour] = [groups[number], colours[number] ?? unknown];
-      if (lit) pen.globalAlpha = lit.has(rank) ? 1 : 0.35;
-      if (cell >= NAMED_FROM) paint(rank, x, y, group, colour);
-      else {
-        if (colour !== current) pen.fillStyle = current = colour;
-        pen.fillRect(x, y, side, side);
-        if (group && group.ranks.count <= MOST_RINGS && rings.length < 8 * MOST_RINGS)
-          rings.push({ x, y, colour, rank, host });
+    for (const [first, last] of host.ranks.spans) {
+      for (let rank = first; rank <= last; ) {
+        const [x, y] = [left + (place % columns) * cell, top + Math.floor(place / columns) * cell];
+        const number = groupOf[rank] ?? -1;
+        const [group, colour] = [groups[number], colours[number] ?? unknown];
+        const isRare = group !== undefined && group.ranks.count <= MOST_RINGS;
+        // Cells that touch and look alike are one rectangle.
+        const room = side < cell || isRare ? 1 : Math.min(last - rank + 1, columns - (place % columns));
+        let length = 1;
+        while (length < room && looksAlike(rank, rank + length)) length++;
+        if (lit) pen.globalAlpha = lit.has(rank) ? 1 : 0.35;
+        if (cell >= NAMED_FROM) paint(rank, x, y, group, colour);
+        else {
+          if (colour !== current) pen.fillStyle = current = colour;
+          pen.fillRect(x, y, side * length, side);
+          if (isRare && rings.length < 8 * MOST_RINGS) rings.push({ x, y, colour, rank, host });
+        }
+        if (rank === picked) rings.push({ x, y, rank, host });
+        place += length;
+        rank += length;
       }
-      if (rank === picked) rings.push({ x, y, rank, host });
     }
   });
   [pen.globalAlpha, pen.lineWidth] = [1, 2];

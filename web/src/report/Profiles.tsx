@@ -132,7 +132,7 @@ export function Profiles({ report, profiles }: { report: Report; profiles: Profi
 
 /** The largest ranks and the smallest. */
 function heapLines({ ranks }: Heap, blamed: Ranks): Line[] {
-  const sampled = summed(ranks.rank)
+  const sampled = summed(ranks.samples && ranks.rank)
     .map((rank, row) => ({ rank, samples: ranks.samples?.[row] ?? [], peak: ranks.peak_bytes?.[row] ?? 0 }))
     .filter((it) => it.samples.length > 1)
     .sort((a, b) => b.peak - a.peak);
@@ -147,13 +147,23 @@ function heapLines({ ranks }: Heap, blamed: Ranks): Line[] {
 
 /** Ranks whose peaks read the same are one group. */
 function peaksOf({ ranks }: Heap): Printed {
-  const groups = new Map<string, { number: number; ranks: number[] }>();
+  const groups = new Map<string, { number: number; spans: [number, number][] }>();
+  // The sizes of a large job are rounded, and so are few.
+  const texts = new Map<number, string>();
   summed(ranks.rank).forEach((rank, row) => {
     const number = ranks.peak_bytes?.[row] ?? 0;
-    const text = bytes(number);
-    (groups.get(text) ?? groups.set(text, { number, ranks: [] }).get(text))?.ranks.push(rank);
+    const text = texts.get(number) ?? bytes(number);
+    texts.set(number, text);
+    const spans = (groups.get(text) ?? groups.set(text, { number, spans: [] }).get(text))?.spans;
+    const latest = spans?.at(-1);
+    if (latest?.[1] === rank - 1) latest[1] = rank;
+    else spans?.push([rank, rank]);
   });
-  const values = [...groups].map(([value, { number, ranks }]) => ({ value, number, ranks: ranks.join(",") }));
+  const values = [...groups].map(([value, it]) => ({
+    value,
+    number: it.number,
+    ranks: `${new Ranks(it.spans)}`,
+  }));
   return { name: "The heap's peak", values: values.sort((a, b) => b.number - a.number) };
 }
 

@@ -10,7 +10,8 @@ import { ReportPage } from "./ReportPage";
 async function load(data: string): Promise<Page> {
   if (!data.startsWith('"')) return parse(data);
   const binary = atob(data.slice(1, -1));
-  const packed = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+  const packed = new Uint8Array(binary.length);
+  for (let index = 0; index < binary.length; index++) packed[index] = binary.charCodeAt(index);
   const plain = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
   return parse(await new Response(plain).text());
 }
