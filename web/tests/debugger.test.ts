@@ -161,6 +161,8 @@ test("a Fortran array is sliced by its own indices", async () => {
   await topRight("a(-1,5,2)-48");
   await page.getByLabel("Role of dimension 1").selectOption("across");
   await topRight("a(4,1,2)412");
+  await enter(page, "Command", "gdb 0");
+  await shows(page.locator("header output"), /^1 lent$/);
   job.child.kill("SIGINT");
   await until("the hint", () => job.output.includes("another Ctrl-C"));
   await until("the end", () => !job.child.kill("SIGINT"));

@@ -1,11 +1,13 @@
 // Running and stepping, and the ranks that these act on.
 
 import { Wordmark } from "../common/parts";
+import { Ranks } from "../common/ranks";
 import { ThemeButton } from "../common/theme";
 import { fileName, grouped } from "../common/units";
 import { execute } from "./api";
 import type { Job } from "./job";
 import { toggleKeys } from "./keys";
+import type { State } from "./model";
 import { Field, Icon, IconButton } from "./Pane";
 
 export const MOTIONS = [
@@ -25,10 +27,14 @@ export function canDo(job: Job, command: string): boolean {
 export function Toolbar({ job }: { job: Job }) {
   const { session, focus, stopped, running } = job;
   const isAll = focus.count === session.size;
-  const ended = session.size - stopped.count - running.count;
+  const countOf = (wanted: State) => Ranks.parse(session.states.find(([, it]) => it === wanted)?.[0]).count;
+  const [lent, detached] = [countOf("Lent"), countOf("Detached")];
+  const ended = session.size - stopped.count - running.count - lent - detached;
   const counts = [
     [stopped.count, "stopped"],
     [running.count, "running"],
+    [lent, "lent"],
+    [detached, "detached"],
     [ended, "ended"],
   ] as const;
   return (
@@ -51,7 +57,7 @@ export function Toolbar({ job }: { job: Job }) {
             {name}
           </button>
         ))}
-        {session.origin === "launched" && ended === session.size && (
+        {session.origin === "launched" && ended + detached === session.size && (
           <button type="button" class="icon" onClick={() => execute("start")}>
             <Icon path="M3 8a5 5 0 1 0 1.6-3.7M4 1.5v3.3h3.3" />
             Start again

@@ -57,6 +57,7 @@ interface Description {
 function describe(state: State): Description {
   if (state === "Running") return { label: "running", colour: hue(RUNNING_HUE) };
   if (state === "Detached") return { label: "detached", colour: "hue-none" };
+  if (state === "Lent") return { label: "with another debugger", colour: "hue-rest" };
   const { Stopped: stop, Exited: status, Killed: signal, Lost: why } = state;
   if (status !== undefined)
     return { label: `exited with status ${status}`, colour: status ? "fault" : "hue-none" };

@@ -20,7 +20,7 @@ export interface Stop {
 }
 
 export type State =
-  "Running" | "Detached" | { Stopped?: Stop; Exited?: number; Killed?: number; Lost?: string };
+  "Running" | "Detached" | "Lent" | { Stopped?: Stop; Exited?: number; Killed?: number; Lost?: string };
 
 export interface Breakpoint {
   id: number;
