@@ -16,7 +16,7 @@ const MOST_RANKS: usize = 8;
 const SMALL_GROUP: u64 = 3;
 
 fn place(frames: &[Frame]) -> Option<Location> {
-    Some(frames[frame::user_frame(frames)?].location.clone())
+    frame::user_location(frames).cloned()
 }
 
 /// The ranks that are worth the closer look. `stacks` have the odd ones first.

@@ -221,7 +221,7 @@ pub fn find(tree: &Tree, root: Pid) -> Result<Vec<Launch>, Error> {
 
 /// The user may have given the id of a thread.
 pub fn process_of(pid: i32) -> Result<Pid, Error> {
-    let process = Pid(pid).status("Tgid").and_then(|text| text.parse().ok()).ok_or(Error::Gone(pid))?;
+    let process = Pid(pid).process().ok_or(Error::Gone(pid))?.0;
     if process as u32 == std::process::id() { Err(Error::Ourselves(pid)) } else { Ok(Pid(process)) }
 }
 

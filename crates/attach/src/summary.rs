@@ -42,30 +42,29 @@ pub struct Status {
 impl Status {
     pub fn read(rank: Rank, pid: Pid) -> Self {
         let thread = living_thread(pid).unwrap_or(pid);
-        let text = thread.read("status").unwrap_or_default();
-        let field =
-            |key| text.lines().find_map(|line| line.strip_prefix(key)?.split_ascii_whitespace().next());
-        let number = |key| field(key).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
-        let state = match field("State:") {
-            Some("R") => State::Running,
-            Some("S" | "I" | "P") => State::Sleeping,
-            Some("D") => State::Uninterruptible,
-            Some("T") => State::Stopped,
-            Some("t") => State::Traced,
+        let status = thread.fields("status");
+        let number =
+            |key| status.get(key).and_then(|it| it.trim_end_matches(" kB").parse::<u64>().ok()).unwrap_or(0);
+        let state = match status.state() {
+            Some('R') => State::Running,
+            Some('S' | 'I' | 'P') => State::Sleeping,
+            Some('D') => State::Uninterruptible,
+            Some('T') => State::Stopped,
+            Some('t') => State::Traced,
             _ => State::Ended,
         };
-        let tracer = Some(Pid(number("TracerPid:") as i32)).filter(|it| it.0 != 0);
+        let tracer = Some(Pid(number("TracerPid") as i32)).filter(|it| it.0 != 0);
         Self {
             tracer: tracer.and_then(|it| Some(format!("{} (process {})", it.stat()?.name, it.0))),
             process: Process {
                 rank: rank.0,
                 pid: pid.0,
-                program: thread.executable().or(field("Name:").map(str::to_owned)).unwrap_or_default(),
+                program: thread.executable().or(status.get("Name").map(str::to_owned)).unwrap_or_default(),
                 state,
-                threads: number("Threads:") as u32,
-                resident_bytes: number("VmRSS:") << 10,
-                peak_bytes: number("VmHWM:") << 10,
-                swapped_bytes: number("VmSwap:") << 10,
+                threads: number("Threads") as u32,
+                resident_bytes: number("VmRSS") << 10,
+                peak_bytes: number("VmHWM") << 10,
+                swapped_bytes: number("VmSwap") << 10,
                 ..Process::default()
             },
         }
@@ -241,7 +240,7 @@ fn thread_counts(members: &[Member], stacks: &[Stack]) -> Vec<u32> {
 
 fn sources(observer: &Observer, members: &[Member], stacks: &[Stack]) -> Vec<Source> {
     let place = |frames: &[frame::Frame]| {
-        let location = &frames[frame::user_frame(frames)?].location;
+        let location = frame::user_location(frames)?;
         location.file.clone().zip(location.line)
     };
     let mut sources: Vec<Source> = Vec::new();

@@ -97,7 +97,7 @@ impl Namer<'_> {
     }
 
     pub(crate) fn excerpt(&self, frames: &[Frame]) -> Option<(Excerpt, u32)> {
-        let place = &frames[frame::user_frame(frames)?].location;
+        let place = frame::user_location(frames)?;
         Some((source::excerpt_of(place.file.as_deref()?, None, place.line?, self.ages)?, place.line?))
     }
 

@@ -220,7 +220,7 @@ impl<'a> Turn<'a> {
             // A look is not of one instant, so only what two in a row agree on counts.
             let is_confirmed = last.as_ref().is_some_and(|last| last.is_like(&glance));
             alike_since = if is_confirmed { alike_since } else { Instant::now() };
-            let is_blocked = running.without(&glance.blocked()).is_empty() || glance.deadlock().is_some();
+            let is_blocked = running.is_within(&glance.blocked()) || glance.deadlock().is_some();
             let is_stuck = glance.looks_stuck() && alike_since.elapsed() >= STUCK_IN_MPI;
             if is_confirmed && (is_blocked || is_stuck) && !self.debugger.pump(Duration::ZERO) {
                 break Some(glance);

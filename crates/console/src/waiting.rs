@@ -17,7 +17,7 @@ pub(crate) struct Glance {
 fn starting(report: &Report) -> impl Iterator<Item = Waiters> {
     report.stacks.iter().filter(|stack| !stack.worker).filter_map(|stack| {
         let function = stack.frames[frame::mpi_call(&stack.frames)?].function().to_owned();
-        let location = frame::user_frame(&stack.frames).map(|index| stack.frames[index].location.clone());
+        let location = frame::user_location(&stack.frames).cloned();
         let call = Some(Call { function, location, ..Call::default() }).filter(is_start)?;
         Some(Waiters { ranks: stack.ranks.clone(), call, ..Waiters::default() })
     })
@@ -49,14 +49,11 @@ impl Glance {
         loop {
             let is_held = |it: &&Waiters| match it.for_any || it.varied {
                 // We know only whom the group waits for as a whole, so none of those may be able to go on.
-                true => {
-                    it.waits_for.intersects(&held)
-                        && it.waits_for.without(&held).without(&it.ranks).is_empty()
-                }
+                true => it.waits_for.intersects(&held) && it.waits_for.without(&held).is_within(&it.ranks),
                 false => it.waits_for.intersects(&held),
             };
             let more: RankSet = self.main_threads().filter(is_held).map(|it| &it.ranks).collect();
-            if more.without(&held).is_empty() {
+            if more.is_within(&held) {
                 return held.without(&self.stopped);
             }
             held.add(&more);
@@ -74,7 +71,7 @@ impl Glance {
     /// Whether all that run are in MPI, and may need a rank that cannot help them. This proves nothing.
     pub fn looks_stuck(&self) -> bool {
         let has_cause = !self.stopped.is_empty() || self.main_threads().all(|it| !it.waits_for.is_empty());
-        has_cause && self.running.without(&self.in_mpi()).is_empty()
+        has_cause && self.running.is_within(&self.in_mpi())
     }
 
     pub fn is_like(&self, other: &Self) -> bool {

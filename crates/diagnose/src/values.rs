@@ -14,7 +14,7 @@ const MOST_ODD_ONES: usize = 4;
 pub fn explain(finding: &mut Finding, end: &End, comparisons: &Comparisons) {
     finding.variables.clone_from(&end.readings.variables);
     // An exception's finding may be placed where it was thrown, in a frame that is gone.
-    let read_at = frame::user_frame(&end.frames).map(|index| &end.frames[index].location);
+    let read_at = frame::user_location(&end.frames);
     if let Some(place) = read_at.filter(|&place| finding.location.as_ref().is_some_and(|it| it != place)) {
         for variable in &end.readings.variables {
             add_note(finding, &variable.name, &format!("at {place}"));

@@ -267,9 +267,7 @@ impl Process {
         let is_parent_own = self.threads.get(&parent).is_some_and(|it| it.number().is_some());
         if flags & libc::CLONE_THREAD != 0 && is_parent_own {
             // It may have been seen first, and be gone by now.
-            if child.status("TracerPid").is_some_and(|it| it != "0")
-                && child.stat().is_some_and(|it| !it.is_exiting)
-            {
+            if child.tracer().is_some() && child.stat().is_some_and(|it| !it.is_exiting) {
                 self.add_thread(child);
             }
             return;

@@ -246,7 +246,7 @@ impl Engine {
             Some(process) => process.rank,
             None if matches!(status, Status::Gone(_)) => return None,
             None => {
-                let leader = Pid(tid.status("Tgid")?.parse().ok()?);
+                let leader = tid.process()?;
                 let process = self.processes.values_mut().find(|process| process.pid == leader)?;
                 process.add_thread(tid);
                 process.rank

@@ -203,7 +203,7 @@ pub fn compare(subject: Subject, threads: &[Thread], failure: &End, into: &mut C
         answer(&scope(subject, thread, entry, Effort::Glance), Some(function));
     }
     // Globals are seen from the failure's function, so that a name means the same variable.
-    let place = frame::user_frame(&failure.frames).map(|index| &failure.frames[index].location);
+    let place = frame::user_location(&failure.frames);
     let address = place.and_then(|place| {
         let module = subject.target.modules().iter().find(|it| Some(it.path()) == place.module.as_deref())?;
         Some(subject.target.load(module)?.live(ElfAddr(place.offset?)))

@@ -80,7 +80,7 @@ impl Scene {
 
 /// Where the main threads are in the user's code.
 fn lines(report: &Report) -> Vec<(String, u32)> {
-    let line = |frames: &[frame::Frame]| frames[frame::user_frame(frames)?].location.line;
+    let line = |frames: &[frame::Frame]| frame::user_location(frames)?.line;
     let mains = report.stacks.iter().filter(|stack| !stack.worker);
     mains.map(|stack| (stack.ranks.to_string(), line(&stack.frames).unwrap_or(0))).collect()
 }

@@ -1,14 +1,11 @@
 //! `--check mpi` on real jobs: each fault is found once, with its lines, and nothing else is.
 
-use crate::support::{MPIS, Run, Sandbox, signal, wait_until};
+use crate::support::{Expected, MPIS, Run, Sandbox, signal, wait_until};
 use rankscope_model::{Confidence, Finding, Kind};
 
 use Kind::{Deadlock, MpiMismatch, MpiMisuse};
 
 const CHECK: &str = "rankscope run --check mpi --output report.json --";
-
-/// The kind, the ranks, the markers of the location and of related places, and words that it says.
-type Expected = (Kind, &'static str, &'static [&'static str], &'static str);
 
 struct Program {
     sandbox: Sandbox,
@@ -30,24 +27,7 @@ impl Program {
 
     #[track_caller]
     fn finds(&self, run: &Run, expected: &[Expected]) {
-        let findings = &run.report().findings;
-        for (kind, ranks, markers, words) in expected {
-            let lines: Vec<_> =
-                markers.iter().map(|it| Some(self.sandbox.line_of(self.source, it))).collect();
-            let is_there = |it: &&Finding| it.location.as_ref().is_some_and(|it| it.line == lines[0]);
-            let finding =
-                findings.iter().find(is_there).unwrap_or_else(|| panic!("none at {markers:?}: {run}"));
-            assert_eq!((finding.kind, finding.ranks.to_string().as_str()), (*kind, *ranks), "{finding:#?}");
-            for line in &lines[1..] {
-                assert!(
-                    finding.related.iter().any(|it| it.location.line == *line),
-                    "no {line:?}: {finding:#?}"
-                );
-            }
-            let mut texts = [&finding.summary].into_iter().chain(&finding.evidence);
-            assert!(texts.any(|text| text.contains(words)), "it does not say {words:?}: {finding:#?}");
-        }
-        assert_eq!(findings.len(), expected.len(), "{run}");
+        self.sandbox.expect(self.source, run, expected);
     }
 }
 

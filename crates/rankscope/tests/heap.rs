@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{MPIS, Run, Sandbox, signal, wait_until};
+use crate::support::{Expected, MPIS, Run, Sandbox, signal, wait_until};
 use Kind::{HeapOverflow, InvalidFree, Leak, Uninitialized, UseAfterFree};
-use rankscope_model::{Finding, Kind, Rank, Report};
-
-/// The kind, the ranks, the markers of the location and of related places, and words that it says.
-type Expected = (Kind, &'static str, &'static [&'static str], &'static str);
+use rankscope_model::{Kind, Rank, Report};
 
 const OVERFLOW: Expected = (HeapOverflow, "0", &["@overflow", "@flux"], "wrote just past the end of `flux`");
 const SEGFAULT: i32 = 128 + libc::SIGSEGV;
@@ -32,24 +29,8 @@ impl Program {
     #[track_caller]
     fn finds(&self, rest: &str, status: i32, expected: &[Expected]) -> Run {
         let run = self.run(rest);
-        let findings = &run.report().findings;
-        for (kind, ranks, markers, words) in expected {
-            let lines: Vec<_> =
-                markers.iter().map(|it| Some(self.sandbox.line_of(self.source, it))).collect();
-            let is_there = |it: &&Finding| it.location.as_ref().is_some_and(|it| it.line == lines[0]);
-            let finding =
-                findings.iter().find(is_there).unwrap_or_else(|| panic!("none at {markers:?}: {run}"));
-            assert_eq!((finding.kind, finding.ranks.to_string().as_str()), (*kind, *ranks), "{run}");
-            for line in &lines[1..] {
-                assert!(
-                    finding.related.iter().any(|it| it.location.line == *line),
-                    "no {line:?}: {finding:#?}"
-                );
-            }
-            let mut texts = [&finding.summary].into_iter().chain(&finding.evidence);
-            assert!(texts.any(|text| text.contains(words)), "it does not say {words:?}: {finding:#?}");
-        }
-        assert_eq!((findings.len(), run.status), (expected.len(), status), "{run}");
+        self.sandbox.expect(self.source, &run, expected);
+        assert_eq!(run.status, status, "{run}");
         run
     }
 }

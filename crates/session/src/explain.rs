@@ -1,43 +1,20 @@
 //! Puts the nodes' looks together, and works out who waits for whom.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use rankscope_cluster::debugging::{Answer, Question};
 use rankscope_model::waits::Waits;
-use rankscope_model::{Location, Observation, Rank, RankSet};
+use rankscope_model::{Observation, RankSet};
 use rankscope_waits::{Analysis, Job, Rigour, Shown};
 
 use crate::Session;
 
-/// What is asked for depends on the places that are known.
-const LOCATING_ROUNDS: usize = 4;
-
 impl Session {
-    /// Only a rank's own node can name the places in its record, so the first pass learns which are needed.
     fn waits(&mut self, records: Vec<Shown>) -> Waits {
         let job = Job { size: self.size, ranks: records.iter().map(|it| (it.rank, it.view())).collect() };
         let analysis = Analysis::of(&job, Rigour::Suspicion);
-        let mut known: HashMap<(Rank, Vec<u64>), Option<Location>> = HashMap::new();
-        let mut rounds = 0..LOCATING_ROUNDS;
-        loop {
-            let wanted = RefCell::new(BTreeSet::new());
-            let waits = analysis.waits(&|rank, trace| {
-                let key = (rank, trace.to_vec());
-                known.get(&key).cloned().unwrap_or_else(|| {
-                    wanted.borrow_mut().insert(key);
-                    None
-                })
-            });
-            let wanted: Vec<_> = wanted.into_inner().into_iter().collect();
-            if wanted.is_empty() || rounds.next().is_none() {
-                return waits;
-            }
-            known.extend(wanted.iter().map(|key| (key.clone(), None)));
-            let places = self.agents.ask(Question::Locate(wanted)).places;
-            known.extend(places.into_iter().map(|(key, place)| (key, Some(place))));
-        }
+        let ask = |wanted| self.agents.ask(Question::Locate(wanted)).places;
+        rankscope_waits::with_places(|locate| analysis.waits(locate), ask)
     }
 
     fn look(&mut self) -> Answer {

@@ -181,7 +181,7 @@ impl Job for Session {
     }
 
     fn ask(&mut self, request: Request) -> Merged<Answer> {
-        let kills_all = request.action == Action::Kill && self.living().without(&request.ranks).is_empty();
+        let kills_all = request.action == Action::Kill && self.living().is_within(&request.ranks);
         let spares_none = !self.states.values().any(|state| *state == State::Detached);
         let mut answers = self.agents.ask(Question::Ask(request.clone())).answers;
         if matches!(request.action, Action::Resume(_)) {

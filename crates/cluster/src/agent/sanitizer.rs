@@ -86,7 +86,7 @@ impl Agent<'_> {
         } else {
             &error.host_frames
         };
-        let place = frame::user_frame(stack).map(|index| &stack[index].location);
+        let place = frame::user_location(stack);
         if let Some((file, line)) = place.and_then(|it| it.file.as_deref().zip(it.line)) {
             error.source =
                 source::excerpt_of(file, None, line, Ages { binary: None, job: self.observer.job_started });

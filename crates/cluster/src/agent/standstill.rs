@@ -95,7 +95,7 @@ fn alike(job: &Job, threads: &[(Rank, i32)]) -> Vec<(RankSet, Rank, i32)> {
     let mut groups: Vec<(String, Vec<Rank>, i32)> = Vec::new();
     for &(rank, tid) in threads {
         let activity = job.ranks.get(&rank).and_then(|view| view.threads.iter().find(|it| it.tid == tid));
-        let place = activity.and_then(|it| Some(&it.frames[frame::user_frame(&it.frames)?].location));
+        let place = activity.and_then(|it| frame::user_location(&it.frames));
         let is_running = activity.is_some_and(|it| it.doing == Default::default());
         let key = format!("{:?}", place.map(|it| (&it.function, it.line.filter(|_| !is_running))));
         match groups.iter_mut().find(|(known, ranks, _)| *known == key && ranks.last() != Some(&rank)) {

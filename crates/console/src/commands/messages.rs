@@ -37,7 +37,7 @@ fn why(turn: &mut Turn, _: &str) -> Done {
     loop {
         let waiters = glance.waiters.iter().filter(|it| it.ranks.intersects(&involved));
         let awaited: rankscope_model::RankSet = waiters.map(|it| &it.waits_for).collect();
-        if awaited.without(&involved).is_empty() {
+        if awaited.is_within(&involved) {
             break;
         }
         involved.add(&awaited);

@@ -91,7 +91,7 @@ fn read_user_frame(
     owners: &Owners,
     end: &mut End,
 ) -> Option<()> {
-    let wanted = &end.frames[frame::user_frame(&end.frames)?].location;
+    let wanted = frame::user_location(&end.frames)?;
     let index = frames.iter().position(|frame| owners.describe(frame).location == *wanted)?;
     let callers = frames[index + 1..].iter().take(MOST_CALLERS).copied();
     let callers: Vec<_> = callers.filter(|frame| owners.describe(frame).owner == Owner::User).collect();

@@ -47,6 +47,9 @@ pub fn signal(pid: i32, signal: i32) {
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
 }
 
+/// The kind, the ranks, the markers of the location and of related places, and words that it says.
+pub type Expected = (Kind, &'static str, &'static [&'static str], &'static str);
+
 pub struct Sandbox {
     folder: tempfile::TempDir,
 }
@@ -116,6 +119,28 @@ impl Sandbox {
     /// `rankscope run` with a report, and then `rest`.
     pub fn rankscope(&self, rest: &str) -> Run {
         self.run(&format!("exec rankscope run --output report.json {rest}"))
+    }
+
+    /// The run has these findings in `source`, and no others.
+    #[track_caller]
+    pub fn expect(&self, source: &str, run: &Run, expected: &[Expected]) {
+        let findings = &run.report().findings;
+        for (kind, ranks, markers, words) in expected {
+            let lines: Vec<_> = markers.iter().map(|it| Some(self.line_of(source, it))).collect();
+            let is_there = |it: &&Finding| it.location.as_ref().is_some_and(|it| it.line == lines[0]);
+            let finding =
+                findings.iter().find(is_there).unwrap_or_else(|| panic!("none at {markers:?}: {run}"));
+            assert_eq!((finding.kind, finding.ranks.to_string().as_str()), (*kind, *ranks), "{run}");
+            for line in &lines[1..] {
+                assert!(
+                    finding.related.iter().any(|it| it.location.line == *line),
+                    "no {line:?}: {finding:#?}"
+                );
+            }
+            let mut texts = [&finding.summary].into_iter().chain(&finding.evidence);
+            assert!(texts.any(|text| text.contains(words)), "it does not say {words:?}: {finding:#?}");
+        }
+        assert_eq!(findings.len(), expected.len(), "{run}");
     }
 
     /// The pid of the agent that runs in this folder.

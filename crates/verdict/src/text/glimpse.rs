@@ -177,7 +177,7 @@ impl View<'_> {
 
     /// What the group's threads are blocked on, and which of its ranks are halted.
     fn remarks(&self, stack: &Stack) -> Vec<String> {
-        let here = frame::user_frame(&stack.frames).map(|index| stack.frames[index].location.to_string());
+        let here = frame::user_location(&stack.frames).map(ToString::to_string);
         let mut remarks: BTreeMap<String, Vec<&Process>> = BTreeMap::new();
         for process in self.members(stack) {
             let doing = process.doing.iter().filter(|it| (it.thread != process.pid) == stack.worker);

@@ -149,7 +149,7 @@ impl Agent<'_> {
         let worlds = &mut self.checks.worlds;
         let index = worlds.iter().position(has_room).unwrap_or_else(|| {
             let all = RankSet::below(mpi.size);
-            let watched = if mpi.size == 1 { all } else { all.without(&all.without(&launch.seen.watched)) };
+            let watched = if mpi.size == 1 { all } else { all.among(&launch.seen.watched) };
             let (count, checker) = (watched.len(), Checker::new(mpi.abi, mpi.size, watched));
             let streams = BTreeMap::new();
             worlds.push(World {

@@ -102,7 +102,7 @@ impl Account<'_> {
         let stack = steps::stack(self.target, &launch.site);
         let frames = stack.frames();
         let Some(first) = frame::user_frame(&frames) else { return };
-        let own = frame::user_frame(&end.frames).map(|index| &end.frames[index].location);
+        let own = frame::user_location(&end.frames);
         let is_librarys =
             |it: &Frame| it.owner == Owner::Library && it.location.module != frames[first].location.module;
         let is_foreign = is_scripted(&frames[first]) || frames[..first].iter().any(is_librarys);

@@ -101,7 +101,7 @@ impl<'a> Addresses<'a> {
         };
         let frames =
             block.map(|it| Stack::of_addresses(self.target, &it.allocated).frames()).unwrap_or_default();
-        let allocated = frame::user_frame(&frames).map(|index| frames[index].location.clone());
+        let allocated = frame::user_location(&frames).cloned();
         Some(Region::Host { part: part.to_owned(), allocated })
     }
 

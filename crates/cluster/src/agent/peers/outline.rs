@@ -73,7 +73,7 @@ impl Agent<'_> {
         let focus = self.focus(index, outline, &RankSet::default());
         let judgement = self.judge_in_focus(index, &focus, rigour);
         // Where all are in focus, a closer look may narrow them down.
-        if !focus.reading.blamed.without(&judgement.0.threads.iter().map(|it| it.0).collect()).is_empty() {
+        if !focus.reading.blamed.is_within(&judgement.0.threads.iter().map(|it| it.0).collect()) {
             standstill.blamed = focus.reading.blamed.clone();
         }
         self.note_partial_queues(index, &focus.reading);

@@ -157,7 +157,7 @@ impl Agent<'_> {
         let mut unreadable: RankSet = unreadable.into_iter().collect();
         unreadable.add(&std::mem::take(&mut answer.part.unread).read(context, &mut answer.part.seen.stacks));
         let afar = self.afar(index);
-        let is_complete = unreadable.without(&afar.unreadable).is_empty();
+        let is_complete = unreadable.is_within(&afar.unreadable);
         afar.unreadable.add(&unreadable);
         is_complete
     }

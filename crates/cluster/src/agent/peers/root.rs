@@ -1,12 +1,11 @@
 //! The agent that has all nodes surveyed, and reports.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use rankscope_model::waits::Call;
-use rankscope_model::{Location, Rank, RankSet};
+use rankscope_model::{Rank, RankSet};
 use rankscope_mpi::Locate;
 use rankscope_mpi::raw::functions::{Action, FUNCTIONS, Flow};
 use rankscope_tree::{Gathered, Node, Protocol, Root, RootEvent};
@@ -19,9 +18,6 @@ use super::{BREATH, GATHERING, MEETING, SHORT_MEETING};
 use crate::Occasion;
 use crate::agent::launch::Launch;
 use crate::agent::{Agent, Form};
-
-/// What is asked for depends on the places that are known.
-const LOCATING_ROUNDS: usize = 4;
 
 /// Whether some agent has each of the launch's ranks.
 pub fn has_all(launch: &Launch) -> bool {
@@ -189,28 +185,10 @@ impl Agent<'_> {
         gathered
     }
 
-    /// Only a rank's own node can name the places in its record. So `work` is first run to learn
-    /// which it needs.
     pub(super) fn with_places<T>(&mut self, index: usize, work: impl Fn(Locate) -> T) -> T {
-        let mut known: HashMap<(Rank, Vec<u64>), Option<Location>> = HashMap::new();
-        let mut rounds = 0..LOCATING_ROUNDS;
-        loop {
-            let wanted = RefCell::new(BTreeSet::new());
-            let result = work(&|rank, trace| {
-                let key = (rank, trace.to_vec());
-                known.get(&key).cloned().unwrap_or_else(|| {
-                    wanted.borrow_mut().insert(key);
-                    None
-                })
-            });
-            let wanted: Vec<_> = wanted.into_inner().into_iter().collect();
-            if wanted.is_empty() || rounds.next().is_none() {
-                return result;
-            }
-            known.extend(wanted.iter().map(|key| (key.clone(), None)));
-            let places = self.ask_all(index, Question::Locate(wanted)).answer.places;
-            known.extend(places.into_iter().map(|(key, place)| (key, Some(place))));
-        }
+        rankscope_waits::with_places(work, |wanted| {
+            self.ask_all(index, Question::Locate(wanted)).answer.places
+        })
     }
 
     pub(super) fn job_from(&mut self, index: usize, views: &[Shown]) -> Job {
