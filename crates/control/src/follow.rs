@@ -77,7 +77,12 @@ impl Tracer {
                 (Status::Event(libc::PTRACE_EVENT_EXIT), _) => {
                     Reason::Exit(ptrace::event_message(thread).unwrap_or(0) as i32)
                 }
-                (Status::Event(libc::PTRACE_EVENT_EXEC), _) => Reason::Exec,
+                (Status::Event(libc::PTRACE_EVENT_EXEC), _) => {
+                    // The caller takes the main thread's id, and the end of its former one is never told.
+                    let former = ptrace::event_message(thread).map(|id| Pid(id as i32));
+                    self.followed.retain(|id, _| *id == thread || Some(*id) != former);
+                    Reason::Exec
+                }
                 _ => {
                     crate::stop::let_go(thread, status, true);
                     continue;
