@@ -110,8 +110,8 @@ def main() -> None:
         apart = ["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
         subprocess.run([*apart, sys.executable, *sys.argv, "--isolated"], check=True)
         for name in () if options.no_simulation else ("tree", "waits"):
-            example = ["cargo", "run", "--quiet", "--release", "-p", f"rankscope-{name}", "--example", name]
-            subprocess.run(example, cwd=ROOT, check=True)
+            simulation = ["cargo", "bench", "--quiet", "-p", f"rankscope-{name}", "--bench", name]
+            subprocess.run(simulation, cwd=ROOT, check=True)
         return
     lay_out_network(options.agents)
     for agents, runs in ((1, 1), (options.agents, RUNS)):

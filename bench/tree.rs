@@ -1,6 +1,6 @@
 //! Feeds the real merge and wire code with the stacks of a SIMULATED job, in one process.
 //!
-//!     cargo run --release -p rankscope-tree --example tree [NODES [RANKS_PER_NODE]]
+//!     cargo bench -p rankscope-tree --bench tree -- [NODES [RANKS_PER_NODE]]
 //!
 //! Each agent's work is timed. The critical path is the longest chain of it, with a fixed latency and
 //! bandwidth for each link. Reading the stacks on the nodes is not part of it.
@@ -67,8 +67,12 @@ fn merge(whole: &mut (Nodes, Observation), mut deliveries: Vec<Delivery>) -> Dur
 }
 
 fn main() {
-    let argument =
-        |index, default| std::env::args().nth(index).map_or(default, |it| it.parse().expect("a number"));
+    let argument = |index, default| {
+        std::env::args()
+            .filter(|it| it != "--bench")
+            .nth(index)
+            .map_or(default, |it| it.parse().expect("a number"))
+    };
     let (count, ranks_per_node): (u32, u32) = (argument(1, 8192), argument(2, 128));
     // Agents join in no order, which scatters the ranks of each subtree.
     let mut nodes: Vec<u32> = (0..count).collect();

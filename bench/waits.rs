@@ -1,6 +1,6 @@
 //! Feeds the real deadlock analysis with the records of a SIMULATED job, in one process.
 //!
-//!     cargo run --release -p rankscope-waits --example waits [NODES]
+//!     cargo bench -p rankscope-waits --bench waits -- [NODES]
 //!
 //! Each node digests its 128 ranks' records, and the digests pass through the real wire code and merge up
 //! the tree. What is timed is the root's work: taking in its children's messages, and the analysis up to
@@ -110,7 +110,8 @@ fn measure(name: &str, count: u32, view: fn(u32, u32) -> View, guilty: RankSet) 
 }
 
 fn main() {
-    let count: u32 = std::env::args().nth(1).map_or(8192, |it| it.parse().expect("a number"));
+    let count: u32 =
+        std::env::args().filter(|it| it != "--bench").nth(1).map_or(8192, |it| it.parse().expect("a number"));
     assert!(count >= 8 && count.is_power_of_two(), "the nodes must be a power of two, from 8");
     println!("SIMULATED: deadlocks of {} ranks on {count} nodes", count * RANKS_PER_NODE);
     measure("a ring of receives", count, ring, RankSet::below(count * RANKS_PER_NODE));
