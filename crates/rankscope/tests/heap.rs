@@ -254,3 +254,10 @@ fn growth_towards_the_limit_is_warned_of_once() {
     assert_eq!((run.status, run.stderr.matches("reaches the limit of 100 MB").count()), (0, 1), "{run}");
     assert!(run.stderr.contains(&format!("{source}:{}", sandbox.line_of(source, "@grow"))), "{run}");
 }
+
+#[test]
+fn growth_while_mpi_starts_is_not_warned_of() {
+    let Program { sandbox, .. } = Program::build("ranks.c", "mpicc.openmpi {}");
+    let run = sandbox.run("SLURM_MEM_PER_NODE=110 exec rankscope run mpirun.openmpi -n 2 ./app start");
+    assert_eq!((run.status, run.stderr.as_str()), (0, ""), "{run}");
+}

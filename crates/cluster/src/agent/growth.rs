@@ -13,7 +13,7 @@ const LONG_MS: u64 = 60_000;
 /// Without a time limit, we look ahead by so many times the job's age.
 const FORESIGHT: u64 = 10;
 
-/// What the node's ranks have held together.
+/// What the node's ranks have held together, since the last of them left `MPI_Init`.
 #[derive(Default)]
 pub struct Trend {
     samples: Vec<Sample>,
@@ -29,8 +29,12 @@ impl Trend {
         if self.samples.len() > KEPT_SAMPLES {
             let lower = |pair: &[Sample]| pair.iter().copied().min_by_key(|it| it.bytes);
             self.samples = self.samples.chunks(2).filter_map(lower).collect();
-            self.spacing_ms = sample.ms / self.samples.len() as u64;
+            self.spacing_ms = self.age() / self.samples.len() as u64;
         }
+    }
+
+    fn age(&self) -> u64 {
+        self.samples.first().zip(self.samples.last()).map_or(0, |(first, last)| last.ms - first.ms)
     }
 
     /// Bytes a second, if the growth is steady. Each part counts by its low point, past all temporaries.
@@ -46,7 +50,7 @@ impl Trend {
 
     /// The rate, and the milliseconds until the limit, if that is worth a warning.
     fn outlook(&self, limit: u64, used: u64, ms_left: Option<u64>) -> Option<(u64, u64)> {
-        let (rate, age) = (self.rate()?, self.samples.last()?.ms);
+        let (rate, age) = (self.rate()?, self.age());
         let until = limit.saturating_sub(used).saturating_mul(1000) / rate;
         // In a young job, one tooth of a saw fills all parts. It rises no higher than the one before.
         let (earlier, latest) = self.samples.split_at(self.samples.len().saturating_sub(PARTS));
@@ -60,13 +64,19 @@ impl Trend {
 impl Agent<'_> {
     pub(super) fn watch_growth(&mut self, ms: u64) -> Option<()> {
         (!self.trend.has_warned).then_some(())?;
+        // With many ranks, MPI grows steadily for minutes while it connects them.
+        if self.launches.values().any(|launch| launch.vigil.has_rank_in_mpi_init()) {
+            self.trend = Trend::default();
+            return None;
+        }
         let held = self.processes.iter().map(|(_, process)| process.memory.bytes()).sum();
         self.trend.add(Sample { ms, bytes: held });
         let limit =
             self.limits.with_ranks_at(held).into_iter().min_by_key(|it| it.bytes.saturating_sub(it.used))?;
         let ms_left = super::stops::scheduler().1.map(|seconds| (seconds.max(0) as u64).saturating_mul(1000));
         let (rate, until) = self.trend.outlook(limit.bytes, limit.used, ms_left)?;
-        let (_, largest) = self.processes.iter().max_by_key(|(_, process)| process.memory.bytes())?;
+        let ranks = self.processes.iter().filter(|(_, process)| !process.is_launcher);
+        let (_, largest) = ranks.max_by_key(|(_, process)| process.memory.bytes())?;
         let source = match &limit.source {
             LimitSource::Cgroup(name) | LimitSource::Scheduler(name) => name,
             LimitSource::Node => "the node's memory",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rankscope_model::Rank;
+use rankscope_model::end::MpiPhase;
 use rankscope_waits::{Stuck, View};
 
 use super::{Agent, FIRST_RETRY, Pace, Vigil};
@@ -17,6 +18,10 @@ fn is_at_rest(pace: &Pace) -> bool {
 }
 
 impl Vigil {
+    pub fn has_rank_in_mpi_init(&self) -> bool {
+        self.paces.values().any(|pace| pace.phase == MpiPhase::Starting)
+    }
+
     pub fn views_at_rest(&self) -> BTreeMap<Rank, View> {
         self.paces
             .iter()

@@ -50,8 +50,16 @@ static void grow(void) {
     held[i] = memset(malloc(1 << 19), 1, 1 << 19); // @grow
 }
 
+// Rank 1 sets up while rank 0 is inside MPI_Init.
+static void start_slowly(void) {
+  if (atoi(getenv("OMPI_COMM_WORLD_RANK")) == 0) return (void)fclose(fopen("starting", "w"));
+  while (access("starting", F_OK) != 0) usleep(10000);
+  for (int i = 0; i < 160; i++, usleep(20000)) held[i] = memset(malloc(1 << 19), 1, 1 << 19);
+}
+
 int main(int argc, char **argv) {
   int rank;
+  if (argv[1][0] == 's') start_slowly();
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   if (argv[1][0] == 'f') faults(rank);
