@@ -5,27 +5,27 @@ use rankscope_model::{Kind, RankSet, Report};
 use rankscope_record::placement::{self, Placement};
 
 const HELPERS: &str = r#"
-await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "gave up on $*" >&2; exit 1; }
+await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "gave up on $*" >&2; tail -n 30 -- *.out >&2; exit 1; }
 has_ended() { [ -z "$(squeue --noheader --jobs "$1")" ]; }
 "#;
 
-fn built() -> Sandbox {
-    let sandbox = Sandbox::with(&["slurm/job.c"]);
-    sandbox.sh("mpicc.openmpi -g job.c -o openmpi && mpicc.mpich -g job.c -o mpich");
-    sandbox
-}
-
 struct Session {
     sandbox: Sandbox,
+    source: &'static str,
     run: Run,
 }
 
 impl Session {
     fn of(options: &str, script: &str) -> Option<Self> {
-        let sandbox = built();
+        let sandbox = Sandbox::with(&["slurm/job.c"]);
+        sandbox.sh("mpicc.openmpi -g job.c -o openmpi && mpicc.mpich -g job.c -o mpich");
+        Self::in_sandbox(sandbox, "job.c", options, script)
+    }
+
+    fn in_sandbox(sandbox: Sandbox, source: &'static str, options: &str, script: &str) -> Option<Self> {
         let run = sandbox.on_cluster(options, &format!("{HELPERS}{script}"))?;
         assert_eq!(run.status, 0, "{run}");
-        Some(Self { sandbox, run })
+        Some(Self { sandbox, source, run })
     }
 
     #[track_caller]
@@ -41,7 +41,7 @@ impl Session {
             .findings
             .iter()
             .map(|it| (it.kind, it.ranks.to_string(), it.location.as_ref().and_then(|at| at.line)));
-        let expected = (kind, ranks.to_owned(), Some(self.sandbox.line_of("job.c", marker)));
+        let expected = (kind, ranks.to_owned(), Some(self.sandbox.line_of(self.source, marker)));
         assert_eq!(Vec::from_iter(found), [expected], "{name}: {}", self.run);
         report
     }
@@ -98,21 +98,26 @@ fn crashes_and_deadlocks_are_explained_on_four_nodes() {
     );
 }
 
+/// Without MPI, because the MPI plugins of Slurm 22.05 race among the components of a step, and can hang `srun`.
 #[test]
 fn the_components_of_a_heterogeneous_job_are_one_job() {
     let script = "
         echo '#!/bin/sh
-            step() { srun --mpi=pmix \"$@\" : \"$@\"; }
-            step rankscope run -o inside.json ./openmpi deadlock 1
-            rankscope run -o outer.json srun --mpi=pmix ./openmpi deadlock 1 : ./openmpi deadlock 1
-            mkdir last && cd last && step ../openmpi linger 1' > script
+            step() { srun \"$@\" : \"$@\"; }
+            step rankscope run -o inside.json ./tasks crash inside.json
+            rmdir 0 2
+            rankscope run -o outer.json srun ./tasks crash outer.json : ./tasks crash outer.json
+            rmdir 0 2
+            step ./tasks linger never' > script
         job=$(sbatch --parsable -N1 -n1 : -N2 -n2 script)
-        await test -e last/ready && sleep 2
+        await test -e ready
         rankscope stacks --job $job+1 -o look.json";
     let options = "--nodes 3 --set SchedulerParameters=batch_sched_delay=0,bf_interval=1";
-    let Some(session) = Session::of(options, script) else { return };
+    let sandbox = Sandbox::with(&["slurm/tasks.c"]);
+    sandbox.sh("gcc -g tasks.c -o tasks");
+    let Some(session) = Session::in_sandbox(sandbox, "tasks.c", options, script) else { return };
     for name in ["inside", "outer"] {
-        assert_eq!(ranks_in(&session.blames(name, Kind::Deadlock, "1", "@receive"), "MPI_Barrier"), "0,2");
+        assert_eq!(ranks_in(&session.blames(name, Kind::Segfault, "1", "@crash"), "doze"), "0,2");
     }
     let look = session.report("look");
     assert_eq!([ranks_in(&look, "linger"), ranks_in(&look, "doze")], ["1", "0,2"], "{}", session.run);
