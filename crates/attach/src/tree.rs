@@ -45,8 +45,7 @@ pub fn own_user() -> String {
 }
 
 pub fn variable(process: Pid, name: &str) -> Option<String> {
-    let environment = process.read("environ")?;
-    environment.split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    process.environment()?.get(name).map(str::to_owned)
 }
 
 fn read_role(process: Pid) -> Option<Role> {

@@ -13,7 +13,7 @@ pub fn is_system_tool(path: &[u8]) -> bool {
 
 pub fn is_shell(path: &[u8]) -> bool {
     let shells: [&[u8]; 8] = [b"sh", b"dash", b"bash", b"zsh", b"ksh", b"csh", b"tcsh", b"busybox"];
-    path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| shells.contains(&name))
+    shells.contains(&crate::file_name(path))
 }
 
 /// What starts a program.
@@ -46,7 +46,7 @@ fn loader_of(path: &CStr) -> Option<Loader> {
         return Some(Loader::Absent);
     };
     let path = crate::until_nul(start.get(bytemuck::pod_read_unaligned::<u64>(&header[8..16]) as usize..)?);
-    path.rsplit(|&byte| byte == b'/').next()?.starts_with(b"ld-musl").then_some(Loader::Musl)
+    crate::file_name(path).starts_with(b"ld-musl").then_some(Loader::Musl)
 }
 
 /// Finds the file that `execvp` would run, or gives the name back.

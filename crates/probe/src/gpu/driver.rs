@@ -21,8 +21,7 @@ pub fn claim(address: usize) -> bool {
     let Some(binary) = next::binary_at(address) else { return false };
     // SAFETY: the loader's name is a C string.
     let path = unsafe { CStr::from_ptr(binary.dli_fname) }.to_bytes();
-    let is_driver =
-        path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"libcuda.so"));
+    let is_driver = rankscope_record::file_name(path).starts_with(b"libcuda.so");
     if is_driver && BASE.load(Acquire).is_null() {
         // SAFETY: as above. The handle is never closed.
         LIBRARY
