@@ -104,11 +104,10 @@ fn the_components_of_a_heterogeneous_job_are_one_job() {
     let script = "
         echo '#!/bin/sh
             step() { srun \"$@\" : \"$@\"; }
-            step rankscope run -o inside.json ./tasks crash inside.json
-            rmdir 0 2
-            rankscope run -o outer.json srun ./tasks crash outer.json : ./tasks crash outer.json
-            rmdir 0 2
-            step ./tasks linger never' > script
+            finish() { until grep -qs segfault $1; do sleep 0.1; done; touch go; wait; rm -r 0 2 go; }
+            step rankscope run -o inside.json ./tasks crash & finish inside.json
+            rankscope run -o outer.json srun ./tasks crash : ./tasks crash & finish outer.json
+            step ./tasks linger' > script
         job=$(sbatch --parsable -N1 -n1 : -N2 -n2 script)
         await test -e ready
         rankscope stacks --job $job+1 -o look.json";
