@@ -81,7 +81,7 @@ unsafe fn follow(path: &CStr, environment: Strings, exec: &dyn Fn(Strings) -> c_
     let is_preloaded = value(PRELOAD).is_some_and(|list| list.windows(probe.len()).any(|part| part == probe));
     // Those who clear the environment for a system's tool, such as `ssh` or `env`, mean it.
     let is_tool = program::is_system_tool(path.to_bytes()) && !program::is_shell(path.to_bytes());
-    let is_wanted = loader != program::Loader::Musl;
+    let is_wanted = loader != program::Loader::Foreign;
     let must_change = if is_wanted { !is_preloaded && !is_tool } else { is_preloaded };
     // SAFETY: as above.
     let changed =

@@ -273,3 +273,17 @@ fn a_program_that_names_musls_loader_starts_without_the_probe() {
         assert_eq!(preloaded.trim_start_matches(':'), "libm.so.6\n");
     }
 }
+
+#[test]
+fn a_32_bit_program_starts_without_a_complaint_of_its_loader() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("app.s", ".globl _start\n_start: push $0\ncall exit\n");
+    sandbox.sh("as --32 app.s -o app.o && \
+                ld -m elf_i386 -dynamic-linker /lib/ld-linux.so.2 app.o /lib32/libc.so.6 -o app");
+    // Some kernels cannot run it.
+    let alone = sandbox.run("./app");
+    for job in ["./app", "env ./app"].into_iter().filter(|_| alone.status == 0) {
+        let run = sandbox.run(&format!("rankscope run {job}"));
+        assert!(run.status == 0 && run.stderr.is_empty(), "{run}");
+    }
+}

@@ -23,8 +23,8 @@ pub enum Loader {
     Usual,
     /// It is static, and must be traced. One with privileges does not count: tracing would take them away.
     Absent,
-    /// It would refuse to start the program with the probe, which needs glibc.
-    Musl,
+    /// It must not be offered the probe: musl's would not start the program, and a 32-bit one would complain.
+    Foreign,
 }
 
 fn loader_of(path: &CStr) -> Option<Loader> {
@@ -36,6 +36,9 @@ fn loader_of(path: &CStr) -> Option<Loader> {
         libc::syscall(libc::SYS_fstat, file.raw(), &raw mut status);
         (libc::syscall(libc::SYS_pread64, file.raw(), start.as_mut_ptr(), start.len(), 0), status.st_mode)
     };
+    if start.starts_with(b"\x7fELF\x01") {
+        return Some(Loader::Foreign);
+    }
     if length < 64 || !start.starts_with(b"\x7fELF\x02") || mode & (libc::S_ISUID | libc::S_ISGID) != 0 {
         return None;
     }
@@ -46,7 +49,7 @@ fn loader_of(path: &CStr) -> Option<Loader> {
         return Some(Loader::Absent);
     };
     let path = crate::until_nul(start.get(bytemuck::pod_read_unaligned::<u64>(&header[8..16]) as usize..)?);
-    crate::file_name(path).starts_with(b"ld-musl").then_some(Loader::Musl)
+    crate::file_name(path).starts_with(b"ld-musl").then_some(Loader::Foreign)
 }
 
 /// Finds the file that `execvp` would run, or gives the name back.

@@ -161,7 +161,7 @@ fn become_job(options: &Options, probe: &Path, agent: &str) -> ! {
     let header = Header { placement: placement(), ..Header::new(Topic::Exec) };
     let loader =
         program::announce_exec(agent.as_bytes(), header, path, variable("LD_LIBRARY_PATH").as_bytes());
-    if loader != program::Loader::Musl {
+    if loader != program::Loader::Foreign {
         // SAFETY: the process has one thread.
         unsafe { env::set_var("LD_PRELOAD", preload) };
     }
