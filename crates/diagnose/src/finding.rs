@@ -29,11 +29,6 @@ pub fn at_full(location: Option<&Location>) -> String {
     location.map(|location| format!(" at {location}")).unwrap_or_default()
 }
 
-/// ", at solver.c:13 in main", or nothing.
-pub fn comma_at(location: Option<&Location>) -> String {
-    location.map(|location| format!(", at {location}")).unwrap_or_default()
-}
-
 pub fn relate(finding: &mut Finding, role: &str, location: Option<Location>) {
     finding.related.extend(location.map(|location| Related { role: role.to_owned(), location }));
 }

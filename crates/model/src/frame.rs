@@ -159,6 +159,11 @@ pub fn line_key(location: Option<&Location>) -> (Option<&str>, Option<u64>) {
     }
 }
 
+/// ", at solver.c:13 in main", or nothing.
+pub fn comma_at(location: Option<&Location>) -> String {
+    location.map(|location| format!(", at {location}")).unwrap_or_default()
+}
+
 /// " at solver.c:26", or nothing.
 pub fn at(location: &Option<Location>) -> String {
     location.as_ref().map(|it| format!(" at {}", it.brief())).unwrap_or_default()

@@ -1,5 +1,6 @@
 //! Waits, message queues and verdicts as text.
 
+use rankscope_model::frame::comma_at;
 use rankscope_model::waits::Queued;
 use rankscope_model::{Finding, RankSet};
 use rankscope_text::{Style, printable};
@@ -41,7 +42,7 @@ pub fn queues(sends: &[Queued], receives: &[Queued], omitted: u64, look: &Look) 
 }
 
 pub fn finding(finding: &Finding, style: Style) -> Vec<String> {
-    let place = finding.location.as_ref().map(|at| printable(&format!(", at {at}"))).unwrap_or_default();
+    let place = printable(&comma_at(finding.location.as_ref()));
     let variables = finding.variables.iter().map(|it| {
         let note = it.note.as_ref().map(|note| format!("    {note}")).unwrap_or_default();
         format!("  {} = {}{note}", it.name, it.value)

@@ -3,11 +3,12 @@
 mod words;
 
 use rankscope_model::end::MpiPhase;
+use rankscope_model::frame::comma_at;
 use rankscope_model::misuse::{Call, Flaw, Misuse, Place};
 use rankscope_model::{Confidence, Finding, Kind, Location, Observation, Owner, frame};
 
 use self::words::{buffer, mismatch, protocol};
-use crate::finding::{comma_at, relate, subject, user_location};
+use crate::finding::{relate, subject, user_location};
 
 const MOST_CALLS_TOLD: usize = 8;
 
@@ -187,7 +188,8 @@ fn absorb(cause: &mut Finding, failure: Finding) {
 fn reclassify(failure: &mut Finding, seen: &Observation) {
     let Some(end) = seen.ends.iter().find(|end| end.ranks == failure.ranks) else { return };
     let is_early = end.mpi == MpiPhase::Unused && failure.summary.contains("before MPI_Init");
-    if failure.kind == Kind::MpiError && (is_early || end.mpi == MpiPhase::Finalized) {
+    let is_late = end.mpi == MpiPhase::Finalized && failure.summary.contains("after MPI_Finalize");
+    if failure.kind == Kind::MpiError && (is_early || is_late) {
         failure.kind = Kind::MpiMisuse;
         let mut places = seen.misuse.finalizations.iter().filter(|it| end.ranks.contains(*it.0));
         relate(failure, "finalized", places.next().and_then(|it| location(it.1)));

@@ -11,7 +11,7 @@ use rankscope_record::now_ns;
 
 use super::contexts::{self, Context};
 use super::{driver, dumps, journal};
-use crate::process::{self, KeepErrno};
+use crate::process::{self, KeepErrno, nap};
 
 /// The driver notices a fault on its own within this time.
 const NOTICE_NS: u64 = 400_000_000;
@@ -32,12 +32,6 @@ pub fn note_activity() {
 /// The program has been told of a fault. Returns whether for the first time.
 pub fn note_failure() -> bool {
     !HAS_FAILED.swap(true, Relaxed)
-}
-
-fn nap(nanoseconds: u64) {
-    let time = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds as _ };
-    // SAFETY: the pointer is to a local.
-    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, null_mut::<u8>()) };
 }
 
 fn may_hide_fault() -> bool {

@@ -15,6 +15,7 @@ use std::io::Write;
 
 use self::bystanders::bystanders;
 use self::finding::{lead, place, reasons, variables};
+use rankscope_model::frame::comma_at;
 use rankscope_model::report::Excerpt;
 use rankscope_model::units::Millis;
 use rankscope_model::{Finding, Report};
@@ -48,7 +49,7 @@ pub fn title(text: &str) -> &str {
 
 /// The summary and its place, on one line.
 pub fn headline(finding: &Finding, style: Style) -> String {
-    let place = lead(finding).0.map(|location| format!(", at {location}")).unwrap_or_default();
+    let place = comma_at(lead(finding).0);
     format!("{} {}{}\n", style.alarm("rankscope:"), style.strong(&finding.summary), printable(&place))
 }
 
@@ -102,7 +103,7 @@ pub fn render(report: &Report, detail: Detail, style: Style) -> String {
         let gap = if index > 0 || detail == Detail::Brief { "\n" } else { "" };
         let also = if index > 0 { "also, " } else { "" };
         let place_alone = finding.location.as_ref().filter(|_| index >= detail.limit(3));
-        let at = place_alone.map(|location| format!(", at {location}")).unwrap_or_default();
+        let at = comma_at(place_alone);
         text += &format!(
             "{gap}{} {}\n",
             style.alarm("rankscope:"),

@@ -1,5 +1,6 @@
 //! Waits in MPI and message queues, as text.
 
+use rankscope_model::frame::comma_at;
 use rankscope_model::waits::{Call, Queued, Waits};
 use rankscope_model::{Finding, RankSet, Report};
 
@@ -54,7 +55,7 @@ pub fn notice(findings: &[Finding], style: Style) -> String {
     let mut text =
         format!("{} the job seems to stand still, and is left to run\n", style.strong("rankscope:"));
     for finding in findings {
-        let place = super::lead(finding).0.map(|location| format!(", at {location}")).unwrap_or_default();
+        let place = comma_at(super::lead(finding).0);
         let summary = format!("{}{place}", finding.summary.trim_start_matches("hang: "));
         [&summary]
             .into_iter()
