@@ -226,6 +226,22 @@ impl Pid {
         self.read("environ").map(Environment)
     }
 
+    /// For a process that may be in an `exec`, which empties the file or cuts a reading short. It takes
+    /// 0.2 s to be sure that an environment is empty.
+    pub fn settled_environment(self) -> Option<Environment> {
+        let mut text = self.read("environ")?;
+        for _ in 0..200 {
+            if text.is_empty() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            let earlier = std::mem::replace(&mut text, self.read("environ")?);
+            if !text.is_empty() && text == earlier {
+                break;
+            }
+        }
+        Some(Environment(text))
+    }
+
     /// The main thread comes first.
     pub fn threads(self) -> Vec<Pid> {
         let mut threads: Vec<Pid> = numbers_in(self.path("task")).map(Pid).collect();
@@ -352,4 +368,21 @@ fn numbers_in(folder: PathBuf) -> impl Iterator<Item = i32> {
 /// Every process that we can see.
 pub fn processes() -> impl Iterator<Item = Pid> {
     numbers_in("/proc".into()).map(Pid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_environment_is_read_whole_although_its_process_calls_exec() {
+        let again = r#"exec sh -c "$0" "$0""#;
+        let mut child =
+            std::process::Command::new("sh").args(["-c", again, again]).env("MARK", "here").spawn().unwrap();
+        let pid = Pid(child.id() as i32);
+        let has_mark = |it: Environment| it.get("MARK") == Some("here");
+        let misses = (0..2000).filter(|_| !pid.settled_environment().is_some_and(has_mark)).count();
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(misses, 0);
+    }
 }

@@ -66,11 +66,13 @@ impl Agent<'_> {
         self.processes.insert(process)
     }
 
-    /// In the inside form a wrapper may stand above us, and run us again for its next step.
+    /// In the inside form a wrapper may stand above us, and run us again for its next step, or become it.
     fn launcher_above(&mut self, header: &Header) -> i32 {
         let mut pid = Pid(header.parent);
         while self.form == Form::Inside
-            && let (Some(environment), Some(stat)) = (pid.environment(), pid.stat())
+            && !self.launcher_pids.contains(&pid.0)
+            && let Some(stat) = pid.stat().filter(|it| !it.is_exiting)
+            && let Some(environment) = pid.settled_environment()
             && Placement::from_environment(|name| environment.get(name)) == header.placement
         {
             self.outer_wrappers.insert(pid, stat.start_time);
