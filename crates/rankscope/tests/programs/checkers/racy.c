@@ -6,7 +6,7 @@ double result[N], shifted[N];
 
 int main(void) {
   double scaled, sum = 0;
-#pragma omp parallel for num_threads(2) schedule(dynamic)
+#pragma omp parallel for num_threads(2)
   for (int i = 0; i < N; i++) sum += i; // @sum
 #pragma omp parallel for num_threads(2)
   for (int i = 0; i < N; i++) {
