@@ -172,6 +172,12 @@ fn a_contained_operation_and_a_window_that_the_library_cannot_make_are_no_faults
 }
 
 #[test]
+fn the_rules_of_the_world_do_not_bind_a_session() {
+    let run = Program::build("session.c", "mpich", "").run(1, "./app");
+    assert_eq!(run.is_clean().stdout, "42\n");
+}
+
+#[test]
 fn random_programs_give_exactly_their_faults() {
     for (seed, mpi, events) in [(1, "openmpi", 20_000), (2, "mpich", 400)] {
         let program = Program::build("random.c", mpi, "-O1");

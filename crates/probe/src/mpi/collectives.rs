@@ -94,9 +94,12 @@ fn adopt(call: &Invocation, recorder: &mut Recorder, entry: &Call, parent: Optio
         return None;
     }
     recorder.count_objects(&mut recorder.tables(), 1);
+    // An unknown parent may be a session's, whose groups must not meet the world's in a call, and
+    // whose communicators outlive `MPI_Finalize`.
+    let parent = parent?;
     let mut object = Object { maker: call.index as u32, ..Object::zeroed() };
     if call.function.keeps_members() {
-        Object { members: object.members, remote: object.remote, rank: object.rank, .. } = parent?;
+        Object { members: object.members, remote: object.remote, rank: object.rank, .. } = parent;
     } else {
         (object.members, object.remote) = groups::of_communicator(library, recorder, handle)?;
         object.rank = lifecycle::number_of(library.functions.comm_rank, handle)? as u32;
@@ -107,7 +110,7 @@ fn adopt(call: &Invocation, recorder: &mut Recorder, entry: &Call, parent: Optio
             let members = mix(members ^ entry.tag as u64);
             mix(members ^ mix(groups::count_use(&mut recorder.tables(), members)?))
         }
-        _ => mix(mix(mix(parent?.id) ^ entry.number) ^ members),
+        _ => mix(mix(mix(parent.id) ^ entry.number) ^ members),
     };
     let trace = trace::here();
     let origin = trace.addresses().iter().skip_while(|&&address| address != call.site);

@@ -80,9 +80,10 @@ impl Outer {
     /// Attributes' callbacks are the program's code, and may communicate.
     fn runs_callbacks(&self) -> bool {
         use Id::*;
-        [MPI_Finalize, MPI_Comm_free, MPI_Comm_disconnect, MPI_Comm_dup, MPI_Comm_dup_with_info]
-            .iter()
-            .any(|id| *id as usize == self.function)
+        let deleting = [MPI_Finalize, MPI_Comm_free, MPI_Comm_disconnect, MPI_Win_free, MPI_Type_free];
+        let copying =
+            [MPI_Comm_dup, MPI_Comm_dup_with_info, MPI_Comm_idup, MPI_Comm_idup_with_info, MPI_Type_dup];
+        deleting.iter().chain(&copying).any(|id| *id as usize == self.function)
     }
 }
 

@@ -242,9 +242,8 @@ impl<'a> Decoder<'a> {
             self.is_scattered |= recipe.combiner != DARRAY || depth >= DEEPEST;
         }
         for mut part in (0..recipe.type_count).filter_map(|index| self.part(&recipe, index)) {
-            // Those that stand for Fortran's kinds are predefined too.
-            if self.envelope(part).is_some_and(|(it, _)| it != NAMED && !(DARRAY + 1..RESIZED).contains(&it))
-            {
+            // Those for Fortran's kinds and for pairs have no name, but are predefined and must not be freed.
+            if matches!(self.envelope(part), Some((DUP..=DARRAY | RESIZED | HINDEXED_BLOCK, _))) {
                 ask(self.functions.free, [(&raw mut part) as usize]);
             }
         }

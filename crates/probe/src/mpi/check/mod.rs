@@ -13,6 +13,7 @@ mod loans;
 mod lock;
 mod region;
 mod requests;
+mod sessions;
 mod sites;
 mod threads;
 mod transfers;
@@ -122,6 +123,7 @@ pub fn start() {
     STATE.store(mapped, Release);
     state().constants = constants;
     types::add_predefined();
+    sessions::start(library);
     sites::start(library);
     threads::start();
     blocks::start();
@@ -157,6 +159,7 @@ pub fn around(call: &mut Invocation, run: Run) -> c_int {
     let mut errno = KeepErrno::new();
     let run: Run = &mut |call| make(call, run, &mut errno);
     let mut site = sites::Site::new(call);
+    sessions::look_for_sign(call);
     let _inside = threads::enter(call, &mut site);
     let error = match call.function.action {
         Action::Send(_) | Action::Receive | Action::SendReceive => transfers::transfer(call, &mut site, run),

@@ -18,7 +18,7 @@ use super::super::messages::Status;
 use super::events::Origin;
 use super::sites::Site;
 use super::transfers::Half;
-use super::{Run, State, give_up, loans, state, this_thread};
+use super::{Run, State, give_up, loans, sessions, state, this_thread};
 use crate::arch::local;
 
 const REQUESTS: usize = 1 << 15;
@@ -407,7 +407,7 @@ pub fn finalize(call: &mut Invocation, site: &mut Site, run: Run) -> c_int {
         let is_open = slot.is_used != 0 && slot.value.is_active != 0 && slot.value.is_cancelled == 0;
         // Those that stand for no process may be all that is left of the doubtful ones.
         let is_sure = slot.value.is_doubtful == 0 || !state.requests.has_void;
-        if is_open && is_sure && !slot.value.is_void() {
+        if is_open && is_sure && !slot.value.is_void() && !sessions::may_be_used() {
             state.fault(
                 fault::LOST_REQUEST,
                 slot.value.origin,

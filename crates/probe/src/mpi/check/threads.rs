@@ -8,7 +8,7 @@ use rankscope_record::mpi::functions::{Id, Mode};
 use super::super::invocation::Invocation;
 use super::events::Origin;
 use super::sites::{self, Site};
-use super::{state, this_thread};
+use super::{sessions, state, this_thread};
 use crate::process;
 
 const SERIALIZED: u32 = 2;
@@ -64,7 +64,7 @@ pub fn enter(call: &Invocation, site: &mut Site) -> Inside {
             _ => occupies = true,
         }
     }
-    if let Some(other) = other {
+    if let Some(other) = other.filter(|_| !sessions::may_be_used()) {
         let origin = site.origin();
         state().fault(fault::THREAD_LEVEL, origin, other, 0, [level.into(), 0, 0]);
     }

@@ -138,6 +138,46 @@ static void orders(void) {
   }
 }
 
+static int take(void) { return MPI_Recv(more, 1, MPI_INT, last, 8, WORLD, IGNORE); }
+static int window_deleted(MPI_Win win, int key, void *value, void *state) { return take(); }
+static int type_deleted(MPI_Datatype type, int key, void *value, void *state) { return take(); }
+
+static int type_copied(MPI_Datatype type, int key, void *state, void *value, void *copy, int *is_kept) {
+  *is_kept = 0;
+  return take();
+}
+
+static int communicator_copied(MPI_Comm comm, int key, void *state, void *value, void *copy, int *is_kept) {
+  *is_kept = 0;
+  return take();
+}
+
+// Each of four callbacks receives a message.
+static void attributes(void) {
+  MPI_Request sends[4], request;
+  MPI_Datatype type, type_copy;
+  MPI_Comm copy;
+  MPI_Win win;
+  int key, *memory;
+  for (int i = 0; i < 4; i++) MPI_Isend(ints, 1, MPI_INT, next, 8, WORLD, &sends[i]);
+  MPI_Win_allocate(sizeof(int), 1, MPI_INFO_NULL, WORLD, &memory, &win);
+  MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, window_deleted, &key, NULL);
+  MPI_Win_set_attr(win, key, NULL);
+  MPI_Win_free(&win);
+  MPI_Type_contiguous(2, MPI_INT, &type);
+  MPI_Type_create_keyval(type_copied, type_deleted, &key, NULL);
+  MPI_Type_set_attr(type, key, NULL);
+  MPI_Type_dup(type, &type_copy);
+  MPI_Type_free(&type);
+  MPI_Type_free(&type_copy);
+  MPI_Comm_create_keyval(communicator_copied, MPI_COMM_NULL_DELETE_FN, &key, NULL);
+  MPI_Comm_set_attr(WORLD, key, NULL);
+  MPI_Comm_idup(WORLD, &copy, &request);
+  MPI_Wait(&request, IGNORE);
+  MPI_Comm_free(&copy);
+  MPI_Waitall(4, sends, MPI_STATUSES_IGNORE);
+}
+
 static void *send_on(void *unused) {
   MPI_Send(ints, 1, MPI_INT, next, 7, WORLD);
   return unused;
@@ -161,6 +201,7 @@ int main(int argc, char **argv) {
   requests();
   collectives();
   orders();
+  attributes();
   if (argc > 1 && pthread_create(&thread, NULL, send_on, NULL) == 0) {
     MPI_Recv(more, 1, MPI_INT, last, 7, WORLD, IGNORE);
     pthread_join(thread, NULL);
