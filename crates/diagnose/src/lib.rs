@@ -36,6 +36,8 @@ pub use waits::{add_clues, sentence};
 fn causes(seen: &Observation) -> Vec<&End> {
     let is_independent = |end: &&End| seen.known_since.is_none_or(|known| end.at <= known);
     let mut causes: Vec<&End> = seen.ends.iter().filter(is_independent).collect();
+    let all = causes.clone();
+    causes.retain(|end| !all.iter().any(|other| mpi::has_followed(end, other)));
     // A large process takes long to die, and its peers may complain of it before we hear.
     if causes.iter().any(|end| end.ending.is_sudden()) {
         causes.retain(|end| !mpi::is_library_error(end));

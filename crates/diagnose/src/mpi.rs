@@ -70,6 +70,18 @@ pub fn has_fatal_message(end: &End) -> bool {
     frame::mpi_call(&end.frames).is_some() && end.mpi != MpiPhase::Starting
 }
 
+/// MPICH aborts a communicator by telling its other members to exit with the same code. They do so
+/// without a word, in whatever call they are.
+pub fn has_followed(end: &End, aborter: &End) -> bool {
+    let has_aborted = |it: &End| is_in(it, "MPI_Abort") || it.last_words.contains("Fatal error in ");
+    let (Ending::Exit { status }, Ending::Exit { status: code } | Ending::MpiAbort { code, .. }) =
+        (&end.ending, &aborter.ending)
+    else {
+        return false;
+    };
+    *status as u8 == *code as u8 && has_fatal_message(end) && !has_aborted(end) && has_aborted(aborter)
+}
+
 pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) -> Finding {
     if is_in(end, "MPI_Abort") {
         return at_end(Kind::MpiAbort, end, seen, &format!("called MPI_Abort with code {code}"));
@@ -82,10 +94,13 @@ pub fn explain(end: &End, code: i32, library: MpiLibrary, seen: &Observation) ->
         end.frames.iter().any(|it| it.is_mpi_call() && it.location.module.as_ref() != Some(&end.program));
     let is_from_handler = end.frames.iter().any(|it| it.function().contains("errors_are_fatal"));
     let class = class_of(code, library).filter(|_| library != MpiLibrary::OpenMpi || is_from_handler);
+    // A call before `MPI_Init` or after `MPI_Finalize` ends with 1, or with Open MPI 5's `MPI_ERR_UNKNOWN`.
+    // A session may be used at those times, and its errors have codes of their own.
+    let is_refused = code == 1 || (code == 14 && is_from_handler);
     let what = match (class, end.mpi) {
-        (_, MpiPhase::Finalized) => ": it was called after MPI_Finalize".to_owned(),
+        (_, MpiPhase::Finalized) if is_refused => ": it was called after MPI_Finalize".to_owned(),
         (Some(_), _) => format!(": {}", error_name(code, library)),
-        (None, MpiPhase::Unused) if is_shared && !call.starts_with("MPI_Init") => {
+        (None, MpiPhase::Unused) if is_refused && is_shared && !call.starts_with("MPI_Init") => {
             ": it seems to be called before MPI_Init".to_owned()
         }
         _ => String::new(),
@@ -197,5 +212,49 @@ pub fn add_mishap(finding: &mut Finding, end: &End, seen: &Observation) {
             "compute the offset in MPI_Offset or MPI_Aint from the first factor on",
         );
         relate(finding, "returned an error", call.location.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rankscope_model::{Frame, Location, Owner, Rank};
+
+    use super::*;
+
+    fn exit_in(function: &str, rank: u32, status: i32, last_words: &str) -> End {
+        let location = Location { function: Some(function.to_owned()), ..Default::default() };
+        End {
+            ranks: Rank(rank).into(),
+            ending: Ending::Exit { status },
+            frames: vec![Frame { location, owner: Owner::Runtime, ..Default::default() }],
+            mpi: MpiPhase::Running,
+            last_words: last_words.to_owned(),
+            ..Default::default()
+        }
+    }
+
+    fn summaries(ends: Vec<End>) -> Vec<String> {
+        let seen = Observation { size: 3, ends, ..Default::default() };
+        crate::diagnose(&seen).into_iter().map(|it| it.summary).collect()
+    }
+
+    #[test]
+    fn ranks_that_an_abort_takes_along_are_not_blamed() {
+        let aborter = exit_in("MPI_Send", 1, 6, "Fatal error in internal_Send: Invalid rank");
+        assert_eq!(
+            summaries(vec![exit_in("MPI_Barrier", 0, 6, ""), aborter, exit_in("MPI_Recv", 2, 9, "")]),
+            [
+                "rank 1 of 3 met a fatal error in MPI_Send: invalid rank (MPI_ERR_RANK)",
+                "rank 2 of 3 met a fatal error in MPI_Recv"
+            ]
+        );
+    }
+
+    #[test]
+    fn an_error_in_a_session_is_neither_early_nor_late() {
+        for mpi in [MpiPhase::Unused, MpiPhase::Finalized] {
+            let end = End { mpi, ..exit_in("MPI_Send", 1, 6, "") };
+            assert_eq!(summaries(vec![end]), ["rank 1 of 3 met a fatal error in MPI_Send"]);
+        }
     }
 }
