@@ -431,3 +431,20 @@ fn a_watch_follows_a_script_and_ends_with_it() {
         assert_says(&run, "the job has ended");
     }
 }
+
+#[test]
+fn slurms_commands_get_the_credentials_that_they_can_use() {
+    let sandbox = Sandbox::with(&[]);
+    let answers =
+        [("squeue", "7|7|$(id -u)|me|RUNNING|0:01|1:00|node1|None|app"), ("scontrol", "node1"), ("srun", "")];
+    for (name, answer) in answers {
+        let seen = "$SLURM_SACK_SOCKET,$SLURM_JWT,$SLURM_NTASKS";
+        sandbox.write(name, &format!("#!/bin/sh\necho \"{seen}\" >{name}.saw\necho \"{answer}\"\n"));
+    }
+    sandbox.sh("chmod +x squeue scontrol srun");
+    sandbox.run(
+        "SLURM_SACK_SOCKET=socket SLURM_JWT=token SLURM_NTASKS=4 PATH=$PWD:$PATH rankscope stacks --job 7",
+    );
+    assert_eq!(sandbox.read("squeue.saw").trim(), "socket,token,");
+    assert_eq!(sandbox.read("srun.saw").trim(), "socket,,");
+}

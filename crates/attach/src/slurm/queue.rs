@@ -10,7 +10,7 @@ use super::Error;
 use crate::tree::own_user;
 
 /// The variables that tell Slurm's commands where the controller is, and who we are.
-const KEPT: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
+const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"];
 
 /// As `squeue` shows it: `7301`, `7301_4` in an array, or `7301+1` in a heterogeneous job.
 #[derive(Clone, Debug)]

@@ -44,6 +44,8 @@ impl Step {
         let (Self(job), mut command) = (self, queue::command("srun"));
         // As a variable, because Slurm before 20.11 refuses the option, and lets steps overlap anyway.
         command.env("SLURM_OVERLAP", "1");
+        // A token serves only to talk to the controller, and `srun` does not work with one.
+        command.env_remove("SLURM_JWT");
         for (index, nodes) in job.components.iter().enumerate() {
             command.args((index > 0).then_some(":")).args(OPTIONS).arg(format!("--jobid={}", job.number));
             command.args(["nodes", "ntasks"].map(|option| format!("--{option}={}", nodes.len())));
