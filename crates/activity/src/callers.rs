@@ -1,23 +1,27 @@
 //! What a stack says through its libraries and symbols alone, without debug info.
 
-use rankscope_inspect::ownership::is_runtime_library;
+use rankscope_inspect::ownership::libraries::{is_among, is_mpi};
+use rankscope_inspect::ownership::{OPENMP_LIBRARIES, is_runtime_library};
 use rankscope_inspect::unwind::{Backtrace, PhysicalFrame, tail_calls};
 use rankscope_inspect::{Target, names};
 use rankscope_model::units::file_name;
 
-/// Each of these lists has the starts of files' names.
-const C_LIBRARY: &str =
-    "libc. libc- libpthread librt. librt- libdl. libdl- ld-linux ld-2. rankscope-probe- [vdso]";
-/// Libraries with threads of their own, which wake the threads that wait inside them.
-const COMMUNICATION: &str = "libmpi. libmpi_ libmpich libmpifort libmpicxx libopen-rte libopen-pal libprrte libpmi \
-    libmca_ mca_ libucp. libucs. libuct. libuct_ libucm. libucc. libhcoll libfabric libpsm libibverbs librdmacm \
-    libcuda. libcudart libnccl libnvshmem";
-const CALLED_BY_COMMUNICATION: &str = "libevent libhwloc libnuma libasan libtsan";
-const OPENMP: &str = "libgomp libomp. libomp- libomp5 libiomp libnvomp";
-const OTHER_POOLS: &str = "libopenblas libscipy_openblas libblas. libblis libtbb. libtbb-";
+/// Each of these lists is for [`is_among`].
+const C_LIBRARY: &str = "libc libpthread librt libdl ld-linux* ld-2 rankscope-probe-* [vdso]";
+/// With MPI's, the libraries with threads of their own, which wake the threads that wait inside them.
+const COMMUNICATION: &str = "libopen-rte libopen-pal libprrte libpmi libpmi2 libpmix libpmix_* libmca_* mca_* libucp \
+    libucs libuct libuct_* libucm libucc libhcoll* libfabric libpsm2 libpsm3* libpsmx* libpsm_infinipath libibverbs \
+    librdmacm libcuda libcudart libnccl* libnvshmem*";
+const CALLED_BY_COMMUNICATION: &str =
+    "libevent libevent_core libevent_pthreads libhwloc libnuma libasan libtsan";
+const OTHER_POOLS: &str = "libopenblas* libscipy_openblas* libblas libblis libblis-* libblis64* libtbb";
 /// Functions of a runtime that is linked in statically, by the start of their names.
 const STATIC_RUNTIME: &str = "__ pthread_ sem_ futex do_futex syscall gomp_ GOMP_ omp_ _IO_ _gfortran";
 const MOST_INSIDE: usize = 12;
+
+fn communicates(module: &str) -> bool {
+    is_mpi(module) || is_among(COMMUNICATION, module)
+}
 
 pub fn has_prefix(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|prefix| name.starts_with(prefix))
@@ -65,7 +69,7 @@ impl<'a> Callers<'a> {
             inside.extend(name);
         }
         // MPI may be linked into the program, and a thread's function may have jumped to it.
-        let may_be_mpi = |(_, it): &(_, &&str)| is_program(it) || has_prefix(COMMUNICATION, it);
+        let may_be_mpi = |(_, it): &(_, &&str)| is_program(it) || communicates(it);
         let mut functions =
             frames.iter().zip(&modules).filter(may_be_mpi).filter_map(|(frame, _)| symbol(frame));
         Self {
@@ -83,7 +87,7 @@ impl<'a> Callers<'a> {
     }
 
     fn beyond_c_library(&self) -> impl DoubleEndedIterator<Item = &'a str> {
-        self.modules.iter().copied().filter(|module| !has_prefix(C_LIBRARY, module))
+        self.modules.iter().copied().filter(|module| !is_among(C_LIBRARY, module))
     }
 
     /// The file that called the C library.
@@ -92,35 +96,35 @@ impl<'a> Callers<'a> {
     }
 
     pub fn is_in_openmp(&self) -> bool {
-        has_prefix(OPENMP, self.client()) || self.is_inside(&["gomp_", "GOMP_", "__kmp"])
+        is_among(OPENMP_LIBRARIES, self.client()) || self.is_inside(&["gomp_", "GOMP_", "__kmp"])
     }
 
     pub fn is_in_loader(&self) -> bool {
-        let inner = self.modules.iter().take_while(|module| has_prefix(C_LIBRARY, module));
+        let inner = self.modules.iter().take_while(|module| is_among(C_LIBRARY, module));
         inner.into_iter().any(|module| module.starts_with("ld-"))
     }
 
     pub fn is_communicating(&self) -> bool {
-        self.is_in_mpi_call || self.modules.iter().any(|module| has_prefix(COMMUNICATION, module))
+        self.is_in_mpi_call || self.modules.iter().any(|module| communicates(module))
     }
 
-    fn started_and_stays_in(&self, origins: &[&str], others: &str) -> bool {
-        let is_origin = |module: &str| origins.iter().any(|list| has_prefix(list, module));
+    fn started_and_stays_in(&self, is_origin: fn(&str) -> bool, others: &str) -> bool {
         self.is_complete
             && !self.is_in_mpi_call
             && self.beyond_c_library().next_back().is_some_and(is_origin)
-            && self.beyond_c_library().all(|module| is_origin(module) || has_prefix(others, module))
+            && self.beyond_c_library().all(|module| is_origin(module) || is_among(others, module))
     }
 
     /// `None` if this stack does not tell, as that of a thread which has only just been started.
     pub fn is_helper(&self) -> Option<bool> {
         (self.is_complete && !self.client().is_empty() && !self.is_in_handler)
-            .then(|| self.started_and_stays_in(&[COMMUNICATION], CALLED_BY_COMMUNICATION))
+            .then(|| self.started_and_stays_in(communicates, CALLED_BY_COMMUNICATION))
     }
 
     /// It belongs to a pool, and runs nobody else's code now.
     pub fn is_idle_in_pool(&self) -> bool {
-        self.started_and_stays_in(&[OPENMP, OTHER_POOLS], "libasan libtsan")
+        let has_pool = |module: &str| is_among(OPENMP_LIBRARIES, module) || is_among(OTHER_POOLS, module);
+        self.started_and_stays_in(has_pool, "libasan libtsan")
     }
 }
 

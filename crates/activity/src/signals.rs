@@ -2,13 +2,11 @@
 
 use rankscope_control::Pid;
 use rankscope_inspect::Target;
+use rankscope_inspect::ownership::libraries::is_among;
 
 use rankscope_inspect::stack::PROBE_PREFIX;
 
 use libc::*;
-use rankscope_model::units::file_name;
-
-use crate::callers::has_prefix;
 
 /// A process raises these itself, so none comes while all its threads sleep. The last two are glibc's own.
 const OWN_DOING: [c_int; 11] =
@@ -17,8 +15,8 @@ const OWN_DOING: [c_int; 11] =
 const CAUGHT_BY_PROBE: [c_int; 8] = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGXCPU, SIGUSR1, SIGUSR2, SIGALRM];
 
 /// Their handlers print a backtrace or tidy up, and call no code of the program's.
-const SELF_CONTAINED: &str =
-    "libgfortran libifcore libucs. libpsm libinfinipath libfabric libmpi. libmpich libopen-pal";
+const SELF_CONTAINED: &str = "libgfortran libifcore libifcoremt libucs libpsm2 libpsm3* libpsmx* libpsm_infinipath \
+    libinfinipath libfabric libmpi libmpich libmpich_* libopen-pal";
 
 /// `python` is the path of the interpreter's file, and whether the script may expect a Ctrl-C.
 pub fn has_handler(thread: Pid, target: &Target, python: Option<(&str, bool)>) -> bool {
@@ -39,7 +37,7 @@ pub fn has_handler(thread: Pid, target: &Target, python: Option<(&str, bool)>) -
             Some((runtime, expects_it)) if module.is_none_or(|it| it == runtime) => {
                 signal != SIGINT || expects_it
             }
-            _ => !module.is_some_and(|it| has_prefix(SELF_CONTAINED, file_name(it))),
+            _ => !module.is_some_and(|it| is_among(SELF_CONTAINED, it)),
         }
     };
     (1..=64)

@@ -50,7 +50,7 @@ fn is_agent(tree: &Tree, pid: Pid) -> bool {
 
 fn has_mpi(pid: Pid) -> bool {
     let maps = living_thread(pid).and_then(|thread| thread.read("maps")).unwrap_or_default();
-    ["/libmpi.", "/libmpich", "/libmpi_"].iter().any(|name| maps.contains(name))
+    maps.lines().any(rankscope_record::libraries::is_mpi)
 }
 
 fn is_top(tree: &Tree, pid: Pid) -> bool {

@@ -1,7 +1,7 @@
 //! From a tool's stacks to ours.
 
 use rankscope_inspect::dwarf::normalize;
-use rankscope_inspect::ownership::{UserCode, is_runtime_library};
+use rankscope_inspect::ownership::{UserCode, is_runtime_library, libraries};
 use rankscope_inspect::source::{self, Ages};
 use rankscope_inspect::stack::PROBE_PREFIX;
 use rankscope_inspect::{ElfAddr, Stack, Target, names};
@@ -40,7 +40,7 @@ pub struct Namer<'a> {
 
 impl Namer<'_> {
     pub(crate) fn has_mpi(&self) -> bool {
-        self.target.modules().iter().any(|it| file_name(it.path()).starts_with("libmpi"))
+        self.target.modules().iter().any(|it| libraries::is_mpi(it.path()))
     }
 
     /// `None` unless the binary at the address is known, and is the one that the tool names.

@@ -303,9 +303,8 @@ pub fn judge_float_trap(target: &Target, registers: &Registers, stack: &Stack) -
     }
     let frames = stack.frames();
     let is_maths = |frame: &&rankscope_model::Frame| {
-        let libraries = ["libm.", "libm-", "libmvec", "libimf", "libsvml"];
         let intrinsics = ["pow", "matmul", "sum", "product", "norm2"].map(|name| format!("_gfortran_{name}"));
-        libraries.iter().any(|name| frame.module_name().starts_with(name))
+        rankscope_record::libraries::is_among("libm libmvec libimf libsvml", frame.module_name())
             || intrinsics.iter().any(|name| frame.function().starts_with(name))
             || (frame.owner != Owner::User && frame.location.module.as_ref() == Some(&target.program))
     };

@@ -9,18 +9,23 @@ use std::rc::Rc;
 
 use rankscope_model::Owner;
 use rankscope_model::units::file_name;
+pub use rankscope_record::libraries;
 
 use crate::elf::Binary;
 use crate::paths;
 use crate::target::Target;
 
-/// Libraries whose insides never help a user, by the start of their file's name.
-const RUNTIME_LIBRARIES: &str = "ld-linux ld-2. libc. libc- libm. libm- libmvec libpthread libdl. libdl- librt. \
-    librt- libgcc_s libstdc++ libc++ libunwind libgfortran libquadmath libflang libFortran libifcore libifport \
-    libimf libsvml libintlc libirc libnvf libnvc libgomp libomp libiomp libnvomp libmpi libopen-rte libopen-pal \
-    libopen-orted libprrte libpmi libmca_ mca_ libevent. libevent- libevent_ libhwloc libucp libucs libuct libucm \
-    libfabric libpsm libibverbs libasan libtsan libubsan liblsan libclang_rt libpython libffi libcuda. libcudart \
-    libcudadebugger rankscope-probe- vgpreload_ [vdso] linux-vdso";
+pub const OPENMP_LIBRARIES: &str = "libgomp libgomp-plugin* libomp libomp5 libomptarget libiomp5 libnvomp";
+pub const PYTHON_LIBRARIES: &str = "libpython2 libpython3";
+/// With those and MPI's, the libraries whose insides never help a user.
+const RUNTIME_LIBRARIES: &str = "ld-linux* ld-2 libc libm libmvec libpthread libdl librt libgcc_s libstdc++ \
+    libc++ libc++abi libunwind libunwind-* libgfortran libquadmath libflang libflangrti libflang_rt \
+    libFortranRuntime libFortranDecimal libifcore libifcoremt libifport libimf libsvml libintlc libirc libnvf \
+    libnvf-avx* libnvc libnvcpumath libnvcpumath-* libompitrace libopen-rte libopen-pal libopen-orted* libprrte \
+    libpmi libpmi2 libpmix libpmix_* libmca_* mca_* libevent libevent_core libevent_extra libevent_pthreads \
+    libhwloc libucp libucs libucs_* libuct libuct_* libucm libucm_* libfabric libpsm2 libpsm3* libpsmx* \
+    libpsm_infinipath libibverbs libasan libtsan libubsan liblsan libclang_rt libffi libcuda libcudart \
+    libcudadebugger rankscope-probe-* vgpreload_* [vdso] linux-vdso";
 
 /// The same for functions that were linked in statically, by the start of their name.
 const RUNTIME_PREFIXES: &str = "_ std:: MPI_ MPIR_ MPID MPII_ MPL_ PMPI_ PMI ompi_ opal_ orte_ mca_ GOMP_ gomp_ pthread_ \
@@ -62,7 +67,10 @@ pub fn is_in_python_packages(path: &Path) -> bool {
 }
 
 pub fn is_runtime_library(path: &str) -> bool {
-    has_listed_prefix(RUNTIME_LIBRARIES, file_name(path)) || is_python_executable(path)
+    let lists = [RUNTIME_LIBRARIES, OPENMP_LIBRARIES, PYTHON_LIBRARIES];
+    lists.iter().any(|list| libraries::is_among(list, path))
+        || libraries::is_mpi(path)
+        || is_python_executable(path)
 }
 
 /// Whether unrelated things live in it, so that sharing it says nothing.
@@ -202,11 +210,19 @@ mod tests {
 
     #[test]
     fn a_library_is_no_runtime_for_starting_like_one() {
-        for name in ["libcuda.so.1", "libcudart.so.12", "libdl-2.17.so", "libevent_core-2.1.so.7"] {
-            assert!(is_runtime_library(name), "{name}");
-        }
-        for name in ["libcuda_kernels.so", "libdlaf.so", "libeventgen.so"] {
-            assert!(!is_runtime_library(name), "{name}");
+        let mpis = "libmpi.so.40 libmpi_mpifh-gfortran.so.40 libmpi_usempi_ignore_tkr.so libmpi_cxx.so \
+            libmpich.so.12 libmpichfort.so.12 libmpifort.so.12 libmpicxx.so.12 libmpi_ilp64.so libmpi_gnu_91.so.12 \
+            libmpifort_cray.so.12 libmpich_intel.so.3 libmpi_gtl_cuda.so.0 libmpi_mt.so libmpi++abi1002.so \
+            libmpi_ibm.so.3 libmpi_ibm_usempi.so libmpi-c0ffee12.so.12 /opt/lib/libmpi.so";
+        let runtimes = "libcuda.so.1 libcudart.so.12 libdl-2.17.so libevent_core-2.1.so.7 ld-2.17.so libiomp5.so \
+            libgomp-a34b3233.so.1.0.0 libpython3.13t.so.1.0 libpsm2.so.2 libpmix.so.2 mca_pml_ob1.so [vdso]";
+        let others = "libcuda_kernels.so libdlaf.so libeventgen.so libmpiutils.so libmpi_helpers.so libmpi-io.so \
+            libmpichecks.so libmpir.so.23 libompl.so.17 libomp_utils.so libpsmile.so libnvcomp.so libffield.so \
+            libpthreadpool.so libpython_bindings.so libimfit.so libevent_loop.so /opt/libmpi.d/solver";
+        for (names, expected) in [(mpis, (true, true)), (runtimes, (true, false)), (others, (false, false))] {
+            for name in names.split_ascii_whitespace() {
+                assert_eq!((is_runtime_library(name), libraries::is_mpi(name)), expected, "{name}");
+            }
         }
     }
 }

@@ -8,7 +8,9 @@ use rankscope_model::frame::{self, Frame, Location, Owner};
 use crate::dwarf::{Language, SourceFrame};
 use crate::elf::image::hex;
 use crate::elf::{ElfAddr, Wanted};
-use crate::ownership::{is_python_executable, is_runtime_library};
+use crate::ownership::{
+    OPENMP_LIBRARIES, PYTHON_LIBRARIES, is_python_executable, is_runtime_library, libraries,
+};
 use crate::target::{Context, Module, Target};
 use crate::unwind::{Backtrace, PhysicalFrame};
 use crate::{Registers, names};
@@ -130,7 +132,7 @@ fn claim_for_runtime(entries: &mut [Entry]) {
 }
 
 fn is_openmp_runtime(frame: &Frame) -> bool {
-    ["libgomp", "libomp", "libiomp", "libnvomp"].iter().any(|name| frame.module_name().starts_with(name))
+    libraries::is_among(OPENMP_LIBRARIES, frame.module_name())
         || ["gomp_thread_start", "__kmp_launch"].iter().any(|name| frame.function().starts_with(name))
 }
 
@@ -140,7 +142,7 @@ pub fn is_scripted(frame: &Frame) -> bool {
 }
 
 fn is_python_interpreter(frame: &Frame) -> bool {
-    frame.module_name().starts_with("libpython") || is_python_executable(frame.module_name())
+    libraries::is_among(PYTHON_LIBRARIES, frame.module_name()) || is_python_executable(frame.module_name())
 }
 
 impl Stack {

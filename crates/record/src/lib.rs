@@ -15,6 +15,7 @@ pub mod debuggee;
 pub mod gpu;
 pub mod heap;
 pub mod layout;
+pub mod libraries;
 pub mod message;
 pub mod mpi;
 pub mod placement;

@@ -7,7 +7,7 @@ use rankscope_model::end::{End, Ending, MpiPhase, StartFailure};
 
 use super::happening::{Examination, Happening, What};
 use super::launch::{Hold, Holding, Launch, is_clean, is_failure, is_kill};
-use super::processes::{Id, Process, is_mpi_library};
+use super::processes::{Id, Process};
 use super::{Agent, Form, launch_line};
 use crate::Occasion;
 
@@ -58,7 +58,8 @@ impl Agent<'_> {
         self.add_refused_copy(process, &examination.target, &cause, &mut end);
         end.at = self.moment(examination.head.end.time_ns);
         // A program that crashes before `MPI_Init` is a rank all the same.
-        let links_mpi = examination.target.modules().iter().any(|it| is_mpi_library(it.path()));
+        let links_mpi =
+            examination.target.modules().iter().any(|it| rankscope_record::libraries::is_mpi(it.path()));
         let is_rank = is_principal
             || (links_mpi
                 && end.ending.is_crash()

@@ -69,10 +69,6 @@ pub struct Process {
     pub halted_gpu_fault: Option<Box<End>>,
 }
 
-pub fn is_mpi_library(path: &str) -> bool {
-    path.contains("/libmpi")
-}
-
 impl Process {
     pub fn pid(&self) -> Pid {
         Pid(self.pid)
@@ -93,7 +89,7 @@ impl Process {
     }
 
     pub fn links_mpi(&self) -> bool {
-        self.pid().maps().all().iter().any(|it| is_mpi_library(&it.path))
+        self.pid().maps().all().iter().any(|it| rankscope_record::libraries::is_mpi(&*it.path))
     }
 
     pub fn is_system_tool(&self) -> bool {

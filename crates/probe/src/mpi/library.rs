@@ -99,17 +99,10 @@ pub fn deactivate() {
     IS_ACTIVE.store(false, Release);
 }
 
-/// Whether a file's name is that of MPI's own library, or of one of its bindings.
-pub fn is_part_of_mpi(path: &[u8]) -> bool {
-    let name = file_name(path);
-    let starts: [&[u8]; 6] = [b"libmpi.", b"libmpi_", b"libmpich", b"libmpifort", b"libmpicxx", b"libfmpich"];
-    starts.iter().any(|start| name.starts_with(start))
-}
-
 unsafe extern "C" fn note_binding(info: *mut libc::dl_phdr_info, _: usize, library: *mut c_void) -> c_int {
     // SAFETY: the loader describes a loaded binary, and `activate` passes a `Library`.
     let (binary, library) = unsafe { (trace::Binary::of(&*info), &mut *library.cast::<Library>()) };
-    if is_part_of_mpi(binary.name)
+    if rankscope_record::libraries::is_mpi(binary.name)
         && let (Some((start, end)), Some(slot)) =
             (binary.span(), library.bindings.get_mut(library.binding_count))
     {

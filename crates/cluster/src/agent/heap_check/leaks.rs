@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 
+use rankscope_inspect::ownership::{OPENMP_LIBRARIES, libraries};
 use rankscope_model::heap_check::Leak;
 use rankscope_model::units::file_name;
 use rankscope_model::{Frame, Kind, Owner, frame};
@@ -36,9 +37,9 @@ fn is_on_behalf(inner: &[Frame]) -> bool {
     let Some(callee) = inner.last() else { return true };
     let name = callee.function().to_ascii_lowercase();
     let is_of_runtime = |it: &Frame| {
-        ["ld-", "libmpi", "libopen-", "libgomp", "libomp", "libcuda"]
-            .iter()
-            .any(|start| it.module_name().starts_with(start))
+        let lists = ["ld-* libopen-* libcuda libcudart", OPENMP_LIBRARIES];
+        libraries::is_mpi(it.module_name())
+            || lists.iter().any(|list| libraries::is_among(list, it.module_name()))
     };
     match callee.owner {
         _ if name == "mpi_alloc_mem" => true,
