@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use crate::layout::OBJECT_BODY;
 use crate::number::Number;
+use crate::number::Width::{Double, Half, Single};
 use crate::object::Object;
 use crate::value::{Outcome, Problem, Value};
 
@@ -110,18 +111,18 @@ impl Element {
     fn decode(self, bytes: &[u8]) -> Number {
         let (bits, spare) = (self.bits(bytes), 128 - 8 * self.size);
         let part = |index: usize| self.bits(&bytes[index * self.size / 2..][..self.size / 2]);
+        let single = |bits: u128| f64::from(f32::from_bits(bits as u32));
+        let whole = |value| Number::Int(value, [Half, Single].get(self.size - 1).copied().unwrap_or(Double));
         match self.letter {
-            b'd' => Number::Float(f64::from_bits(bits as u64)),
-            b'f' => Number::Single(f32::from_bits(bits as u32)),
-            b'e' => Number::Single(half(bits as u16)),
-            b'g' => Number::Float(extended(bits)),
+            b'd' => Number::Float(f64::from_bits(bits as u64), Double),
+            b'f' => Number::Float(single(bits), Single),
+            b'e' => Number::Float(half(bits as u16).into(), Half),
+            b'g' => Number::Float(extended(bits), Double),
             b'?' => Number::Bool(bits != 0),
-            b'D' => Number::Complex(f64::from_bits(part(0) as u64), f64::from_bits(part(1) as u64)),
-            b'F' => {
-                Number::Complex(f32::from_bits(part(0) as u32).into(), f32::from_bits(part(1) as u32).into())
-            }
-            b'b' | b'h' | b'i' | b'l' | b'q' => Number::Int(((bits << spare) as i128) >> spare),
-            _ => Number::Int(bits as i128),
+            b'D' => Number::Complex(f64::from_bits(part(0) as u64), f64::from_bits(part(1) as u64), Double),
+            b'F' => Number::Complex(single(part(0)), single(part(1)), Single),
+            b'b' | b'h' | b'i' | b'l' | b'q' => whole(((bits << spare) as i128) >> spare),
+            _ => whole(bits as i128),
         }
     }
 
@@ -264,7 +265,7 @@ impl<'a> Array<'a> {
     /// All elements, in C order.
     pub fn numbers(&self) -> Result<Vec<Number>, Problem> {
         let size = Some(self.size()).filter(|&size| size <= MOST_COMPUTED).ok_or(Problem::TooLarge)?;
-        let mut numbers = vec![Number::Int(0); size as usize];
+        let mut numbers = vec![Number::int(0); size as usize];
         self.scan_all(|position, number| numbers[position as usize] = number)?;
         Ok(numbers)
     }

@@ -19,7 +19,7 @@ const OWNED_BY_INTERPRETER: u64 = 3;
 
 #[derive(Clone, Copy)]
 pub struct ScriptFrame<'a> {
-    python: &'a Interpreter<'a>,
+    pub(crate) python: &'a Interpreter<'a>,
     /// A `PyFrameObject`, or from 3.11 on a `_PyInterpreterFrame`.
     pub(crate) address: u64,
     pub(crate) code: Code<'a>,

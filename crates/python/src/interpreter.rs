@@ -1,6 +1,6 @@
 //! Finds the interpreter in a process, and makes sure that we know its layout.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
 use rankscope_inspect::abi::{self, PTHREAD_TID};
@@ -35,6 +35,7 @@ pub struct Interpreter<'a> {
     debug_offsets: Vec<u8>,
     /// By the address of a class.
     pub(crate) kinds: RefCell<HashMap<u64, Kind>>,
+    has_numpy_1: OnceCell<bool>,
 }
 
 /// Searching a symbol table by name is linear, and this is asked for every thread of every rank.
@@ -101,6 +102,7 @@ impl<'a> Interpreter<'a> {
             runtime,
             debug_offsets,
             kinds: RefCell::default(),
+            has_numpy_1: OnceCell::new(),
         };
         python.has_standard_objects().then_some(python).ok_or(Unreadable::Layout(name))
     }
@@ -186,6 +188,11 @@ impl<'a> Interpreter<'a> {
     /// A variable of the main interpreter's `sys`.
     pub(crate) fn sys(&self, name: &str) -> Option<Object<'_>> {
         self.object_in(self.interpreters().last()?, self.layout.interpreter_sys)?.get(name)
+    }
+
+    pub(crate) fn has_numpy_1(&self) -> bool {
+        let version = || self.sys("modules")?.get("numpy")?.own_dict()?.get("__version__")?.name();
+        *self.has_numpy_1.get_or_init(|| version().is_some_and(|it| it.starts_with("1.")))
     }
 
     pub(crate) fn main_globals(&self) -> Option<Object<'_>> {

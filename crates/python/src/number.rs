@@ -3,21 +3,68 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+/// The narrowest of NumPy's reals that holds every number of a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Width {
+    /// One of Python's own numbers, which has no such type.
+    Plain,
+    Half,
+    Single,
+    Double,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Bool(bool),
-    Int(i128),
-    Float(f64),
-    /// From NumPy's narrower types, whose shortest spelling has fewer digits.
-    Single(f32),
-    Complex(f64, f64),
+    Int(i128, Width),
+    Float(f64, Width),
+    Complex(f64, f64, Width),
+}
+
+impl Width {
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            Self::Half if value.abs() >= 65520.0 => f64::INFINITY.copysign(value),
+            Self::Half if value.is_finite() => {
+                let exponent = (value.abs().to_bits() >> 52) as i32 - 1023;
+                let step = 2_f64.powi(exponent.max(-14) - 10);
+                (value / step).round_ties_even() * step
+            }
+            Self::Single => (value as f32).into(),
+            _ => value,
+        }
+    }
 }
 
 impl Number {
+    pub fn int(value: impl Into<i128>) -> Self {
+        Self::Int(value.into(), Width::Plain)
+    }
+
+    pub fn width(self) -> Width {
+        match self {
+            Self::Bool(_) => Width::Plain,
+            Self::Int(_, width) | Self::Float(_, width) | Self::Complex(.., width) => width,
+        }
+    }
+
+    /// As a number of that width. An integer keeps its value.
+    pub fn with_width(self, width: Width) -> Self {
+        match self {
+            Self::Bool(_) => self,
+            Self::Int(value, _) => Self::Int(value, width),
+            Self::Float(value, _) => Self::Float(width.round(value), width),
+            Self::Complex(real, imaginary, _) => {
+                let width = if width == Width::Half { Width::Single } else { width };
+                Self::Complex(width.round(real), width.round(imaginary), width)
+            }
+        }
+    }
+
     pub fn integer(self) -> Option<i128> {
         match self {
             Self::Bool(value) => Some(value.into()),
-            Self::Int(value) => Some(value),
+            Self::Int(value, _) => Some(value),
             _ => None,
         }
     }
@@ -26,10 +73,9 @@ impl Number {
     pub fn parts(self) -> (f64, f64) {
         match self {
             Self::Bool(value) => (u8::from(value).into(), 0.0),
-            Self::Int(value) => (value as f64, 0.0),
-            Self::Float(value) => (value, 0.0),
-            Self::Single(value) => (value.into(), 0.0),
-            Self::Complex(real, imaginary) => (real, imaginary),
+            Self::Int(value, _) => (value as f64, 0.0),
+            Self::Float(value, _) => (value, 0.0),
+            Self::Complex(real, imaginary, _) => (real, imaginary),
         }
     }
 
@@ -75,11 +121,13 @@ impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Bool(value) => f.write_str(if value { "True" } else { "False" }),
-            Self::Int(value) => write!(f, "{value}"),
-            Self::Float(value) => f.write_str(&spell(&format!("{value:e}"), &value.to_string())),
-            Self::Single(value) => f.write_str(&spell(&format!("{value:e}"), &value.to_string())),
-            Self::Complex(real, imaginary) => {
-                let part = |value| Self::Float(value).to_string().trim_end_matches(".0").to_owned();
+            Self::Int(value, _) => write!(f, "{value}"),
+            Self::Float(value, Width::Half | Width::Single) => {
+                f.write_str(&spell(&format!("{:e}", value as f32), &(value as f32).to_string()))
+            }
+            Self::Float(value, _) => f.write_str(&spell(&format!("{value:e}"), &value.to_string())),
+            Self::Complex(real, imaginary, width) => {
+                let part = |value| Self::Float(value, width).to_string().trim_end_matches(".0").to_owned();
                 let sign = if part(imaginary).starts_with('-') { "" } else { "+" };
                 match real.to_bits() {
                     0 => write!(f, "{}j", part(imaginary)),
@@ -99,8 +147,8 @@ mod tests {
         let values = [1.0, -0.0, 1e16, 1e15, 1.5e-5, 0.0001, 1e300, f64::NAN, f64::NEG_INFINITY];
         let expected =
             ["1.0", "-0.0", "1e+16", "1000000000000000.0", "1.5e-05", "0.0001", "1e+300", "nan", "-inf"];
-        assert_eq!(values.map(|value| Number::Float(value).to_string()), expected);
-        assert_eq!(Number::Single(0.1).to_string(), "0.1");
-        assert_eq!(Number::Complex(1.0, -2.5).to_string(), "(1-2.5j)");
+        assert_eq!(values.map(|value| Number::Float(value, Width::Plain).to_string()), expected);
+        assert_eq!(Number::Float(0.1_f32.into(), Width::Single).to_string(), "0.1");
+        assert_eq!(Number::Complex(1.0, -2.5, Width::Plain).to_string(), "(1-2.5j)");
     }
 }

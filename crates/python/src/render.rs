@@ -109,7 +109,7 @@ fn summary(array: &Array) -> Vec<String> {
     let mut range: Option<(Number, Number)> = None;
     let scanned = array.scan(|position, number| match (number, &mut range) {
         // Nearly all elements of most arrays.
-        (Number::Float(it), Some((Number::Float(least), Number::Float(most))))
+        (Number::Float(it, _), Some((Number::Float(least, _), Number::Float(most, _))))
             if (*least..=*most).contains(&it) => {}
         (Number::Bool(true), _) => true_ones.add(position),
         _ if number.is_nan() => nan.add(position),

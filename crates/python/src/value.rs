@@ -3,6 +3,7 @@
 use crate::array::{self, Array};
 use crate::layout::OBJECT_BODY;
 use crate::number::Number;
+use crate::number::Width::Plain;
 use crate::object::{Kind, Object};
 
 /// The most items or characters that an expression copies out of the target.
@@ -66,10 +67,10 @@ impl<'a> Value<'a> {
             Kind::None => return Self::None,
             Kind::Array => return Array::of(object).map_or(Self::Object(object), Self::Array),
             Kind::Bool => object.integer().map(|value| Number::Bool(value != 0)),
-            Kind::Int => object.integer().map(Number::Int),
-            Kind::Float => float(OBJECT_BODY).map(Number::Float),
+            Kind::Int => object.integer().map(Number::int),
+            Kind::Float => float(OBJECT_BODY).map(|it| Number::Float(it, Plain)),
             Kind::Complex => {
-                float(OBJECT_BODY).zip(float(OBJECT_BODY + 8)).map(|(a, b)| Number::Complex(a, b))
+                float(OBJECT_BODY).zip(float(OBJECT_BODY + 8)).map(|(a, b)| Number::Complex(a, b, Plain))
             }
             Kind::Scalar(letter) => array::scalar(object, letter),
             _ => None,
@@ -78,7 +79,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn int(value: impl Into<i128>) -> Self {
-        Self::Number(Number::Int(value.into()))
+        Self::Number(Number::int(value))
     }
 
     pub fn bool(value: bool) -> Self {
@@ -93,7 +94,7 @@ impl<'a> Value<'a> {
         match self {
             Self::None => "None",
             Self::Number(Number::Bool(_)) => "bool",
-            Self::Number(Number::Int(_)) => "int",
+            Self::Number(Number::Int(..)) => "int",
             Self::Number(Number::Complex(..)) => "complex",
             Self::Number(_) => "float",
             Self::Text(_) => "str",

@@ -165,6 +165,23 @@ fn numpy_arrays_are_summarised_and_indexed() {
     }
 }
 
+#[test]
+fn narrow_reals_have_the_precision_that_this_numpy_gives_them() {
+    let compared = [
+        "tenth == 0.1, tenth > 0.1, half == 0.1, tenth == double, tenth in [0.1]",
+        "float(tenth * 3), float(tenth * half), float(tenth + shorts[0]), float(tenth + longs[0])",
+        "(tenths == 0.1).any(), (tenths == double).any(), (halves == 0.1).any(), (waves == 0.1j).any()",
+        "float((tenths * 3)[1]), float((tenths * 100001)[1]), float((halves / 3)[1]), float((-tenths)[0])",
+        "float((tenths * shorts)[1]), float((tenths * (longs + 1))[1]), float((shorts * 0.1 * tenths)[1])",
+        "float(np.sqrt(tenth)), math.sqrt(tenth), float(np.sqrt(shorts)[0]), float(tenths.sum())",
+    ];
+    let compared: Vec<&str> = compared.iter().flat_map(|line| line.split(", ")).collect();
+    let sandbox = Sandbox::with(&["python/precision.py"]);
+    for python in pythons() {
+        check_prints(&sandbox, &format!("{python} precision.py"), &compared, &[]);
+    }
+}
+
 fn for_each_with_extension(check: impl Fn(&Sandbox, &str)) {
     let sandbox = Sandbox::with(&["python/stacks.py", "python/kernel.c"]);
     for python in pythons() {

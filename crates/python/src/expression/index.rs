@@ -36,7 +36,7 @@ fn in_dict<'a>(dict: Object<'a>, key: &Value<'a>) -> Outcome<'a> {
     let (table, key) = (dict.table().ok_or(Problem::Unreadable)?, key.fetched()?);
     let mut doubt = (!table.is_searchable()).then_some(Problem::TooLarge);
     for (candidate, value) in table.entries() {
-        match operators::equals(&key, &Value::of(candidate)) {
+        match operators::equals(&key, &Value::of(candidate), None) {
             Ok(true) => return Ok(Value::of(value)),
             Ok(false) => {}
             Err(problem) => doubt = Some(problem),

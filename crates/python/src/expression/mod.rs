@@ -5,8 +5,10 @@ mod index;
 pub mod lexer;
 mod operators;
 mod parser;
+mod promotion;
 
 use parser::Expression;
+use promotion::Promotion;
 
 use crate::frame::ScriptFrame;
 use crate::number::Number;
@@ -17,10 +19,15 @@ use crate::value::{Outcome, Problem, Value};
 const MATHS_MODULES: [&str; 3] = ["math", "np", "numpy"];
 
 pub fn evaluate<'a>(text: &str, frame: &ScriptFrame<'a>) -> Outcome<'a> {
-    value_of(&parser::parse(text)?, &|name| frame.look_up(name))
+    let promotion = if frame.python.has_numpy_1() { Promotion::ByValue } else { Promotion::ByType };
+    value_of(&parser::parse(text)?, Scope { look_up: &|name| frame.look_up(name), promotion })
 }
 
-type Scope<'s, 'a> = &'s dyn Fn(&str) -> Outcome<'a>;
+#[derive(Clone, Copy)]
+struct Scope<'s, 'a> {
+    look_up: &'s dyn Fn(&str) -> Outcome<'a>,
+    promotion: Promotion,
+}
 
 fn attribute<'a>(value: &Value<'a>, name: &str) -> Outcome<'a> {
     Ok(match (value, name) {
@@ -29,8 +36,12 @@ fn attribute<'a>(value: &Value<'a>, name: &str) -> Outcome<'a> {
         (Value::Array(array), "size") => Value::int(array.size()),
         (Value::Array(array), "ndim") => Value::int(array.shape().len() as u64),
         (Value::Array(array), "T") => Value::Array(array.transposed()),
-        (Value::Number(Number::Complex(real, _)), "real") => Value::Number(Number::Float(*real)),
-        (Value::Number(Number::Complex(_, imaginary)), "imag") => Value::Number(Number::Float(*imaginary)),
+        (Value::Number(Number::Complex(real, _, width)), "real") => {
+            Value::Number(Number::Float(*real, *width))
+        }
+        (Value::Number(Number::Complex(_, imaginary, width)), "imag") => {
+            Value::Number(Number::Float(*imaginary, *width))
+        }
         _ => return Err(Problem::unsupported(&format!(".{name}"), &[value])),
     })
 }
@@ -42,7 +53,7 @@ fn is_defined_by_script(name: &str, scope: Scope) -> bool {
         let module = it.members().find(|(name, _)| name == "__module__").and_then(|(_, it)| it.name());
         module.is_some_and(|module| module.starts_with("numpy"))
     };
-    matches!(scope(name), Ok(Value::Object(object)) if is_own(object) && !is_numpys(object))
+    matches!((scope.look_up)(name), Ok(Value::Object(object)) if is_own(object) && !is_numpys(object))
 }
 
 fn call<'a>(callee: &Expression, arguments: &[Expression], scope: Scope<'_, 'a>) -> Outcome<'a> {
@@ -69,7 +80,12 @@ fn call<'a>(callee: &Expression, arguments: &[Expression], scope: Scope<'_, 'a>)
     if values.len() > 1 && matches!(callee, Expression::Attribute(..)) && functions::is_reduction(name) {
         return Err(Problem::NeedsCode(format!("{name}() along an axis")));
     }
-    functions::call(name, &values)
+    let is_numpys = match callee {
+        _ if values.iter().any(|it| matches!(it, Value::Array(_))) => true,
+        Expression::Attribute(base, _) => !matches!(&**base, Expression::Name(module) if module == "math"),
+        _ => (scope.look_up)(name).is_ok_and(|it| it.class_name() == "numpy.ufunc"),
+    };
+    functions::call(name, &values, is_numpys, scope.promotion)
 }
 
 fn value_of<'a>(expression: &Expression, scope: Scope<'_, 'a>) -> Outcome<'a> {
@@ -78,7 +94,7 @@ fn value_of<'a>(expression: &Expression, scope: Scope<'_, 'a>) -> Outcome<'a> {
         Expression::None => Ok(Value::None),
         Expression::Number(number) => Ok(Value::Number(*number)),
         Expression::Text(text) => Ok(Value::Text(text.clone())),
-        Expression::Name(name) => scope(name),
+        Expression::Name(name) => (scope.look_up)(name),
         Expression::Attribute(base, name) => attribute(&of(base)?, name),
         Expression::Index(base, index) => index::index(&of(base)?, &of(index)?),
         Expression::Call(callee, arguments) => call(callee, arguments, scope),
@@ -99,7 +115,9 @@ fn value_of<'a>(expression: &Expression, scope: Scope<'_, 'a>) -> Outcome<'a> {
             let left = of(left)?;
             if left.is_true()? == (*operator == "or") { Ok(left) } else { of(right) }
         }
-        Expression::Binary(operator, left, right) => operators::binary(operator, &of(left)?, &of(right)?),
+        Expression::Binary(operator, left, right) => {
+            operators::binary(operator, &of(left)?, &of(right)?, scope.promotion)
+        }
         Expression::Comparisons(first, chain) => {
             let (mut left, mut result) = (of(first)?, Value::bool(true));
             for (operator, right) in chain {
@@ -107,7 +125,7 @@ fn value_of<'a>(expression: &Expression, scope: Scope<'_, 'a>) -> Outcome<'a> {
                     break;
                 }
                 let right = of(right)?;
-                result = operators::compare(operator, &left, &right)?;
+                result = operators::compare(operator, &left, &right, scope.promotion)?;
                 left = right;
             }
             Ok(result)
@@ -125,10 +143,11 @@ mod tests {
     /// `grid` is `numpy.arange(6).reshape(2, 3)`.
     fn shown(text: &str) -> String {
         let scope = |name: &str| match name {
-            "grid" => Ok(Value::Array(Array::computed(&[2, 3], (0..6).map(Number::Int).collect()))),
+            "grid" => Ok(Value::Array(Array::computed(&[2, 3], (0..6).map(Number::int).collect()))),
             _ => Err(Problem::NoSuchName(name.to_owned())),
         };
-        let outcome = parser::parse(text).and_then(|expression| value_of(&expression, &scope));
+        let scope = Scope { look_up: &scope, promotion: Promotion::ByType };
+        let outcome = parser::parse(text).and_then(|expression| value_of(&expression, scope));
         outcome.map_or_else(|problem| problem.to_string(), |value| crate::render::full(&value))
     }
 

@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
+use super::promotion::Promotion;
 use crate::array::Array;
 use crate::number::Number::{self, Bool, Complex, Float, Int};
+use crate::number::Width::{Double, Plain};
 use crate::object::Kind;
 use crate::value::{MOST_ITEMS, Outcome, Problem, Value};
 
@@ -32,7 +34,7 @@ fn on_integers(operator: &str, a: i128, b: i128) -> Option<Computed> {
         "^" => Some(a ^ b),
         _ => return None,
     };
-    Some(result.map(Int).ok_or(Problem::Overflow))
+    Some(result.map(Number::int).ok_or(Problem::Overflow))
 }
 
 fn on_floats(operator: &str, a: f64, b: f64) -> Option<f64> {
@@ -50,26 +52,30 @@ fn on_floats(operator: &str, a: f64, b: f64) -> Option<f64> {
     })
 }
 
-fn on_complex(operator: &str, (a, b): (f64, f64), (c, d): (f64, f64)) -> Option<Number> {
+fn on_complex(operator: &str, (a, b): (f64, f64), (c, d): (f64, f64)) -> Option<(f64, f64)> {
     Some(match operator {
-        "+" => Complex(a + c, b + d),
-        "-" => Complex(a - c, b - d),
-        "*" => Complex(a * c - b * d, a * d + b * c),
-        "/" => Complex((a * c + b * d) / (c * c + d * d), (b * c - a * d) / (c * c + d * d)),
+        "+" => (a + c, b + d),
+        "-" => (a - c, b - d),
+        "*" => (a * c - b * d, a * d + b * c),
+        "/" => ((a * c + b * d) / (c * c + d * d), (b * c - a * d) / (c * c + d * d)),
         _ => return None,
     })
 }
 
+/// The result is as wide as the wider operand.
 pub fn arithmetic(operator: &str, a: Number, b: Number) -> Computed {
+    let width = a.width().max(b.width());
     if let Some(result) = a.integer().zip(b.integer()).and_then(|(a, b)| on_integers(operator, a, b)) {
         let is_logical = matches!((operator, a, b), ("&" | "|" | "^", Bool(_), Bool(_)));
-        return result.map(|it| if is_logical { Bool(it.is_true()) } else { it });
+        return result.map(|it| if is_logical { Bool(it.is_true()) } else { it.with_width(width) });
     }
+    let is_whole = a.integer().and(b.integer()).is_some();
+    let width = if is_whole && width != Plain { Double } else { width };
     let result = match a.real().zip(b.real()) {
-        Some((a, b)) => on_floats(operator, a, b).map(Float),
-        None => on_complex(operator, a.parts(), b.parts()),
+        Some((a, b)) => on_floats(operator, a, b).map(|it| Float(it, width)),
+        None => on_complex(operator, a.parts(), b.parts()).map(|(a, b)| Complex(a, b, width)),
     };
-    result.ok_or_else(|| unsupported(operator, a, b))
+    result.map(|it| it.with_width(width)).ok_or_else(|| unsupported(operator, a, b))
 }
 
 /// Applies `function` to a number, or to each element of an array.
@@ -89,8 +95,14 @@ pub fn combine<'a>(
     name: &str,
     a: &Value<'a>,
     b: &Value<'a>,
+    promotion: Promotion,
     function: impl Fn(Number, Number) -> Computed,
 ) -> Outcome<'a> {
+    let [left, right] = [a, b].map(|it| matches!(it, Value::Array(array) if !array.shape().is_empty()));
+    let function = |a, b| {
+        let (a, b) = promotion.common((a, left), (b, right));
+        function(a, b)
+    };
     match (a, b) {
         (Value::Number(_) | Value::Array(_), Value::Number(b)) => map(name, a, |a| function(a, *b)),
         (Value::Number(a), Value::Array(_)) => map(name, b, |b| function(*a, b)),
@@ -108,32 +120,44 @@ pub fn unary<'a>(operator: &str, value: &Value<'a>) -> Outcome<'a> {
         "not" => Ok(Value::bool(!value.is_true()?)),
         "+" => map(operator, value, Ok),
         "-" => map(operator, value, |number| match number {
-            Complex(real, imaginary) => Ok(Complex(-real, -imaginary)),
-            _ => arithmetic("*", number, Int(-1)),
+            Complex(real, imaginary, width) => Ok(Complex(-real, -imaginary, width)),
+            _ => arithmetic("*", number, Number::int(-1)),
         }),
         _ => map(operator, value, |number| match number {
             Bool(truth) if matches!(value, Value::Array(_)) => Ok(Bool(!truth)),
-            _ => number.integer().map(|it| Int(!it)).ok_or_else(|| Problem::unsupported(operator, &[value])),
+            _ => number
+                .integer()
+                .map(|it| Int(!it, number.width()))
+                .ok_or_else(|| Problem::unsupported(operator, &[value])),
         }),
     }
 }
 
-pub fn binary<'a>(operator: &str, a: &Value<'a>, b: &Value<'a>) -> Outcome<'a> {
+pub fn binary<'a>(operator: &str, a: &Value<'a>, b: &Value<'a>, promotion: Promotion) -> Outcome<'a> {
     match (operator, a.fetched()?, b.fetched()?) {
         ("+", Value::Text(a), Value::Text(b)) => Ok(Value::Text(a + &b)),
         ("+", Value::List(a), Value::List(b)) => Ok(Value::List([a, b].concat())),
         ("+", Value::Tuple(a), Value::Tuple(b)) => Ok(Value::Tuple([a, b].concat())),
-        _ => combine(operator, a, b, |a, b| arithmetic(operator, a, b)),
+        _ => combine(operator, a, b, promotion, |a, b| arithmetic(operator, a, b)),
     }
 }
 
 /// Comparing two containers, which may be cyclic, fetches at most `budget` items.
-fn equals_within(a: &Value, b: &Value, depth: usize, budget: &mut usize) -> Result<bool, Problem> {
+fn equals_within(
+    a: &Value,
+    b: &Value,
+    promotion: Option<Promotion>,
+    depth: usize,
+    budget: &mut usize,
+) -> Result<bool, Problem> {
     Ok(match (a, b) {
         (Value::Object(a), Value::Object(b)) if a.address == b.address => true,
         (Value::Text(text), Value::Object(it)) if it.kind() == Kind::Str => it.is_text(text),
         _ => match (a.fetched()?, b.fetched()?) {
-            (Value::Number(a), Value::Number(b)) => a.compare(b) == Some(Ordering::Equal),
+            (Value::Number(a), Value::Number(b)) => {
+                let (a, b) = promotion.map_or((a, b), |it| it.common((a, false), (b, false)));
+                a.compare(b) == Some(Ordering::Equal)
+            }
             (Value::Text(a), Value::Text(b)) => a == b,
             (Value::Bytes(a), Value::Bytes(b)) => a == b,
             (Value::List(a), Value::List(b)) | (Value::Tuple(a), Value::Tuple(b)) => {
@@ -141,7 +165,8 @@ fn equals_within(a: &Value, b: &Value, depth: usize, budget: &mut usize) -> Resu
                     .checked_sub(a.len().max(b.len()))
                     .filter(|_| depth < 32)
                     .ok_or(Problem::TooLarge)?;
-                let mut pairs = a.iter().zip(&b).map(|(a, b)| equals_within(a, b, depth + 1, budget));
+                let mut pairs =
+                    a.iter().zip(&b).map(|(a, b)| equals_within(a, b, promotion, depth + 1, budget));
                 a.len() == b.len() && pairs.find(|it| *it != Ok(true)).unwrap_or(Ok(true))?
             }
             (Value::None, Value::None) => true,
@@ -154,12 +179,13 @@ fn equals_within(a: &Value, b: &Value, depth: usize, budget: &mut usize) -> Resu
     })
 }
 
-pub fn equals(a: &Value, b: &Value) -> Result<bool, Problem> {
+/// Without a promotion numbers are compared exactly, as a search by their hashes does.
+pub fn equals(a: &Value, b: &Value, promotion: Option<Promotion>) -> Result<bool, Problem> {
     let mut budget = MOST_ITEMS;
-    equals_within(a, b, 0, &mut budget)
+    equals_within(a, b, promotion, 0, &mut budget)
 }
 
-fn contains(container: &Value, item: &Value) -> Result<bool, Problem> {
+fn contains(container: &Value, item: &Value, promotion: Promotion) -> Result<bool, Problem> {
     match (container.fetched()?, item.fetched()?) {
         (Value::Text(text), Value::Text(part)) => Ok(text.contains(&part)),
         (Value::Text(_) | Value::Bytes(_), Value::Bytes(_)) => {
@@ -167,7 +193,12 @@ fn contains(container: &Value, item: &Value) -> Result<bool, Problem> {
         }
         (container, item) => {
             let elements = container.elements()?;
-            elements.iter().map(|it| equals(&item, it)).find(|it| *it != Ok(false)).unwrap_or(Ok(false))
+            let promotion = (!matches!(container, Value::Object(_))).then_some(promotion);
+            elements
+                .iter()
+                .map(|it| equals(&item, it, promotion))
+                .find(|it| *it != Ok(false))
+                .unwrap_or(Ok(false))
         }
     }
 }
@@ -190,16 +221,18 @@ fn holds(operator: &str, order: Option<Ordering>) -> bool {
     }
 }
 
-pub fn compare<'a>(operator: &str, a: &Value<'a>, b: &Value<'a>) -> Outcome<'a> {
+pub fn compare<'a>(operator: &str, a: &Value<'a>, b: &Value<'a>, promotion: Promotion) -> Outcome<'a> {
     let is_equality = matches!(operator, "==" | "!=");
     let has_array = matches!((a, b), (Value::Array(_), _) | (_, Value::Array(_)));
     match operator {
         "is" | "is not" => Ok(Value::bool(is_same(a, b)? == (operator == "is"))),
-        "in" | "not in" => Ok(Value::bool(contains(b, a)? == (operator == "in"))),
-        _ if is_equality && !has_array => Ok(Value::bool(equals(a, b)? == (operator == "=="))),
+        "in" | "not in" => Ok(Value::bool(contains(b, a, promotion)? == (operator == "in"))),
+        _ if is_equality && !has_array => {
+            Ok(Value::bool(equals(a, b, Some(promotion))? == (operator == "==")))
+        }
         _ => match (a.fetched()?, b.fetched()?) {
             (Value::Text(a), Value::Text(b)) => Ok(Value::bool(holds(operator, Some(a.cmp(&b))))),
-            _ => combine(operator, a, b, |a, b| match a.real().and(b.real()) {
+            _ => combine(operator, a, b, promotion, |a, b| match a.real().and(b.real()) {
                 None if !is_equality => Err(unsupported(operator, a, b)),
                 _ => Ok(Bool(holds(operator, a.compare(b)))),
             }),

@@ -2,6 +2,7 @@
 
 use super::lexer::{self, Sort, Token};
 use crate::number::Number;
+use crate::number::Width::Plain;
 use crate::value::Problem;
 
 /// This bounds the depth of the tree, and so of every recursion over it.
@@ -59,13 +60,13 @@ fn number(text: &str) -> Option<Number> {
     let text = text.replace('_', "").to_lowercase();
     for (prefix, radix) in [("0x", 16), ("0o", 8), ("0b", 2)] {
         if let Some(digits) = text.strip_prefix(prefix) {
-            return i128::from_str_radix(digits, radix).ok().map(Number::Int);
+            return i128::from_str_radix(digits, radix).ok().map(Number::int);
         }
     }
     match text.strip_suffix('j') {
-        Some(imaginary) => Some(Number::Complex(0.0, imaginary.parse().ok()?)),
-        None if text.contains(['.', 'e']) => text.parse().ok().map(Number::Float),
-        None => text.parse().ok().map(Number::Int),
+        Some(imaginary) => Some(Number::Complex(0.0, imaginary.parse().ok()?, Plain)),
+        None if text.contains(['.', 'e']) => text.parse().ok().map(|it| Number::Float(it, Plain)),
+        None => text.parse::<i128>().ok().map(Number::int),
     }
 }
 
