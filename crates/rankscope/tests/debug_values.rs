@@ -126,6 +126,12 @@ fn cpp_at_the_prompt() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn calls_follow_the_classes_of_the_abi() {
+    with_session("classes.cpp", &["g++", "clang++ -gdwarf-4"]);
+}
+
+#[test]
 fn fortran_at_the_prompt() {
     with_session("things.f90", &["gfortran -fopenmp"]);
 }

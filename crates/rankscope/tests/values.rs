@@ -218,6 +218,22 @@ fn fortran_stays_fortran_in_shared_units_and_a_common_block_is_the_one_in_use() 
 }
 
 #[test]
+fn type_units_are_found_in_a_split_file() {
+    let sandbox = Sandbox::with(&["values/faults.c"]);
+    for version in [4, 5] {
+        sandbox.sh(&format!("gcc -gdwarf-{version} -gsplit-dwarf -fdebug-types-section faults.c"));
+        sandbox.rankscope("./a.out null").says(": t->next->halo is null");
+    }
+}
+
+#[test]
+fn a_library_that_is_only_named_like_mpi_has_its_lines() {
+    let sandbox = Sandbox::with(&["values/faults.c"]);
+    sandbox.sh("gcc -g -shared -fPIC faults.c -o libmpi_helpers.so && gcc -L. -lmpi_helpers -Wl,-rpath,$PWD");
+    sandbox.rankscope("./a.out null").blames(Kind::Segfault, "0").at(sandbox.line_of("faults.c", "@null"));
+}
+
+#[test]
 fn flangs_extended_reals_have_their_padding() {
     let sandbox = Sandbox::with(&[]);
     let declarations = "real(10) :: w(2); complex(10) :: z; real(10), pointer :: q => null()";

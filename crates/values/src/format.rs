@@ -8,7 +8,7 @@ use rankscope_inspect::names;
 
 use crate::array::{Array, Pick};
 use crate::containers::{Contents, Item};
-use crate::debugging::in_format;
+use crate::letters::in_format;
 use crate::location::constant;
 use crate::number::beyond_double;
 use crate::types::{Class, Scalar, Type};

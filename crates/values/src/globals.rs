@@ -296,6 +296,18 @@ impl Scope<'_> {
             .or_else(|| self.by_symbol(name))
     }
 
+    /// An integer parameter on which all modules that have one of this name agree. It has no symbol, and
+    /// gfortran leaves it out of a unit that takes it from another file.
+    pub(crate) fn constant_of_modules(&self, name: &str) -> Option<i64> {
+        let binaries = self.binaries().filter(|_| self.effort == Effort::Asked);
+        let units = binaries.filter_map(|it| it.binary.debug_info()).flat_map(|it| it.units_with_name(name));
+        let is_it = |die: &Die| die.tag == dw::DW_TAG_constant && has_value(die);
+        let constants = units.flat_map(modules).filter_map(|module| find(&children(module), name, &is_it, 0));
+        let mut values = constants.map(|die| self.integer(&self.variable(die).ok()?).ok());
+        let first = values.next()?;
+        values.all(|other| other == first).then_some(first)?
+    }
+
     /// The variables that the frame's own file defines outside functions, or in its modules.
     pub fn file_variables(&self) -> Vec<String> {
         let Some(unit) = self.unit() else { return Vec::new() };

@@ -77,7 +77,9 @@ impl Scope<'_> {
             return Ok(self.integer_in(variable)? as u64);
         }
         let place = self.locate(die, self.expression(die, length)?, object.into())?;
-        let size = die.number(dw::DW_AT_string_length_byte_size).or(die.number(dw::DW_AT_byte_size));
+        // From DWARF 5 on, the plain size is always that of the string itself.
+        let older = die.number(dw::DW_AT_byte_size).filter(|_| die.unit.reference().encoding().version < 5);
+        let size = die.number(dw::DW_AT_string_length_byte_size).or(older);
         Ok(self.unsigned(&place, size.unwrap_or(8))? as u64)
     }
 

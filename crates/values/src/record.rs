@@ -25,6 +25,18 @@ pub struct Field {
     pub is_base: bool,
 }
 
+impl Field {
+    /// Of a bit field, counted from the member's place.
+    pub fn first_bit(&self, width: u64) -> i64 {
+        let offset = |name| self.die.attribute(name).as_ref().and_then(constant).map(|it| it as i64);
+        // Before DWARF 4, the offset counts from the highest bit of a storage unit.
+        let unit = self.die.number(dw::DW_AT_byte_size).or(self.ty.scalar().map(|it| it.size));
+        let top = (8 * unit.unwrap_or(0).min(16) as i64).wrapping_sub(width as i64);
+        let from_top = offset(dw::DW_AT_bit_offset).map(|distance| top.wrapping_sub(distance));
+        offset(dw::DW_AT_data_bit_offset).or(from_top).unwrap_or(0)
+    }
+}
+
 pub struct Record {
     pub die: Die,
     pub fields: Vec<Field>,
@@ -123,11 +135,7 @@ impl Scope<'_> {
     fn bit_field(&self, place: &Place, field: &Field, width: u64) -> Result<Value> {
         const ODD: Absent = Absent::Unknown("the layout of the bit field");
         let scalar = field.ty.scalar().filter(|_| (1..=120).contains(&width)).ok_or(ODD)?;
-        let offset = |name| field.die.attribute(name).as_ref().and_then(constant).map(|it| it as i64);
-        // Before DWARF 4, the offset counts from the highest bit of a storage unit.
-        let unit = field.die.number(dw::DW_AT_byte_size).unwrap_or(scalar.size).min(16) as i64;
-        let from_top = offset(dw::DW_AT_bit_offset).map(|top| (8 * unit - width as i64).wrapping_sub(top));
-        let first = offset(dw::DW_AT_data_bit_offset).or(from_top).unwrap_or(0);
+        let first = field.first_bit(width);
         let skipped = first.rem_euclid(8) as u64;
         let start = place.offset(first.div_euclid(8));
         let bits = self.unsigned(&start, (skipped + width).div_ceil(8))?;

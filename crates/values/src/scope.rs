@@ -11,7 +11,7 @@ use rankscope_inspect::target::Loaded;
 use rankscope_inspect::unwind::PhysicalFrame;
 use rankscope_inspect::{ElfAddr, Stack, Target, ThreadState};
 
-use crate::debugging::Kept;
+use crate::kept::Kept;
 use crate::{Absent, DeviceThread, Result};
 
 /// How much reading a value is worth.

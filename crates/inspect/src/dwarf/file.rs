@@ -28,7 +28,11 @@ struct TypeUnit {
 }
 
 pub fn section(image: &Image, name: Option<&str>) -> Reader {
-    Reader::new(name.and_then(|name| image.section(name)).map_or(&[], |(_, bytes)| bytes), LittleEndian)
+    let mut parts = name.map(|name| image.sections_named(name)).unwrap_or_default();
+    // In a `.dwo` file GCC gives each type unit a section. The compilation unit's comes last, and must keep
+    // its offsets.
+    parts.reverse();
+    Reader::new(if let [only] = parts[..] { only } else { parts.concat().leak() }, LittleEndian)
 }
 
 pub fn sections(image: &Image, name: impl Fn(SectionId) -> Option<&'static str>) -> Dwarf<Reader> {

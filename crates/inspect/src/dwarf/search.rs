@@ -75,6 +75,16 @@ impl DebugInfo {
         self.owners(units, &in_tables, |unit| Some(unit.str_offsets_base.0).filter(|&it| it != 0), into);
     }
 
+    /// The units that may have an entry with this name.
+    pub fn units_with_name(&self, name: &str) -> Vec<&'static Unit> {
+        if !self.is_searchable() {
+            return self.units().collect();
+        }
+        let mut found = BTreeSet::new();
+        self.add_units_with_string(name, b"\0", &mut found);
+        found.into_iter().filter_map(|offset| self.full_unit(offset)).collect()
+    }
+
     /// The units that may have code of a function with this name, which is without scopes and arguments.
     pub fn units_with_function(&self, name: &str) -> Vec<&'static Unit> {
         if !self.is_searchable() {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use object::elf::{FileHeader64, NT_GNU_BUILD_ID, PF_W, PT_LOAD};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection};
 
 use crate::memory::PAGE;
@@ -65,7 +65,7 @@ impl Image {
     }
 
     /// Also finds `.zdebug_info` for `.debug_info`, as older toolchains compress it.
-    fn named(&self, name: &str) -> Option<object::read::elf::ElfSection64<'static, '_, LittleEndian>> {
+    fn named(&self, name: &str) -> Option<ElfSection64<'static, '_, LittleEndian>> {
         self.elf
             .section_by_name(name)
             .or_else(|| self.elf.section_by_name(&name.replacen(".debug", ".zdebug", 1)))
@@ -73,7 +73,18 @@ impl Image {
 
     /// A section's address and its bytes, decompressed.
     pub fn section(&self, name: &str) -> Option<(u64, &'static [u8])> {
-        let section = self.named(name)?;
+        Self::contents(&self.named(name)?)
+    }
+
+    /// The bytes of all sections of this name, which only a file that was never linked has several of.
+    pub fn sections_named(&self, name: &str) -> Vec<&'static [u8]> {
+        let compressed = name.replacen(".debug", ".zdebug", 1);
+        let named =
+            self.elf.sections().filter(|it| it.name().is_ok_and(|own| own == name || own == compressed));
+        named.filter_map(|section| Some(Self::contents(&section)?.1)).collect()
+    }
+
+    fn contents(section: &ElfSection64<'static, '_, LittleEndian>) -> Option<(u64, &'static [u8])> {
         let data = section.compressed_data().ok()?;
         if data.uncompressed_size > data.data.len() as u64 * MOST_COMPRESSION {
             return None;

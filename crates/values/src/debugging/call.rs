@@ -6,10 +6,10 @@ use rankscope_inspect::names;
 
 use super::convention::{Lane, convention_of};
 use super::functions::declaration;
-use super::visible::is_hidden;
 use crate::array::{Array, NO_EXTENT};
 use crate::expression::{Expression, Node, Subscript};
 use crate::location::only_operation;
+use crate::spelling::is_hidden;
 use crate::types::{Class, Scalar, Type};
 use crate::value::{Place, invalid};
 use crate::{Absent, Number, Result, Scope, Value};
@@ -36,6 +36,8 @@ pub(super) struct Planner<'a> {
     scope: &'a Scope<'a>,
     pub(super) plan: CallPlan,
     pub(super) in_memory: Vec<u8>,
+    /// That which `in_memory` needs.
+    pub(super) stack_alignment: u64,
 }
 
 /// Those that a call writes: without `this`, and without Fortran's lengths of strings.
@@ -126,6 +128,7 @@ impl Planner<'_> {
             }
             _ => scope.converted(&scope.plain(value.clone())?, ty)?,
         };
+        scope.check_passable(ty)?;
         self.place(scope.lanes(ty), bytes, scope.alignment_of(ty));
         Ok(())
     }
@@ -348,7 +351,8 @@ impl Scope<'_> {
             _ => {}
         }
         let plan = CallPlan { address, function, stack_pointer: top, ..CallPlan::default() };
-        let mut planner = Planner { scope: self, plan, in_memory: Vec::new() };
+        let mut planner = Planner { scope: self, plan, in_memory: Vec::new(), stack_alignment: 16 };
+        function.map_or(Ok(()), |it| self.check_passable(&Type::of(it)))?;
         if let Some(result) = function.map(Type::of).filter(|ty| self.is_returned_in_memory(ty)) {
             let room = planner.temporary(vec![0; self.size_of(&result)?.min(MOST_STACK) as usize]);
             planner.pass_room(room);
@@ -357,7 +361,10 @@ impl Scope<'_> {
             planner.word(object.address().ok_or(Absent::OptimisedOut)?);
         }
         planner.arguments(&values, is_fortran)?;
-        let in_memory = std::mem::take(&mut planner.in_memory);
+        let mut in_memory = std::mem::take(&mut planner.in_memory);
+        let padding =
+            planner.plan.stack_pointer.wrapping_sub(in_memory.len() as u64) % planner.stack_alignment;
+        in_memory.resize(in_memory.len() + padding as usize, 0);
         match top.wrapping_sub(planner.temporary(in_memory)) {
             MOST_STACK.. => invalid("the arguments and the result are too large for the stack"),
             _ => Ok(planner.plan),

@@ -9,26 +9,12 @@ use rankscope_inspect::registers::NAMES;
 use rankscope_inspect::target::Loaded;
 use rankscope_inspect::{Stack, Target, ThreadState};
 
-use super::Kept;
-use crate::expression::{Expression, Node, is_built_in};
-use crate::location::{Inputs, constant, only_operation};
+use crate::expression::{Bound, Expression, Node, Site, is_built_in};
+use crate::kept::Kept;
+use crate::location::{constant, only_operation};
 use crate::types::{MOST_NESTING, Type};
 use crate::value::{Place, invalid};
-use crate::{Absent, Effort, Reader, Result, Scope, Value};
-
-enum Site {
-    Fixed(Place),
-    FromFrameAddress(i64),
-    FromRegister(u16, i64),
-    InRegister(u16),
-    Computed(Die, gimli::Expression<Reader>),
-}
-
-/// A variable whose type and site are known.
-pub(crate) struct Bound {
-    ty: Type,
-    site: Site,
-}
+use crate::{Absent, Effort, Result, Scope, Value};
 
 pub struct Prepared {
     expression: Expression,
@@ -90,20 +76,6 @@ impl Scope<'_> {
 
     pub fn holds(&self, text: &str) -> Result<bool> {
         self.truth_of(&self.parse(text)?)
-    }
-
-    pub(crate) fn bound_value(&self, bound: &Bound) -> Result<Value> {
-        let general = |number| self.frame()?.registers.get(number).ok_or(Absent::OptimisedOut);
-        let place = match bound.site {
-            Site::Fixed(ref place) => place.clone(),
-            Site::FromFrameAddress(offset) => {
-                Place::Memory(self.frame()?.frame_address.ok_or(Absent::OptimisedOut)?).offset(offset)
-            }
-            Site::FromRegister(number, offset) => Place::Memory(general(number)?).offset(offset),
-            Site::InRegister(number) => Place::holding(general(number)?.to_le_bytes().to_vec()),
-            Site::Computed(owner, code) => self.locate(owner, code, Inputs::default())?,
-        };
-        self.object(bound.ty.clone(), place)
     }
 
     fn site_of(&self, variable: Die) -> Option<Site> {
@@ -208,6 +180,7 @@ impl Scope<'_> {
             return Err(Absent::NoSuchName(name));
         }
         self.check_members(&expression)?;
+        self.settle_kinds(&mut expression)?;
         let Self { entry, language, loaded, .. } = *self;
         let unbound = expression.clone();
         let mut prepared = Prepared { expression: unbound, entry, language, loaded, needs_callers: false };

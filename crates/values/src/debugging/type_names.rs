@@ -440,7 +440,7 @@ impl Scope<'_> {
             if let Ok(Type::Pointer(to)) = cast {
                 return Ok(self.c_type(&to, "", expands));
             }
-            return match super::nearest(name.trim(), self.type_names()) {
+            return match crate::spelling::nearest(name.trim(), self.type_names()) {
                 Some(near) => {
                     invalid(format!("no variable or type is called `{name}`; did you mean `{near}`?"))
                 }

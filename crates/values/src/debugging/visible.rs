@@ -1,41 +1,12 @@
-//! The names that can be written in a frame, for lists, completion and the mending of mistakes.
+//! The names that can be written in a frame, for lists and completion.
 
 use gimli::constants as dw;
-use rankscope_inspect::dwarf::{Die, Language};
+use rankscope_inspect::dwarf::Die;
 
+use crate::Scope;
 use crate::globals::children;
-use crate::lookup::{RESULT_PREFIX, is_variable};
-use crate::types::Type;
-use crate::{Scope, Value};
-
-const MOST_NAMES: usize = 4096;
-
-/// The candidate that `name` is likeliest to be a slip for.
-pub fn nearest<T: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
-    let (wanted, most) = (name.to_lowercase(), (name.len() + 1) / 3);
-    let scored = candidates.into_iter().filter_map(|candidate| {
-        let text =
-            Some(candidate.as_ref()).filter(|it| *it != name && it.len().abs_diff(name.len()) <= most)?;
-        let distance = strsim::osa_distance(&wanted, &text.to_lowercase());
-        (distance <= most).then_some((distance, candidate))
-    });
-    scored.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
-}
-
-/// Whether the compiler has added it. gfortran says so of every array of assumed shape too.
-pub(super) fn is_hidden(die: Die) -> bool {
-    let is_fortrans = |name: &str| !name.starts_with('_') && !name.contains('.');
-    die.flag(dw::DW_AT_artificial)
-        && !(die.tag == dw::DW_TAG_formal_parameter
-            && die.name().is_some_and(is_fortrans)
-            && die.with_origins().any(|it| it.unit.language() == Language::Fortran))
-}
-
-fn written_name(die: Die) -> Option<&'static str> {
-    let name = die.name()?;
-    let is_compilers = is_hidden(die) || name.starts_with("__") || name.contains(['.', '#', '$']);
-    name.strip_prefix(RESULT_PREFIX).or((name == "this" || !is_compilers).then_some(name))
-}
+use crate::lookup::is_variable;
+use crate::spelling::{MOST_NAMES, written_name};
 
 impl Scope<'_> {
     fn variables_tagged(&self, tag: gimli::DwTag) -> Vec<&'static str> {
@@ -120,26 +91,5 @@ impl Scope<'_> {
             top_level.iter().filter(|it| it.tag == dw::DW_TAG_module).flat_map(|it| it.children());
         let all = top_level.iter().chain(self.declared()).copied().chain(in_modules);
         all.filter(crate::globals::is_type).filter_map(Die::name).collect()
-    }
-
-    /// What may follow `.`, `->` or `%` after this value.
-    pub fn member_names(&self, value: &Value) -> Vec<&'static str> {
-        let ty = match self.plain(value.clone()).unwrap_or(value.clone()).ty {
-            Type::Pointer(to) => (*to).clone(),
-            Type::Array(array) if self.is_fortran() => array.element.clone(),
-            other => other,
-        };
-        let (mut names, mut pending) = (Vec::new(), vec![ty]);
-        for _ in 0..MOST_NAMES {
-            let Some(Type::Record(die)) = pending.pop() else { break };
-            for field in self.record(die).iter().flat_map(|record| &record.fields) {
-                match field.name.filter(|_| !field.is_base) {
-                    Some(_) => names.extend(written_name(field.die)),
-                    None if matches!(field.ty, Type::Record(_)) => pending.push(field.ty.clone()),
-                    None => {}
-                }
-            }
-        }
-        names
     }
 }

@@ -21,6 +21,7 @@ impl Scope<'_> {
                 }
                 _ => Err(why),
             }),
+            Node::RealOfKind(number, kind) => self.real_of_kind(*number, kind),
             Node::Bound(bound) => self.bound_value(bound),
             Node::Register(name) => match self.device {
                 Some(device) => self.machine_register(device, name),
@@ -191,7 +192,7 @@ impl Scope<'_> {
     }
 
     pub(crate) fn no_member<T>(&self, base: &Value, name: &str) -> Result<T> {
-        let near = crate::debugging::nearest(name, self.member_names(base));
+        let near = crate::spelling::nearest(name, self.member_names(base));
         let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
         invalid(format!("it has no member `{name}`{hint}"))
     }

@@ -10,6 +10,8 @@ pub enum Kind {
     Name(String),
     Register(String),
     Number(Number, Scalar),
+    /// A Fortran real with a kind, such as `0.1_sp`.
+    RealOfKind(f64, String),
     Text(Vec<u8>),
     Symbol(&'static str),
     /// Nothing that an expression can have.
@@ -69,11 +71,15 @@ fn number(text: &str, is_fortran: bool) -> Option<Kind> {
     let real = |digits: &str, scalar| Some(Kind::Number(Number::Real(digits.parse().ok()?), scalar));
     if is_fortran {
         let (digits, kind) = text.split_once('_').unwrap_or((&text, ""));
-        // A kind whose name the standard does not fix is taken for the wide one.
-        let is_narrow = matches!(kind, "" | "1" | "2" | "4" | "int32" | "real32" | "c_int" | "c_float");
-        let scalar = if digits.contains('d') || !is_narrow { Scalar::DOUBLE } else { Scalar::FLOAT };
-        let whole = digits.parse::<u64>().ok().map(|whole| integer(whole.into(), false, !is_narrow));
-        return whole.or_else(|| real(&digits.replace('d', "e"), scalar));
+        return match digits.parse::<u64>() {
+            // Wherever a narrower kind does not overflow, the wide one gives the same.
+            Ok(whole) => {
+                Some(integer(whole.into(), false, !matches!(kind, "" | "1" | "2" | "4" | "int32" | "c_int")))
+            }
+            Err(_) if digits.contains('d') => real(&digits.replace('d', "e"), Scalar::DOUBLE),
+            Err(_) if kind.is_empty() => real(digits, Scalar::FLOAT),
+            Err(_) => Some(Kind::RealOfKind(digits.parse().ok()?, kind.to_owned())),
+        };
     }
     let digits = text.trim_end_matches(['u', 'l']);
     let (radix, figures) = match digits.split_at_checked(2) {

@@ -1,7 +1,7 @@
 ! Lines such as `!? EXPRESSION => TEXT` say what --print must give. `...` at the end matches any rest.
 ! Those that start with `!g` hold for gfortran alone, and those with `!f` for flang 19.
 program fortran
-  use shapes, only: shape, disc, field, steps => nstep
+  use shapes, only: shape, disc, field, sp, steps => nstep
   implicit none
   type link
     integer :: id
@@ -19,6 +19,12 @@ program fortran
   logical :: flags(3)
   character(len=8) :: names(3)
   integer, allocatable :: empty(:)
+  integer, parameter :: own = 4
+  real(sp) :: tenth
+  tenth = 0.1_sp
+  !g tenth == 0.1_sp .and. tenth == 0.1_own .and. tenth /= 0.1_dp => .true.
+  !? tenth == 0.1_4 .and. tenth == 0.1_real32 .and. tenth /= 0.1_8 => .true.
+  !? tenth == 0.1_other => <the debug info does not say which kind `other` is; write `_4` or `_8`>
   a = reshape([(i, i=1, 20)], [10, 2])
   !? a(2:10:4, :) => [2, 6, 10, 12, 16, 20] (bounds 1:3,1:2)
   !? A(3:1:-1, 2) => [13, 12, 11]

@@ -69,6 +69,11 @@ impl Scope<'_> {
         }
     }
 
+    /// No option of the compiler changes the place of a type here.
+    pub(in crate::debugging) fn check_passable(&self, _: &Type) -> Result<()> {
+        Ok(())
+    }
+
     pub(in crate::debugging) fn is_returned_in_memory(&self, ty: &Type) -> bool {
         matches!(ty, Type::Record(_)) && self.lanes(ty).is_none()
     }

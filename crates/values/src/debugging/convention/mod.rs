@@ -21,7 +21,8 @@ pub(super) fn convention_of(die: Die) -> Option<gimli::DwCc> {
     }
 }
 
-/// Whether the class has a destructor or a copying constructor that the user wrote.
+/// Whether the class has a destructor or a copying constructor that the user wrote, or can be neither
+/// copied nor moved.
 fn has_own_copying(class: Die) -> bool {
     let name = class.name().and_then(|name| name.split('<').next());
     let copies = |method: Die| {
@@ -29,11 +30,16 @@ fn has_own_copying(class: Die) -> bool {
         let types: Vec<Type> = parameters.skip(1).map(Type::of).collect();
         matches!(&types[..], [Type::Reference(to)] if matches!(**to, Type::Record(die) if die == class))
     };
-    class.children().into_iter().filter(|it| it.tag == dw::DW_TAG_subprogram).any(|method| {
+    let methods = class.children().into_iter().filter(|it| it.tag == dw::DW_TAG_subprogram);
+    let destructors = methods.clone().filter(|it| it.name().is_some_and(|it| it.starts_with('~')));
+    let copiers: Vec<Die> = methods.filter(|it| name.is_some() && it.name() == name && copies(*it)).collect();
+    let is_deleted = |method: &Die| method.flag(dw::DW_AT_deleted);
+    let is_written = |method: Die| {
         !method.flag(dw::DW_AT_artificial)
+            && !is_deleted(&method)
             && method.number(dw::DW_AT_defaulted) != Some(1)
-            && method.name().is_some_and(|it| it.starts_with('~') || (Some(it) == name && copies(method)))
-    })
+    };
+    (!copiers.is_empty() && copiers.iter().all(is_deleted)) || destructors.chain(copiers).any(is_written)
 }
 
 impl Scope<'_> {
