@@ -266,5 +266,5 @@ pub fn name_hash(symbol: &[u8]) -> u64 {
 
 /// Whether the driver's code means that a kernel has failed.
 pub fn is_kernel_failure(status: u32) -> bool {
-    matches!(status, 700 | 702 | 710 | 714..=719)
+    matches!(status, 700 | 702 | 710 | 714..=719 | 721)
 }

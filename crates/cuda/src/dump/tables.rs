@@ -170,8 +170,8 @@ impl Dump {
 
     /// Only those that have not exited.
     pub fn lanes(&self, warp: &Warp) -> impl Iterator<Item = Lane> {
-        /// The states from this one on are the ways of being blocked.
-        const FIRST_BLOCKED: u32 = 6;
+        /// The states that are ways of being blocked. The greatest number means that the state is unknown.
+        const BLOCKED: std::ops::Range<u32> = 6..u32::MAX;
         self.rows(self.child(kind::LANES, warp.row)).take(MOST_LANES).map(|(row, it)| {
             let number = it.u32(16) % 32;
             Lane {
@@ -182,7 +182,7 @@ impl Dump {
                 exception: it.u32(32),
                 is_active: warp.active >> number & 1 != 0,
                 in_driver: warp.in_driver >> number & 1 != 0 || it.u32(40) != 0,
-                is_blocked: it.u32(48) >= FIRST_BLOCKED,
+                is_blocked: BLOCKED.contains(&it.u32(48)),
             }
         })
     }
