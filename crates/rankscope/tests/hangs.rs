@@ -121,10 +121,10 @@ fn the_library_is_suspected_only_where_all_have_done_their_part() {
     with_each_mpi(|mpi| {
         let sandbox = built("stuck.c", mpi);
         sandbox.write("lost.c", "int pause(void); int MPI_Allreduce(void) { return pause(); }");
-        sandbox.sh("cc -shared -fPIC lost.c -o libmpi_lost.so");
+        sandbox.sh("cc -shared -fPIC lost.c -o libmpi_dbg.so");
         let launch = format!("mpirun.{mpi} -n 4 ./app fifth_collective");
         let run = sandbox.run(&format!(
-            "LD_PRELOAD=$PWD/libmpi_lost.so exec rankscope run -o report.json {HANG_AFTER} -- {launch}"
+            "LD_PRELOAD=$PWD/libmpi_dbg.so exec rankscope run -o report.json {HANG_AFTER} -- {launch}"
         ));
         run.blames(Kind::Hang, "0-3").says("inside MPI_Allreduce: suspect the MPI library or the network");
     });
