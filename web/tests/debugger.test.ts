@@ -87,8 +87,26 @@ test("an MPI job is debugged by clicking, and a reload loses nothing", async (co
   await enter(page, "Dimension 2", "3206 to 3214");
   await map.hover({ position: await spotOf(map, "nan") });
   await shows(page.getByRole("tooltip"), "[76543210]NaN");
+  // The first piece is held back, so that the scan is stopped while it is under way.
+  const skips: number[] = [];
+  let isStopped = false;
+  await page.route("**/api", async (route) => {
+    const piece = route.request().postDataJSON().Ask?.queries[0]?.StatisticsOfPart;
+    if (piece) {
+      skips.push(piece.skip);
+      await until("the scan's stop", () => isStopped);
+    }
+    await route.continue();
+  });
+  await click(page, "Scan all for NaN and their range");
+  await until("the first piece", () => skips.length > 0);
+  await click(page, "Stop scanning");
+  await shows(page.locator(".array"), "Scan all for NaN and their range");
+  isStopped = true;
   await click(page, "Scan all for NaN and their range");
   await shows(page.locator(".array"), "1 NaN: go to the first, [76543210]");
+  await page.unrouteAll({ behavior: "wait" });
+  assert.deepEqual(skips.slice(0, 3), [0, 0, 2 ** 22]);
   const growth = peakBytes(job.child.pid) - peakBefore;
   context.diagnostic(`10^8 elements: ${received} bytes received, ${growth} bytes more memory`);
   assert.ok(received > 0 && received < 2_000_000 && growth < 50_000_000);

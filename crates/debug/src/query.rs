@@ -29,7 +29,7 @@ pub enum Query {
         skip: u64,
         most: u64,
     },
-    /// `Statistics` of an array or a section of one.
+    /// `Statistics` of a whole array or section. Only callers of the web server's `/api` ask this.
     Statistics(String),
     /// `Array`: at most `most` of an array's elements, from the position `skip` on, in the order of its language.
     Elements {

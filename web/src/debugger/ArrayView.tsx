@@ -1,13 +1,14 @@
 // A slice of an array as a heat map, which shows numbers once it is zoomed in far enough.
 
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { type Cell, HeatMap } from "../common/HeatMap";
 import { type Axis, Plot, WHOLE_STEPS } from "../common/Plot";
 import { Ranks } from "../common/ranks";
 import { counted, grouped, rounded } from "../common/units";
-import { ask, replyOf, useLoaded, useStored } from "./api";
+import { useLoaded, useStored } from "./api";
 import type { Job } from "./job";
 import { Field } from "./Pane";
+import { scan } from "./scan";
 import {
   type Extent,
   elementName,
@@ -21,7 +22,7 @@ import {
   wholeOf,
 } from "./slices";
 
-/** A larger array is scanned only on request: the debugger answers nothing else meanwhile. */
+/** A larger array is scanned only on request, since that slows all other answers. */
 const MOST_SCANNED_UNASKED = 2e6;
 /** So many elements on a side leave room for their numbers. */
 const CLOSE_UP = 9;
@@ -120,6 +121,8 @@ function Dimensions(viewing: Viewing) {
   });
 }
 
+let requests = 0;
+
 function Summary({ job, ...viewing }: Viewing & { job: Job }) {
   const { shape, slice, setSlice } = viewing;
   const count = shape.folded
@@ -128,10 +131,17 @@ function Summary({ job, ...viewing }: Viewing & { job: Job }) {
   const key = JSON.stringify([job.key, shape.expression]);
   const [askedFor, setAskedFor] = useState("");
   const isWanted = count <= MOST_SCANNED_UNASKED || askedFor === key;
-  const { value, error, isStale } = useLoaded([key, isWanted], async () => {
-    if (!isWanted || job.rank === undefined) return undefined;
-    return replyOf((await ask(Ranks.of(job.rank), { Statistics: shape.expression }))[0], "Statistics");
-  });
+  // A scan that has given up is never taken for the answer to a later request.
+  const request = useMemo(() => ({ id: ++requests, isOpen: isWanted }), [key, isWanted]);
+  useLayoutEffect(
+    () => () => {
+      request.isOpen = false;
+    },
+    [request],
+  );
+  const { value, error, isStale } = useLoaded([request.id], () =>
+    job.rank === undefined ? undefined : scan(Ranks.of(job.rank), shape.expression, () => request.isOpen),
+  );
   const all = isStale ? undefined : value;
   const goTo = (subscript: string) => {
     const indices = indicesIn(shape, subscript);
@@ -165,6 +175,11 @@ function Summary({ job, ...viewing }: Viewing & { job: Job }) {
         </button>
       )}
       {isWanted && !all && <span class="faint">{isStale ? "scanning…" : error}</span>}
+      {askedFor === key && isStale && (
+        <button type="button" class="link" onClick={() => setAskedFor("")}>
+          Stop scanning
+        </button>
+      )}
     </div>
   );
 }

@@ -144,7 +144,7 @@ export type Query =
   | { Print: { expression: string; format: string | null } }
   | { Variables: "Locals" | "Arguments" | "Globals" }
   | { Parts: { expression: string; skip: number; most: number } }
-  | { Statistics: string }
+  | { StatisticsOfPart: { expression: string; skip: number; most: number } }
   | { Elements: { expression: string; skip: number; most: number } }
   | { Select: { Frame: number } | { Thread: number } }
   | { Complete: { prefix: string; of: "Locations" } }
