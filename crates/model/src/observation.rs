@@ -46,6 +46,8 @@ pub struct Observation {
     /// Those that built the user's code in the stacks.
     pub compilers: BTreeSet<String>,
     pub notes: BTreeSet<String>,
+    /// Notes that are told even if the job is healthy.
+    pub urgent_notes: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -132,5 +134,6 @@ impl Observation {
         self.trace.merge(other.trace);
         self.compilers.extend(other.compilers);
         self.notes.extend(other.notes);
+        self.urgent_notes.extend(other.urgent_notes);
     }
 }

@@ -22,6 +22,9 @@ pub struct Report {
     #[serde(skip_serializing_if = "is_default")]
     pub mpi: crate::waits::Waits,
     pub notes: Vec<String>,
+    /// Those of the notes that are told even if the job is healthy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub urgent_notes: Vec<String>,
     pub job: Job,
     /// In the report of a look into a running job.
     #[serde(skip_serializing_if = "is_default")]

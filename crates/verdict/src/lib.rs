@@ -15,16 +15,18 @@ pub fn report(launches: &[Observation], job: Job) -> Report {
         first.missing.iter().map(|(reason, ranks)| Missing { ranks: ranks.clone(), reason: reason.clone() });
     let findings: Vec<_> = launches.iter().flat_map(rankscope_diagnose::diagnose).collect();
     let compilers = first.compilers.iter().filter(|_| !findings.is_empty()).cloned().collect();
+    let urgent_notes: Vec<_> = launches
+        .iter()
+        .flat_map(|launch| launch.urgent_notes.iter().cloned().chain(rankscope_diagnose::heap_notes(launch)))
+        .collect();
     let mut report = Report {
         format: FORMAT,
         findings,
         stacks: first.stacks.to_vec(),
         missing: missing.collect(),
         mpi: first.waits.clone(),
-        notes: launches
-            .iter()
-            .flat_map(|launch| launch.notes.iter().cloned().chain(rankscope_diagnose::heap_notes(launch)))
-            .collect(),
+        notes: launches.iter().flat_map(|launch| &launch.notes).chain(&urgent_notes).cloned().collect(),
+        urgent_notes,
         heap: first.heap.clone(),
         job: Job { size: first.size, hosts: first.hosts.clone(), compilers, ..job },
         memory_usage: first.memory.iter().filter_map(rankscope_diagnose::usage).collect(),

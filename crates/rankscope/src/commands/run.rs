@@ -179,14 +179,7 @@ impl Publisher {
             (true, None) if is_last && report.job.status.is_some_and(|status| status != 0) => {
                 return report.notes.iter().for_each(tell_note);
             }
-            (true, None) if is_last => {
-                let is_urgent = |note: &&String| {
-                    ["--check memory", "tracing:", "possible GPU fault:"]
-                        .iter()
-                        .any(|it| note.starts_with(it))
-                };
-                return (report.notes.iter().filter(is_urgent)).for_each(tell_note);
-            }
+            (true, None) if is_last => return report.urgent_notes.iter().for_each(tell_note),
             _ => return,
         };
         shown.extend(saved.map(|name| format!("  full report: {name}\n")));

@@ -172,7 +172,12 @@ impl Agent<'_> {
     fn on_traced_remark(&mut self, id: Id, text: &str) {
         self.note_gpu_fault(id, Rank(id as u32));
         if let Some(process) = self.processes.get(id).filter(|it| it.halted_gpu_fault.is_none()) {
-            self.launches.entry(process.launch).or_default().seen.notes.insert(format!("tracing: {text}"));
+            self.launches
+                .entry(process.launch)
+                .or_default()
+                .seen
+                .urgent_notes
+                .insert(format!("tracing: {text}"));
         }
     }
 

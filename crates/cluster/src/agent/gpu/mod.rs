@@ -272,7 +272,7 @@ impl Agent<'_> {
             self.processes.get_mut(id).into_iter().for_each(|process| process.gpu = None);
         }
         for (launch, ranks) in std::mem::take(&mut self.gpu.unanswered) {
-            self.launches.entry(launch).or_default().seen.notes.insert(format!(
+            self.launches.entry(launch).or_default().seen.urgent_notes.insert(format!(
                 "possible GPU fault: the GPU did not answer at the end of {}, so a kernel has faulted \
                  unreported or was still running; with --no-gpu-dump a program that waits for it gets its error",
                 ranks.phrase()

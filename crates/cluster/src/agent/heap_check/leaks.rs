@@ -97,7 +97,7 @@ impl Agent<'_> {
         for leak in leaks {
             if is_installed && leak.allocated.location().is_none_or(|it| it.file.is_none()) {
                 let name = file_name(&process.program);
-                seen.notes
+                seen.urgent_notes
                     .insert(format!("--check memory: {name} leaks, but is installed without its lines"));
             } else {
                 seen.heap_check.add_leak(leak);

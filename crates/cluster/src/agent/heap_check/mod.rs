@@ -183,7 +183,7 @@ impl Agent<'_> {
         } else {
             launch
                 .seen
-                .notes
+                .urgent_notes
                 .insert(format!("--check memory: only the first {MOST_INCIDENTS} faults are told"));
         }
     }
@@ -200,7 +200,7 @@ impl Agent<'_> {
             let note = format!(
                 "--check memory let {library} load a vector from just past the end of a block, as tuned kernels do"
             );
-            self.launches.entry(launch).or_default().seen.notes.insert(note);
+            self.launches.entry(launch).or_default().seen.urgent_notes.insert(note);
             return Some(Answer::ResumeAlways);
         }
         incident.is_fatal &= over_read.is_none();
@@ -236,7 +236,7 @@ impl Agent<'_> {
         let why = match summary {
             Some(it) if it.state == state::CHECKED => {
                 if it.shortages & shortage::SEARCH != 0 {
-                    seen.notes.insert(
+                    seen.urgent_notes.insert(
                         "--check memory could not search for leaks, for want of /proc or of memory"
                             .to_owned(),
                     );
@@ -259,6 +259,7 @@ impl Agent<'_> {
             None if process.is_traced => "it is static; link it dynamically",
             _ => return,
         };
-        seen.notes.insert(format!("--check memory did not check {}: {why}", file_name(&process.program)));
+        seen.urgent_notes
+            .insert(format!("--check memory did not check {}: {why}", file_name(&process.program)));
     }
 }
