@@ -11,7 +11,7 @@ use rankscope_model::units::{abridged, file_name};
 use rankscope_record::program::{is_shell, is_system_tool};
 
 use crate::Error;
-use crate::tree::{Role, Tree, living_thread, variable};
+use crate::tree::{Role, Tree, readable_thread, variable};
 
 /// A launcher's own helpers, of which it may have several on one node.
 const DAEMONS: [&str; 3] = ["hydra_pmi_proxy", "orted", "prted"];
@@ -33,7 +33,7 @@ pub struct Launch {
 }
 
 fn executable(pid: Pid) -> String {
-    living_thread(pid).and_then(Pid::executable).unwrap_or_default()
+    readable_thread(pid).and_then(Pid::executable).unwrap_or_default()
 }
 
 fn is_one_of(names: &[&str], pid: Pid) -> bool {
@@ -49,7 +49,7 @@ fn is_agent(tree: &Tree, pid: Pid) -> bool {
 }
 
 fn has_mpi(pid: Pid) -> bool {
-    let maps = living_thread(pid).and_then(|thread| thread.read("maps")).unwrap_or_default();
+    let maps = readable_thread(pid).and_then(|thread| thread.read("maps")).unwrap_or_default();
     maps.lines().any(rankscope_record::libraries::is_mpi)
 }
 
@@ -185,7 +185,7 @@ fn plain_program(tree: &Tree, root: Pid) -> Result<Launch, Error> {
         return Err(Error::NoRanks(idle.0, tree.name(idle).to_owned()));
     }
     let program = if is_wrapper(root) { principal(tree, root) } else { root };
-    living_thread(program).ok_or_else(|| Error::unreadable(program))?;
+    readable_thread(program).ok_or_else(|| Error::unreadable(program))?;
     let others = family.iter().filter(|&&pid| !tree.line(program).any(|it| it == pid));
     let others: Vec<String> = others.map(|&pid| format!("{} ({})", pid.0, tree.name(pid))).collect();
     let note = format!("not shown, since no launcher made them ranks: {}", abridged(&others));

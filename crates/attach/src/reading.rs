@@ -18,7 +18,7 @@ use rankscope_observe::printing::{self, Answer};
 use rankscope_observe::{Observer, Subject, Thread};
 
 use crate::snapshot::Snapshot;
-use crate::tree::living_thread;
+use crate::tree::readable_thread;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const SHORT_PATIENCE: Duration = Duration::from_millis(300);
@@ -92,7 +92,7 @@ fn keep_deleted_binaries(observer: &Observer, thread: Pid, maps: &Maps, program:
 impl Member {
     /// `None` if it has ended, or is closed to us.
     pub fn new(observer: &Observer, rank: Rank, pid: Pid) -> Option<Self> {
-        let thread = living_thread(pid)?;
+        let thread = readable_thread(pid)?;
         let (maps, program, snapshot) = (thread.maps(), thread.executable()?, Snapshot::new(thread));
         let data = maps.all().iter().find(|mapping| mapping.readable && mapping.writable)?.start;
         keep_deleted_binaries(observer, thread, &maps, &program);

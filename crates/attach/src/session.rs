@@ -13,7 +13,7 @@ use crate::Error;
 use crate::launch::{self, Launch};
 use crate::reading::{self, Member};
 use crate::summary::{self, Status};
-use crate::tree::{Tree, living_thread, own_user, user_of};
+use crate::tree::{Tree, own_user, readable_thread, user_of};
 use crate::waits::{Calls, Records};
 
 /// A process, told apart from a later one with its pid.
@@ -25,7 +25,7 @@ struct Identity {
 
 impl Identity {
     fn of(pid: Pid) -> Option<Self> {
-        let stat = pid.stat().filter(|stat| !stat.is_exiting || living_thread(pid).is_some())?;
+        let stat = pid.stat().filter(|stat| !stat.is_exiting || readable_thread(pid).is_some())?;
         Some(Self { pid, start_time: stat.start_time })
     }
 

@@ -17,7 +17,7 @@ use crate::doing;
 use crate::error::ptrace_advice;
 use crate::launch::Launch;
 use crate::reading::{Doubt, Member, Reading, Strand};
-use crate::tree::living_thread;
+use crate::tree::readable_thread;
 
 const MOST_SOURCES: usize = 32;
 pub const SKEW: &str =
@@ -41,7 +41,7 @@ pub struct Status {
 
 impl Status {
     pub fn read(rank: Rank, pid: Pid) -> Self {
-        let thread = living_thread(pid).unwrap_or(pid);
+        let thread = readable_thread(pid).unwrap_or(pid);
         let status = thread.fields("status");
         let number =
             |key| status.get(key).and_then(|it| it.trim_end_matches(" kB").parse::<u64>().ok()).unwrap_or(0);

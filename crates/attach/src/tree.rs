@@ -29,7 +29,7 @@ struct Node {
 pub struct Tree(HashMap<Pid, Node>);
 
 /// A thread through which a process can be read. Its main thread may have ended before the others.
-pub fn living_thread(process: Pid) -> Option<Pid> {
+pub fn readable_thread(process: Pid) -> Option<Pid> {
     let has_memory = |thread: &Pid| thread.executable().is_some();
     Some(process).filter(has_memory).or_else(|| process.threads().into_iter().find(has_memory))
 }
@@ -50,7 +50,7 @@ pub fn variable(process: Pid, name: &str) -> Option<String> {
 
 fn read_role(process: Pid) -> Option<Role> {
     let read = |thread: Pid| std::fs::read(thread.path("environ")).ok().filter(|bytes| !bytes.is_empty());
-    let environment = read(process).or_else(|| read(living_thread(process)?))?;
+    let environment = read(process).or_else(|| read(readable_thread(process)?))?;
     let entries: Vec<&[u8]> = environment.split(|&byte| byte == 0).collect();
     let variable =
         |name: &str| entries.iter().find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
@@ -66,7 +66,7 @@ impl Tree {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| Some(Pid(entry.file_name().to_str()?.parse().ok()?)));
         let node = |pid: Pid| {
-            let stat = pid.stat().filter(|stat| !stat.is_exiting || living_thread(pid).is_some())?;
+            let stat = pid.stat().filter(|stat| !stat.is_exiting || readable_thread(pid).is_some())?;
             Some((pid, Node { stat, children: Vec::new(), role: OnceCell::new() }))
         };
         let mut nodes: HashMap<Pid, Node> =

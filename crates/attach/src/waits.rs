@@ -16,7 +16,7 @@ use rankscope_waits::{Analysis, Job, Rigour, Shown, View};
 use serde::{Deserialize, Serialize};
 
 use crate::reading::{Member, Reading};
-use crate::tree::living_thread;
+use crate::tree::readable_thread;
 
 /// Long enough for a rank that polls to do so again.
 const SHORTEST_WATCH: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ impl Records {
     pub fn watch(members: &[Member]) -> Self {
         let record = |member: &Member| {
             let address = address_in(&member.target).filter(|_| member.is_readable)?;
-            let memory = LiveMemory(living_thread(member.pid)?);
+            let memory = LiveMemory(readable_thread(member.pid)?);
             let earlier = Source { memory: &memory, address }.pulses();
             (!earlier.is_empty()).then_some(Record { rank: member.rank, memory, address, earlier })
         };
