@@ -81,7 +81,12 @@ impl Image {
         let compressed = name.replacen(".debug", ".zdebug", 1);
         let named =
             self.elf.sections().filter(|it| it.name().is_ok_and(|own| own == name || own == compressed));
-        named.filter_map(|section| Some(Self::contents(&section)?.1)).collect()
+        // Those of a damaged file may overlap, and together be far larger than it.
+        let apart = named.scan(self.bytes.len() as u64, |room, section| {
+            *room = room.checked_sub(section.file_range().map_or(0, |(_, size)| size))?;
+            Some(section)
+        });
+        apart.filter_map(|section| Some(Self::contents(&section)?.1)).collect()
     }
 
     fn contents(section: &ElfSection64<'static, '_, LittleEndian>) -> Option<(u64, &'static [u8])> {
