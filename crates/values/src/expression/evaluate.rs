@@ -21,7 +21,7 @@ impl Scope<'_> {
                 }
                 _ => Err(why),
             }),
-            Node::RealOfKind(number, kind) => self.real_of_kind(*number, kind),
+            Node::SuffixedReal(number, kind) => self.real_of_kind(*number, kind),
             Node::Bound(bound) => self.bound_value(bound),
             Node::Register(name) => match self.device {
                 Some(device) => self.machine_register(device, name),

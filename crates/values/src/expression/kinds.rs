@@ -39,7 +39,7 @@ impl Scope<'_> {
 
     /// Replaces the constants that have a kind by their values.
     pub(crate) fn settle_kinds(&self, expression: &mut Expression) -> Result<()> {
-        if let Node::RealOfKind(number, kind) = &expression.node {
+        if let Node::SuffixedReal(number, kind) = &expression.node {
             expression.node = Node::Literal(self.real_of_kind(*number, kind)?);
         }
         expression.parts_mut().into_iter().try_for_each(|part| self.settle_kinds(part))

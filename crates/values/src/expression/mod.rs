@@ -27,7 +27,7 @@ pub(crate) struct Expression {
 #[derive(Clone)]
 pub(crate) enum Node {
     Literal(Value),
-    RealOfKind(f64, String),
+    SuffixedReal(f64, String),
     Name(String),
     /// A name that has been looked up beforehand.
     Bound(Rc<Bound>),
@@ -55,9 +55,11 @@ impl Expression {
     /// The expressions directly inside it.
     pub fn parts_mut(&mut self) -> Vec<&mut Expression> {
         match &mut self.node {
-            Node::Literal(_) | Node::RealOfKind(..) | Node::Name(_) | Node::Bound(_) | Node::Register(_) => {
-                Vec::new()
-            }
+            Node::Literal(_)
+            | Node::SuffixedReal(..)
+            | Node::Name(_)
+            | Node::Bound(_)
+            | Node::Register(_) => Vec::new(),
             Node::Unary(_, inner) | Node::Cast(_, inner) | Node::Member(inner, _) => vec![inner],
             Node::Binary(_, left, right) => vec![left, right],
             Node::Conditional(parts) => parts.iter_mut().collect(),
@@ -88,7 +90,7 @@ impl Scope<'_> {
         while let Some(expression) = pending.pop() {
             match &expression.node {
                 Node::Name(name) => names.push(name.clone()),
-                Node::RealOfKind(_, kind) => names.extend(self.lookup(kind).map(|_| kind.clone())),
+                Node::SuffixedReal(_, kind) => names.extend(self.lookup(kind).map(|_| kind.clone())),
                 Node::Literal(_) | Node::Bound(_) | Node::Register(_) => {}
                 Node::Unary(_, inner) | Node::Cast(_, inner) | Node::Member(inner, _) => pending.push(inner),
                 Node::Binary(_, left, right) => pending.extend([&**left, right]),

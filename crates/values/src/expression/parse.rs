@@ -221,7 +221,7 @@ impl<'a> Parser<'a> {
             token => {
                 let node = match token {
                     Some(Kind::Number(number, scalar)) => Node::Literal(number.value(*scalar)),
-                    Some(Kind::RealOfKind(number, kind)) => Node::RealOfKind(*number, kind.clone()),
+                    Some(Kind::SuffixedReal(number, kind)) => Node::SuffixedReal(*number, kind.clone()),
                     Some(Kind::Register(name)) => Node::Register(name.clone()),
                     Some(Kind::Text(text)) => Node::Literal(Value {
                         ty: Type::Text(text.len() as u64),

@@ -11,7 +11,7 @@ pub enum Kind {
     Register(String),
     Number(Number, Scalar),
     /// A Fortran real with a kind, such as `0.1_sp`.
-    RealOfKind(f64, String),
+    SuffixedReal(f64, String),
     Text(Vec<u8>),
     Symbol(&'static str),
     /// Nothing that an expression can have.
@@ -78,7 +78,7 @@ fn number(text: &str, is_fortran: bool) -> Option<Kind> {
             }
             Err(_) if digits.contains('d') => real(&digits.replace('d', "e"), Scalar::DOUBLE),
             Err(_) if kind.is_empty() => real(digits, Scalar::FLOAT),
-            Err(_) => Some(Kind::RealOfKind(digits.parse().ok()?, kind.to_owned())),
+            Err(_) => Some(Kind::SuffixedReal(digits.parse().ok()?, kind.to_owned())),
         };
     }
     let digits = text.trim_end_matches(['u', 'l']);
