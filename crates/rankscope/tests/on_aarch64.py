@@ -350,7 +350,10 @@ def the_heap_check() -> None:
     blames(f"{check} ./heap stale", "use-after-free", line_of("heap", "@stale"), "read `old`")
     blames(f"{check} ./heap leak", "leak", line_of("heap", "@node"), "160 bytes in 10 blocks")
     blames(f"{check} ./heap_cpp reference", "use-after-free", line_of("heap_cpp", "@reference"))
-    says(shell(f"rankscope {check} ./heap_cpp mismatch"), r"with delete, but it is from new\[\]", "caught")
+    text = shell(f"rankscope {check} ./heap_cpp mismatch")
+    # The verdict may come before or after the program's own output.
+    says(text, r"with delete, but it is from new\[\]")
+    says(text, "caught")
 
 
 @test

@@ -128,6 +128,29 @@ fn the_death_of_the_waiter_does_not_reach_the_job() {
 }
 
 #[test]
+fn an_agent_that_starts_after_the_waiters_death_still_watches() {
+    let sandbox = waiting_program("");
+    // The agent names itself before it reads any message.
+    sandbox.write(
+        "late.c",
+        "#include <unistd.h>\n#include <sys/syscall.h>\n\
+         int prctl(int what, long a, long b, long c, long d) {\n\
+           while (what == 15 && access(\"late\", F_OK)) usleep(10000);\n\
+           return syscall(SYS_prctl, what, a, b, c, d);\n}\n",
+    );
+    sandbox.sh("gcc -shared -fPIC late.c -o late.so");
+    let job = sandbox.start("LD_PRELOAD=$PWD/late.so exec rankscope run --output report.json ./app");
+    wait_for_file(&sandbox, "ready");
+    signal(job.pid(), libc::SIGKILL);
+    job.finish();
+    sandbox.write("late", "");
+    let is_finished = wait_until("a report", || sandbox.report()).job.finished;
+    sandbox.write("go", "");
+    assert!(!is_finished);
+    assert_eq!(sandbox.final_report().findings, []);
+}
+
+#[test]
 fn an_agent_that_a_debugger_has_frozen_holds_nobody_for_long() {
     let sandbox = waiting_program("");
     let job = sandbox.start("exec rankscope run --output report.json ./app fail");

@@ -195,7 +195,7 @@ impl Agent<'_> {
         let (mut next_tick, mut next_glance, mut last_busy, mut ticks) =
             (started, started + FIRST_GLANCE, started, 0);
         self.start_debugger();
-        while !self.is_over(last_busy) && !self.has_detached() {
+        while !self.may_leave(last_busy) && !self.has_detached() {
             let alarms = self
                 .launches
                 .values()
@@ -369,6 +369,14 @@ impl Agent<'_> {
 
     fn has_ranks_alive(&self) -> bool {
         self.processes.iter().any(|(_, process)| process.is_top || process.uses_mpi)
+    }
+
+    /// A process may have called since we last looked, or before we first did.
+    fn may_leave(&mut self, last_busy: Instant) -> bool {
+        self.is_over(last_busy) && {
+            self.read_news();
+            self.is_over(last_busy)
+        }
     }
 
     fn is_over(&self, last_busy: Instant) -> bool {
