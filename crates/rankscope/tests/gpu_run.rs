@@ -153,6 +153,17 @@ fn without_a_whole_dump_the_error_code_gives_the_finding() {
 }
 
 #[test]
+fn a_crash_of_the_drivers_dump_writer_is_not_blamed_on_the_host() {
+    let machine = Machine::with(&[]);
+    machine.0.write("writer.c", "void write_dump(int *context) { *context = 1; }\n");
+    machine.0.sh("gcc -shared -fPIC writer.c -o libcudadebugger.so.1");
+    for job in ["./host", "sh -c './host >/dev/null 2>&1 || exit 1'"] {
+        let run = machine.fault("STAND_IN_MANNER=crashing", job);
+        run.blames(Kind::GpuFault, "0").says("in kernel scatter").says("the driver crashed");
+    }
+}
+
+#[test]
 fn a_program_that_handles_its_errors_can_opt_out() {
     let machine = Machine::with(&[]);
     for (variables, option) in [("", "--no-gpu-dump"), ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION=0", "")] {

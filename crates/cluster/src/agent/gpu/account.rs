@@ -2,6 +2,7 @@
 
 use rankscope_cuda::{DumpError, HostFacts};
 use rankscope_inspect::Target;
+use rankscope_inspect::ownership::libraries;
 use rankscope_inspect::stack::is_scripted;
 use rankscope_model::end::{End, Ending};
 use rankscope_model::gpu::{Device, Dim, Event, GpuFault, Kernel, Space};
@@ -245,9 +246,24 @@ impl Account<'_> {
         Some(self.watched.fault.get_or_init(|| end).clone())
     }
 
+    /// The driver's dump writer can crash. Unless we asked for a dump, only a kernel's failure starts it.
+    fn fault_behind_crash(&self, host: &End) -> Option<End> {
+        let is_in_writer = matches!(host.ending, Ending::Fault(_))
+            && libraries::is_among("libcudadebugger", host.frames.first()?.module_name())
+            && host.frames.iter().all(|it| it.owner == Owner::Runtime);
+        let is_for_fault =
+            self.watched.journal.head().dumps == dumps::OURS && !self.watched.is_asked_for_dump.get();
+        (is_in_writer && is_for_fault).then_some(())?;
+        let mut end = self.without_dump(Event::Reported, None, host.ending.clone());
+        let why = "the driver crashed in the library that dumps a failed kernel, so the line in the kernel is \
+                   unknown; another run may give it";
+        end.gpu_history.iter_mut().for_each(|history| history.no_dump = Some(why.to_owned()));
+        Some(self.watched.fault.get_or_init(|| end).clone())
+    }
+
     /// Puts a kernel's failure in place of what it led to on the host, or adds to the host's own.
     pub fn complete(&self, mut host: End) -> End {
-        if let Some(fault) = self.fault(&host.ending) {
+        if let Some(fault) = self.fault(&host.ending).or_else(|| self.fault_behind_crash(&host)) {
             return End { mpi: host.mpi, last_words: host.last_words, ..fault };
         }
         let mut history = self.history(u64::MAX);

@@ -42,6 +42,7 @@ impl Watched {
 
     /// The driver then writes a dump, and aborts.
     fn ask_for_dump(&self) -> Option<()> {
+        self.is_asked_for_dump.set(true);
         let path = files::find(&text(&self.journal.head().dump_pipe), &self.working_folder, self.own_pid)?;
         let mut pipe = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
         pipe.metadata().ok()?.file_type().is_fifo().then(|| pipe.write_all(b"1").ok())?

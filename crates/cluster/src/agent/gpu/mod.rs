@@ -12,7 +12,7 @@ mod offload;
 mod steps;
 mod transfers;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -76,6 +76,7 @@ pub struct Watched {
     plain_code: u64,
     logged: RefCell<log::Progress>,
     fault: OnceCell<End>,
+    is_asked_for_dump: Cell<bool>,
 }
 
 impl Watched {
@@ -163,6 +164,7 @@ impl Agent<'_> {
             plain_code: 0,
             logged: RefCell::default(),
             fault: OnceCell::new(),
+            is_asked_for_dump: Cell::new(false),
         });
         Some(())
     }

@@ -45,6 +45,8 @@ static void expand(char *path, const char *pattern) {
 }
 
 static void fail(void) {
+  if (has_dumps && in_manner("crashing"))
+    ((void (*)(int *))dlsym(dlopen("libcudadebugger.so.1", RTLD_NOW), "write_dump"))(0);
   FILE *to = has_dumps && !in_manner("lost") ? fopen(dump_path, "w") : 0;
   if (to) {
     int is_cut = in_manner("cut");
